@@ -1,0 +1,92 @@
+//! One error type for each operation.
+
+use std::io;
+use std::sync::Arc;
+
+use thiserror::Error;
+
+/// Why a log could not be opened. The messages leave the path to the caller.
+#[derive(Debug, Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// Another handle, in this process or another, has the log open.
+    #[error("another process holds its lock; stop that process or choose another log")]
+    Locked,
+    /// The path holds something else. It was not changed.
+    #[error("it is not a log, and was left untouched")]
+    Foreign,
+    /// A later version wrote the log. It was not changed.
+    #[error("it needs a later version of this program ({0}), and was left untouched")]
+    TooNew(String),
+    /// The file is shorter than the log in it. It was not changed.
+    #[error("it is cut off at {actual} of {expected} bytes, and was left untouched")]
+    CutOff {
+        /// The size that the superblock gives.
+        expected: u64,
+        /// The size of the file.
+        actual: u64,
+    },
+    /// Both copies of the superblock or of the checkpoint are damaged. Nothing was changed.
+    #[error("both copies of its {0} are damaged; it was left untouched")]
+    Unrecoverable(&'static str),
+    /// The requested size is below [`Options::MIN_SIZE`](crate::Options::MIN_SIZE).
+    #[error("a log needs at least 16 MiB, not {0} bytes")]
+    TooSmall(u64),
+    /// The path cannot be used as the requested media.
+    #[error("{0}")]
+    WrongMedia(String),
+    /// The operating system refused a step.
+    #[error("cannot {action}: {cause}")]
+    Io {
+        /// What was tried.
+        action: String,
+        /// The system's answer.
+        cause: io::Error,
+    },
+}
+
+/// For `map_err`: names the step that an I/O error belongs to.
+pub(crate) fn while_trying_to<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> OpenError {
+    move |cause| OpenError::Io { action: action.to_owned(), cause: cause.into() }
+}
+
+/// A write or a sync failed. The log then stores nothing more until it is opened again: the
+/// kernel may have dropped the bytes, and a second sync would report success without them.
+#[derive(Clone, Debug, Error)]
+#[error("a write to the log failed: {0}")]
+pub struct MediaFailure(pub(crate) Arc<io::Error>);
+
+/// Why a record was not stored.
+#[derive(Clone, Debug, Error)]
+#[non_exhaustive]
+pub enum AppendError {
+    /// The ring has no room until cursors release records.
+    #[error("the log is full")]
+    Full,
+    /// Metadata and payload together exceed [`Log::max_record`](crate::Log::max_record).
+    #[error("a record of {size} bytes exceeds the limit of {limit}")]
+    TooLarge {
+        /// The record's size.
+        size: u64,
+        /// The most that this log takes.
+        limit: u64,
+    },
+    /// The media failed. The record may or may not be there after the next open.
+    #[error(transparent)]
+    Failed(#[from] MediaFailure),
+}
+
+/// Why a lane could not be added.
+#[derive(Clone, Debug, Error)]
+#[non_exhaustive]
+pub enum LaneError {
+    /// The name is empty or too long.
+    #[error("a lane's name has 1 to 255 bytes")]
+    BadName,
+    /// The table of lanes is full.
+    #[error("the log has room for {0} lanes, and all are taken")]
+    TooMany(usize),
+    /// The table of lanes could not be made durable.
+    #[error(transparent)]
+    Failed(#[from] MediaFailure),
+}

@@ -1,0 +1,179 @@
+//! Where recovery starts: the durable end, the runs so far, and every lane with its cursor.
+
+use bytes::{Buf, BufMut};
+
+use super::{ALIGN, Header, Malformed, POSITION_LIMIT, RunId, Slots, Superblock};
+use crate::OpenError;
+use crate::media::Media;
+use crate::position::{Account, Mark, Position, Tally};
+
+const MAGIC: [u8; 8] = *b"PMLOG\0CP";
+pub(crate) const MAX_LANES: usize = 128;
+const MAX_RUNS: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Checkpoint {
+    /// Everything before this is durable.
+    pub end: Position,
+    /// The most bytes that the current run has claimed and not yet durable.
+    pub bound: u32,
+    /// Records that recovery found damaged, and that no lane can count because their headers
+    /// are gone and no later record of their lane shows the hole.
+    pub damaged: u64,
+    /// The media's count of unsafe shutdowns when the run began, where it has one.
+    pub unsafe_shutdowns: Option<u64>,
+    pub runs: Runs,
+    pub lanes: Vec<LaneEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct LaneEntry {
+    pub name: String,
+    pub account: Account,
+}
+
+/// The time from one open to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Run {
+    pub id: RunId,
+    /// Counts the opens.
+    pub epoch: u32,
+    pub start: Position,
+}
+
+/// The latest runs that appended, and the current one, oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Runs(Vec<Run>);
+
+impl Runs {
+    pub(crate) fn begin(&mut self, id: RunId, start: Position) -> Run {
+        let epoch = self.0.last().map_or(1, |run| run.epoch.saturating_add(1));
+        self.0.pop_if(|run| run.start == start);
+        self.0.drain(..self.0.len().saturating_sub(MAX_RUNS - 1));
+        let run = Run { id, epoch, start };
+        self.0.push(run);
+        run
+    }
+
+    /// Whether the run that wrote `header` is the one that holds its position. If not, the
+    /// record lay beyond a gap at some crash and was given up: it must never come back.
+    pub(crate) fn own(&self, header: &Header) -> bool {
+        match self.0.iter().rev().find(|run| run.start <= header.position) {
+            Some(run) => (run.id, run.epoch) == (header.run, header.epoch),
+            None => self.0.first().is_some_and(|oldest| header.epoch < oldest.epoch),
+        }
+    }
+}
+
+impl Checkpoint {
+    /// The room for one slot: every lane with the longest name, and every run.
+    pub(crate) const SLOT_LEN: u64 = 96 << 10;
+
+    pub(crate) fn slots(superblock: &Superblock) -> Slots {
+        Slots::new(superblock.checkpoints.clone(), MAGIC, superblock.seed)
+    }
+
+    /// Reads the newest checkpoint, and says whether the other slot is valid too.
+    pub(crate) fn read(media: &dyn Media, slots: &mut Slots) -> Result<(Self, bool), OpenError> {
+        let found = slots.read(media);
+        let newest = found.newest.and_then(|slot| Self::decode(&slot.body).ok());
+        Ok((newest.ok_or(OpenError::Unrecoverable("checkpoint"))?, found.older.is_some()))
+    }
+
+    /// The oldest position that a recovery from this checkpoint needs.
+    pub(crate) fn tail(&self) -> Position {
+        self.lanes.iter().map(|lane| lane.account.cursor.position).fold(self.end, Position::min)
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        out.put_u64_le(self.end.0);
+        out.put_u32_le(self.bound);
+        out.put_u64_le(self.damaged);
+        out.put_u64_le(self.unsafe_shutdowns.unwrap_or(u64::MAX));
+        out.put_u16_le(self.runs.0.len() as u16);
+        for run in &self.runs.0 {
+            out.put_u64_le(run.id.0);
+            out.put_u32_le(run.epoch);
+            out.put_u64_le(run.start.0);
+        }
+        out.put_u16_le(self.lanes.len() as u16);
+        for lane in &self.lanes {
+            out.put_u8(lane.name.len() as u8);
+            out.put_slice(lane.name.as_bytes());
+            out.put_u64_le(lane.account.cursor.position.0);
+            put_tally(&mut out, lane.account.cursor.tally);
+            out.put_u64_le(lane.account.damaged);
+            put_tally(&mut out, lane.account.appended);
+        }
+        out
+    }
+
+    fn decode(mut body: &[u8]) -> Result<Self, Malformed> {
+        let body = &mut body;
+        let end = get_position(body, Position(POSITION_LIMIT))?;
+        let (bound, damaged) = (body.try_get_u32_le()?, body.try_get_u64_le()?);
+        let unsafe_shutdowns = Some(body.try_get_u64_le()?).filter(|&count| count != u64::MAX);
+        let runs = (0..body.try_get_u16_le()?)
+            .map(|_| {
+                let (id, epoch) = (RunId(body.try_get_u64_le()?), body.try_get_u32_le()?);
+                Ok(Run { id, epoch, start: get_position(body, end)? })
+            })
+            .collect::<Result<_, Malformed>>()?;
+        let lanes = (0..body.try_get_u16_le()?)
+            .map(|_| {
+                let name = get_text(body)?;
+                let cursor = Mark { position: get_position(body, end)?, tally: get_tally(body)? };
+                let (damaged, appended) = (body.try_get_u64_le()?, get_tally(body)?);
+                Ok(LaneEntry { name, account: Account { cursor, damaged, appended } })
+            })
+            .collect::<Result<_, Malformed>>()?;
+        Ok(Self { end, bound, damaged, unsafe_shutdowns, runs: Runs(runs), lanes })
+    }
+}
+
+fn put_tally(out: &mut Vec<u8>, tally: Tally) {
+    out.put_u64_le(tally.records);
+    out.put_u64_le(tally.bytes);
+}
+
+fn get_tally(body: &mut &[u8]) -> Result<Tally, Malformed> {
+    Ok(Tally { records: body.try_get_u64_le()?, bytes: body.try_get_u64_le()? })
+}
+
+fn get_position(body: &mut &[u8], limit: Position) -> Result<Position, Malformed> {
+    let position = Position(body.try_get_u64_le()?);
+    if position <= limit && position.0.is_multiple_of(ALIGN) {
+        Ok(position)
+    } else {
+        Err(Malformed)
+    }
+}
+
+fn get_text(body: &mut &[u8]) -> Result<String, Malformed> {
+    let mut text = vec![0; body.try_get_u8()?.into()];
+    body.try_copy_to_slice(&mut text)?;
+    String::from_utf8(text).map_err(|_| Malformed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_checkpoint_fits_its_slot_and_reads_back() {
+        let mut checkpoint = Checkpoint { end: Position(1 << 40), ..Checkpoint::default() };
+        for run in 0..2 * MAX_RUNS as u64 {
+            checkpoint.runs.begin(RunId(run), Position(run * ALIGN));
+        }
+        let appended = Tally { records: 3, bytes: 4 };
+        let account = Account { appended, ..Account::default() };
+        let lane = LaneEntry { name: "n".repeat(255), account };
+        checkpoint.lanes = vec![lane; MAX_LANES];
+
+        let body = checkpoint.encode();
+        assert!(body.len() as u64 + 32 <= Checkpoint::SLOT_LEN);
+        assert_eq!(checkpoint.runs.0.len(), MAX_RUNS);
+        assert_eq!(Checkpoint::decode(&body).unwrap(), checkpoint);
+    }
+}

@@ -1,0 +1,174 @@
+//! The first cache line of a record.
+//!
+//! ```text
+//! | header, 64 bytes | metadata | payload | zeroes to a line | unused to 256 bytes |
+//!                    |<-------------- the body ------------->|
+//! ```
+//!
+//! A header holds its own position and its body's checksum, so one fence commits a record: any
+//! part that did not arrive fails a checksum, and a record of an earlier lap names another place.
+
+use bytes::{Buf, BufMut};
+
+use super::{Lane, POSITION_LIMIT, RecordId, RunId};
+use crate::checksum::checksum;
+use crate::media::LINE;
+use crate::position::{Mark, Position, Tally};
+
+pub(crate) const HEADER_LEN: usize = LINE;
+/// Records start on multiples of this, the unit in which Optane writes.
+pub(crate) const ALIGN: u64 = 256;
+const CHECKED_LEN: usize = HEADER_LEN - 4;
+
+/// The room that a record takes whose metadata and payload have `len` bytes.
+pub(crate) fn span_of(len: u64) -> u64 {
+    (HEADER_LEN as u64 + len).next_multiple_of(ALIGN)
+}
+
+/// No kind is 0, so a header of zeroes is never valid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Record = 1,
+    /// Fills the end of a lap or of a block. Only its header is written.
+    Padding = 2,
+    /// Padding in place of a record that was claimed and never written. It keeps the record's
+    /// place in the lane's tally, where a hole would read as damage.
+    Abandoned = 3,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub position: Position,
+    pub run: RunId,
+    pub epoch: u32,
+    /// The durable end when the record was claimed: a witness that tells damage from a torn tail.
+    pub durable: Position,
+    pub meta_len: u32,
+    pub payload_len: u32,
+    pub lane: Lane,
+    pub kind: Kind,
+    /// The lane's records before this one, so that a reader can count what damage took.
+    pub before: Tally,
+    pub body_checksum: u32,
+}
+
+impl Header {
+    pub(crate) fn id(&self) -> RecordId {
+        RecordId { run: self.run, position: self.position }
+    }
+
+    fn content_len(&self) -> u64 {
+        u64::from(self.meta_len) + u64::from(self.payload_len)
+    }
+
+    /// The bytes under the body's checksum.
+    pub(crate) fn body_len(&self) -> u64 {
+        self.content_len().next_multiple_of(LINE as u64)
+    }
+
+    pub(crate) fn end(&self) -> Position {
+        self.position + span_of(self.content_len())
+    }
+
+    /// Whether the record counts in `lane`'s tally.
+    pub(crate) fn belongs_to(&self, lane: Lane) -> bool {
+        self.kind != Kind::Padding && self.lane == lane
+    }
+
+    /// The lane's mark just past this record.
+    pub(crate) fn mark_after(&self) -> Mark {
+        Mark { position: self.end(), tally: self.before.with_record(self.payload_len.into()) }
+    }
+
+    pub(crate) fn encode(&self, seed: u32) -> [u8; HEADER_LEN] {
+        let mut bytes = [0; HEADER_LEN];
+        let mut out = &mut bytes[..];
+        out.put_u64_le(self.position.0);
+        out.put_u64_le(self.run.0);
+        out.put_u32_le(self.epoch);
+        out.put_u32_le((self.position - self.durable) as u32);
+        out.put_u32_le(self.meta_len);
+        out.put_u32_le(self.payload_len);
+        out.put_u16_le(self.lane.0);
+        out.put_u8(self.kind as u8);
+        out.put_bytes(0, 5);
+        out.put_u64_le(self.before.records);
+        out.put_u64_le(self.before.bytes);
+        out.put_u32_le(self.body_checksum);
+        let sum = checksum(seed, &bytes[..CHECKED_LEN]);
+        bytes[CHECKED_LEN..].copy_from_slice(&sum.to_le_bytes());
+        bytes
+    }
+
+    /// The position that `bytes` claim, unchecked: a cheap filter for a search.
+    pub(crate) fn claimed_position(mut bytes: &[u8]) -> Position {
+        Position(bytes.get_u64_le())
+    }
+
+    pub(crate) fn decode(bytes: &[u8], seed: u32) -> Option<Self> {
+        let (mut fields, mut sum) = bytes.get(..HEADER_LEN)?.split_at(CHECKED_LEN);
+        if checksum(seed, fields) != sum.get_u32_le() {
+            return None;
+        }
+        let position = Position(fields.get_u64_le());
+        let header = Self {
+            position,
+            run: RunId(fields.get_u64_le()),
+            epoch: fields.get_u32_le(),
+            durable: Position(position.0.checked_sub(fields.get_u32_le().into())?),
+            meta_len: fields.get_u32_le(),
+            payload_len: fields.get_u32_le(),
+            lane: Lane(fields.get_u16_le()),
+            kind: match fields.get_u8() {
+                1 => Kind::Record,
+                2 => Kind::Padding,
+                3 => Kind::Abandoned,
+                _ => return None,
+            },
+            before: {
+                fields.advance(5);
+                Tally { records: fields.get_u64_le(), bytes: fields.get_u64_le() }
+            },
+            body_checksum: fields.get_u32_le(),
+        };
+        (position.0 < POSITION_LIMIT).then_some(header)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEADER: Header = Header {
+        position: Position(8192),
+        run: RunId(7),
+        epoch: 3,
+        durable: Position(4096),
+        meta_len: 20,
+        payload_len: 1000,
+        lane: Lane(2),
+        kind: Kind::Record,
+        before: Tally { records: 5, bytes: 900 },
+        body_checksum: 0xABCD,
+    };
+
+    #[test]
+    fn reads_back_only_under_its_own_seed() {
+        assert_eq!(Header::decode(&HEADER.encode(9), 9), Some(HEADER));
+        assert_eq!(Header::decode(&HEADER.encode(9), 10), None);
+    }
+
+    #[test]
+    fn notices_every_flipped_bit() {
+        for bit in 0..HEADER_LEN * 8 {
+            let mut bytes = HEADER.encode(9);
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(Header::decode(&bytes, 9), None, "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn zeroes_are_never_valid() {
+        assert_eq!(Header::decode(&[0; HEADER_LEN], 0), None);
+    }
+}

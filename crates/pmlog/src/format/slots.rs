@@ -1,0 +1,110 @@
+//! A value that is rewritten in place safely, by alternating between two slots.
+//!
+//! ```text
+//! | magic, 8 | version, 4 | body length, 4 | sequence, 8 | 0, 4 | checksum, 4 | body |
+//! ```
+//!
+//! Invariant: a slot is written only while the other is valid and durable. The frame is the same
+//! in every version of the format, so that a later version is known for what it is.
+
+use std::io;
+use std::ops::Range;
+
+use bytes::{Buf, BufMut};
+
+use super::VERSION;
+use crate::checksum::checksum;
+use crate::media::Media;
+use crate::position::BLOCK;
+
+const FRAME_LEN: usize = 32;
+const CHECKED_LEN: usize = FRAME_LEN - 4;
+
+pub(crate) struct Slots {
+    region: Range<u64>,
+    magic: [u8; 8],
+    seed: u32,
+    next: usize,
+    sequence: u64,
+}
+
+/// The content of a valid slot.
+pub(crate) struct Slot {
+    pub version: u32,
+    pub body: Vec<u8>,
+    sequence: u64,
+}
+
+/// What two slots hold.
+pub(crate) struct Found {
+    pub newest: Option<Slot>,
+    pub older: Option<Slot>,
+    /// The highest version beside the magic in either slot, whatever its checksum says.
+    pub claimed_version: Option<u32>,
+}
+
+impl Slots {
+    /// The two halves of `region`.
+    pub(crate) fn new(region: Range<u64>, magic: [u8; 8], seed: u32) -> Self {
+        Self { region, magic, seed, next: 0, sequence: 0 }
+    }
+
+    fn slot(&self, index: usize) -> Range<u64> {
+        let len = (self.region.end - self.region.start) / 2;
+        let start = self.region.start + index as u64 * len;
+        start..start + len
+    }
+
+    /// Reads both slots, and picks the one to write next.
+    pub(crate) fn read(&mut self, media: &dyn Media) -> Found {
+        let mut claimed_version = None;
+        let mut slots = [0, 1].map(|index| self.read_slot(media, index, &mut claimed_version));
+        let sequences = slots.each_ref().map(|slot| slot.as_ref().map(|slot| slot.sequence));
+        let newest = usize::from(sequences[1] > sequences[0]);
+        // Of two valid slots only the older is sure to be durable: the newest may be the unsynced
+        // write of a killed process. So that is the one to overwrite.
+        self.next = if slots[1 - newest].is_some() { newest } else { 1 - newest };
+        self.sequence = sequences[newest].unwrap_or(0);
+        Found { newest: slots[newest].take(), older: slots[1 - newest].take(), claimed_version }
+    }
+
+    fn read_slot(&self, media: &dyn Media, index: usize, claim: &mut Option<u32>) -> Option<Slot> {
+        let slot = self.slot(index);
+        let frame = media.read(slot.start..slot.start + FRAME_LEN as u64).ok()?;
+        let mut fields = frame.strip_prefix(&self.magic)?;
+        let (version, len) = (fields.get_u32_le(), u64::from(fields.get_u32_le()));
+        let (sequence, _, sum) = (fields.get_u64_le(), fields.get_u32_le(), fields.get_u32_le());
+        *claim = (*claim).max(Some(version));
+
+        let body = slot.start + FRAME_LEN as u64..slot.start + FRAME_LEN as u64 + len;
+        if body.end > slot.end {
+            return None;
+        }
+        let body = media.read(body).ok()?;
+        let valid = sum == checksum(checksum(self.seed, &frame[..CHECKED_LEN]), &body);
+        valid.then_some(Slot { version, body, sequence })
+    }
+
+    /// Writes the next slot and makes it durable.
+    #[track_caller]
+    pub(crate) fn write(&mut self, media: &dyn Media, body: &[u8]) -> io::Result<()> {
+        self.sequence = self.sequence.saturating_add(1);
+        let mut bytes = Vec::with_capacity(BLOCK as usize);
+        bytes.put_slice(&self.magic);
+        bytes.put_u32_le(VERSION);
+        bytes.put_u32_le(body.len() as u32);
+        bytes.put_u64_le(self.sequence);
+        bytes.put_u32_le(0);
+        bytes.put_u32_le(checksum(checksum(self.seed, &bytes), body));
+        bytes.put_slice(body);
+        bytes.resize(bytes.len().next_multiple_of(BLOCK as usize), 0);
+
+        let slot = self.slot(self.next);
+        if bytes.len() as u64 > slot.end - slot.start {
+            return Err(io::Error::other("the slot is too small for its content"));
+        }
+        media.persist(slot.start, &bytes)?;
+        self.next = 1 - self.next;
+        Ok(())
+    }
+}

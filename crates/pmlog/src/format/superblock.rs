@@ -1,0 +1,127 @@
+//! What a log is and where its parts lie. It changes only when the log is resized.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut};
+
+use super::{LogId, Malformed, Slots, VERSION};
+use crate::OpenError;
+use crate::media::Media;
+use crate::position::BLOCK;
+
+const MAGIC: [u8; 8] = *b"PMLOG\0SB";
+const REGION: Range<u64> = 0..2 * BLOCK;
+/// The superblock holds the log's own seed, so it cannot be checked with it.
+const SEED: u32 = !0;
+
+const CHECKPOINT_REGION: u32 = 1;
+const RING_REGION: u32 = 2;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Superblock {
+    pub id: LogId,
+    /// Starts every other checksum. It is random, so that no payload can pose as a record.
+    pub seed: u32,
+    pub checkpoints: Range<u64>,
+    /// The last region, so that resizing moves nothing.
+    pub ring: Range<u64>,
+    /// Features and regions of later versions that this one may ignore, but must keep.
+    compatible_features: u64,
+    other_regions: Vec<(u32, Range<u64>)>,
+}
+
+impl Superblock {
+    pub(crate) fn new(id: LogId, seed: u32, checkpoint_len: u64, size: u64) -> Self {
+        let checkpoints = REGION.end..REGION.end + 2 * checkpoint_len;
+        Self {
+            id,
+            // A checksum that starts at 0 stays 0 over zeroes.
+            seed: seed | 1,
+            ring: checkpoints.end..size,
+            checkpoints,
+            compatible_features: 0,
+            other_regions: Vec::new(),
+        }
+    }
+
+    pub(crate) fn slots() -> Slots {
+        Slots::new(REGION, MAGIC, SEED)
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.ring.end
+    }
+
+    pub(crate) fn capacity(&self) -> u64 {
+        self.ring.end - self.ring.start
+    }
+
+    /// Reads the superblock, and says whether both of its slots hold it.
+    pub(crate) fn read(media: &dyn Media, slots: &mut Slots) -> Result<(Self, bool), OpenError> {
+        let too_new = |version| OpenError::TooNew(format!("format {version}; this is {VERSION}"));
+        let found = slots.read(media);
+        let Some(newest) = found.newest else {
+            return Err(match found.claimed_version {
+                None => OpenError::Foreign,
+                Some(version) if version > VERSION => too_new(version),
+                Some(_) => OpenError::Unrecoverable("superblock"),
+            });
+        };
+        let version = newest.version.max(found.older.as_ref().map_or(0, |slot| slot.version));
+        if version > VERSION {
+            return Err(too_new(version));
+        }
+        let unreadable = || OpenError::Unrecoverable("superblock");
+        let mut body = &newest.body[..];
+        let required = body.try_get_u64_le().map_err(|_| unreadable())?;
+        if required != 0 {
+            return Err(OpenError::TooNew(format!("unknown features {required:#x}")));
+        }
+        let superblock = Self::decode(body).map_err(|_| unreadable())?;
+        if media.len() < superblock.size() {
+            return Err(OpenError::CutOff { expected: superblock.size(), actual: media.len() });
+        }
+        Ok((superblock, found.older.is_some_and(|older| older.body == newest.body)))
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut regions = vec![(CHECKPOINT_REGION, self.checkpoints.clone())];
+        regions.extend(self.other_regions.iter().cloned());
+        regions.push((RING_REGION, self.ring.clone()));
+
+        let mut out = Vec::new();
+        out.put_u64_le(0); // This version has no feature that a reader must know.
+        out.put_u64_le(self.compatible_features);
+        out.put_u128_le(self.id.0);
+        out.put_u32_le(self.seed);
+        out.put_u32_le(regions.len() as u32);
+        for (kind, region) in regions {
+            out.put_u32_le(kind);
+            out.put_u64_le(region.start);
+            out.put_u64_le(region.end - region.start);
+        }
+        out
+    }
+
+    fn decode(mut body: &[u8]) -> Result<Self, Malformed> {
+        let compatible_features = body.try_get_u64_le()?;
+        let (id, seed) = (LogId(body.try_get_u128_le()?), body.try_get_u32_le()?);
+        let (mut checkpoints, mut ring, mut other_regions) = (None, None, Vec::new());
+        let mut free = REGION.end;
+        for _ in 0..body.try_get_u32_le()? {
+            let kind = body.try_get_u32_le()?;
+            let (start, len) = (body.try_get_u64_le()?, body.try_get_u64_le()?);
+            if ring.is_some() || start < free || len == 0 || (start | len) % BLOCK != 0 {
+                return Err(Malformed);
+            }
+            free = start.checked_add(len).ok_or(Malformed)?;
+            match kind {
+                CHECKPOINT_REGION if len % (2 * BLOCK) == 0 => checkpoints = Some(start..free),
+                RING_REGION => ring = Some(start..free),
+                _ => other_regions.push((kind, start..free)),
+            }
+        }
+        let (checkpoints, ring) = checkpoints.zip(ring).ok_or(Malformed)?;
+        Ok(Self { id, seed, checkpoints, ring, compatible_features, other_regions })
+    }
+}

@@ -1,0 +1,113 @@
+//! An ordinary file or block device: direct writes where it has them, and a mapping for reads.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::{Mutex, PoisonError};
+
+use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
+use rustix::fs::OFlags;
+
+use super::place::{lives_in_memory, resize};
+use super::{Media, MediaInfo, MediaKind, locate};
+use crate::position::BLOCK;
+
+/// The kernel reads ahead no more than its default window for one hint.
+const READ_AHEAD_STEP: usize = 128 << 10;
+
+pub(super) struct FileMedia {
+    file: File,
+    mapping: MmapRaw,
+    direct: bool,
+    /// The kernel reports a lost write to one sync only, whichever thread's that is. So syncs
+    /// take turns, and the first failure stands for all that follow.
+    sync_failed: Mutex<bool>,
+}
+
+impl FileMedia {
+    pub(super) fn new(file: File, len: u64) -> io::Result<Self> {
+        let flags = rustix::fs::fcntl_getfl(&file)?;
+        let direct = rustix::fs::fcntl_setfl(&file, flags | OFlags::DIRECT).is_ok();
+        Ok(Self { mapping: map(&file, len)?, file, direct, sync_failed: Mutex::new(false) })
+    }
+}
+
+fn map(file: &File, len: u64) -> io::Result<MmapRaw> {
+    let mapping = MmapOptions::new().len(len as usize).map_raw_read_only(file)?;
+    // The kernel's own read-ahead would fetch blocks that are about to be overwritten.
+    mapping.advise(Advice::Random)?;
+    Ok(mapping)
+}
+
+impl Media for FileMedia {
+    fn info(&self) -> MediaInfo {
+        let writes = if self.direct { "direct" } else { "buffered" };
+        MediaInfo {
+            kind: MediaKind::File,
+            durable: !lives_in_memory(&self.file),
+            method: format!("{writes} writes, fdatasync"),
+        }
+    }
+
+    fn len(&self) -> u64 {
+        self.mapping.len() as u64
+    }
+
+    fn set_len(&mut self, len: u64) -> io::Result<()> {
+        if !self.file.metadata()?.is_file() {
+            return Ok(());
+        }
+        resize(&self.file, len)?;
+        self.mapping = map(&self.file, len)?;
+        Ok(())
+    }
+
+    /// After a failed sync the page cache may show bytes that the disk lacks. Dropping them is
+    /// safer than writing them again, which could garble records that are acknowledged. Direct
+    /// writes leave no such bytes.
+    fn settle(&self) -> io::Result<()> {
+        self.file.sync_data()?;
+        if !self.direct {
+            rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed)?;
+        }
+        Ok(())
+    }
+
+    fn load(&self, range: Range<u64>) -> io::Result<()> {
+        let (start, end) = (range.start as usize, range.end as usize);
+        for step in (start..end).step_by(READ_AHEAD_STEP) {
+            // Only a hint: without it the next call reads page by page.
+            let _ =
+                self.mapping.advise_range(Advice::WillNeed, step, READ_AHEAD_STEP.min(end - step));
+        }
+        match self.mapping.advise_range(Advice::PopulateRead, start, end - start) {
+            // Linux before 5.14 cannot check a range, so a bad sector raises SIGBUS there.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            result => result,
+        }
+    }
+
+    unsafe fn bytes(&self, range: Range<u64>) -> &[u8] {
+        let (start, len) = locate(self.mapping.as_mut_ptr(), self.mapping.len(), range);
+        // SAFETY: the range is in the mapping, and the caller rules out writes.
+        unsafe { std::slice::from_raw_parts(start, len) }
+    }
+
+    unsafe fn write(&self, offset: u64, blocks: &[u8]) -> io::Result<()> {
+        if blocks.as_ptr().addr().is_multiple_of(BLOCK as usize) {
+            return self.file.write_all_at(blocks, offset);
+        }
+        let mut aligned = MmapMut::map_anon(blocks.len())?;
+        aligned.copy_from_slice(blocks);
+        self.file.write_all_at(&aligned, offset)
+    }
+
+    fn barrier(&self) -> io::Result<()> {
+        let mut failed = self.sync_failed.lock().unwrap_or_else(PoisonError::into_inner);
+        if *failed {
+            return Err(io::Error::other("an earlier sync failed"));
+        }
+        self.file.sync_data().inspect_err(|_| *failed = true)
+    }
+}

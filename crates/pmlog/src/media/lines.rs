@@ -1,0 +1,35 @@
+//! Turns buffers of any length into runs of whole cache lines.
+
+pub(crate) const LINE: usize = 64;
+
+/// Calls `emit` with the bytes of `parts` as runs of whole lines, the last filled with zeroes,
+/// and with the offset of each run. Only a line that straddles two parts is copied.
+pub(crate) fn gather<'a>(parts: impl Iterator<Item = &'a [u8]>, mut emit: impl FnMut(u64, &[u8])) {
+    let mut offset = 0;
+    let mut emit = |lines: &[u8]| {
+        emit(offset, lines);
+        offset += lines.len() as u64;
+    };
+    let (mut line, mut filled) = ([0; LINE], 0);
+    for mut part in parts {
+        if filled > 0 {
+            let (head, rest) = part.split_at(part.len().min(LINE - filled));
+            line[filled..filled + head.len()].copy_from_slice(head);
+            (filled, part) = (filled + head.len(), rest);
+            if filled < LINE {
+                continue;
+            }
+            emit(&line);
+        }
+        let (whole, rest) = part.split_at(part.len() - part.len() % LINE);
+        if !whole.is_empty() {
+            emit(whole);
+        }
+        line[..rest.len()].copy_from_slice(rest);
+        filled = rest.len();
+    }
+    if filled > 0 {
+        line[filled..].fill(0);
+        emit(&line);
+    }
+}

@@ -1,0 +1,199 @@
+//! Media that the CPU stores to directly: DAX, and its emulation on any mapping.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::mm::{Advice, MapFlags, ProtFlags};
+
+use super::cpu::Cpu;
+use super::lines::gather;
+use super::place::{lives_in_memory, resize};
+use super::{Media, MediaInfo, MediaKind, Parts, Streaming, locate, pmem2};
+use crate::checksum::checksum;
+
+pub(super) struct Memory {
+    backing: Backing,
+    stores: Stores,
+    /// Ranges that the hardware has lost. Touching one raises SIGBUS.
+    bad_blocks: Vec<Range<u64>>,
+    /// Last, because libpmem2 uses the descriptor until the mapping is gone.
+    file: File,
+}
+
+enum Backing {
+    Dax(pmem2::Map),
+    Emulated(MmapRaw),
+}
+
+enum Stores {
+    Own(Cpu),
+    /// For a CPU whose flush instructions only libpmem2 knows.
+    Library(pmem2::Routines),
+}
+
+impl Memory {
+    /// `map` is a mapping of `file`.
+    pub(super) fn dax(file: File, map: pmem2::Map) -> Self {
+        let stores = match Cpu::native() {
+            Some(cpu) if map.caches_are_persistent() => Stores::Own(cpu.without_flush()),
+            Some(cpu) => Stores::Own(cpu),
+            None => Stores::Library(map.routines()),
+        };
+        Self { bad_blocks: map.bad_blocks(), backing: Backing::Dax(map), stores, file }
+    }
+
+    pub(super) fn emulated(file: File, len: u64) -> io::Result<Self> {
+        let backing = Backing::Emulated(MmapOptions::new().len(len as usize).map_raw(&file)?);
+        Ok(Self { backing, stores: Stores::Own(Cpu::best()), bad_blocks: Vec::new(), file })
+    }
+
+    fn mapping(&self) -> (*mut u8, usize) {
+        match &self.backing {
+            Backing::Dax(map) => map.extent(),
+            Backing::Emulated(mapping) => (mapping.as_mut_ptr(), mapping.len()),
+        }
+    }
+
+    fn locate(&self, range: Range<u64>) -> (*mut u8, usize) {
+        let (base, len) = self.mapping();
+        locate(base, len, range)
+    }
+
+    /// Asks the kernel, since libpmem2 can be told by its environment to call anything DAX.
+    fn is_synchronous(&self) -> bool {
+        let len = self.mapping().1;
+        let (protection, flags) = (ProtFlags::READ, MapFlags::SHARED_VALIDATE | MapFlags::SYNC);
+        // SAFETY: a new mapping at an address of the kernel's choice, removed unused.
+        unsafe {
+            rustix::mm::mmap(std::ptr::null_mut(), len, protection, flags, &self.file, 0)
+                .and_then(|address| rustix::mm::munmap(address, len))
+                .is_ok()
+        }
+    }
+}
+
+impl Media for Memory {
+    fn info(&self) -> MediaInfo {
+        let method = match &self.stores {
+            Stores::Own(cpu) => cpu.describe(),
+            Stores::Library(_) => "libpmem2's copy and drain".to_owned(),
+        };
+        match &self.backing {
+            Backing::Dax(map) => MediaInfo {
+                kind: MediaKind::Dax,
+                durable: map.is_device() || (self.is_synchronous() && !lives_in_memory(&self.file)),
+                method: if map.caches_are_persistent() { method + " (eADR)" } else { method },
+            },
+            Backing::Emulated(_) => MediaInfo { kind: MediaKind::Emulated, durable: false, method },
+        }
+    }
+
+    fn len(&self) -> u64 {
+        self.mapping().1 as u64
+    }
+
+    fn set_len(&mut self, len: u64) -> io::Result<()> {
+        if !self.file.metadata()?.is_file() {
+            return Ok(());
+        }
+        resize(&self.file, len)?;
+        match &mut self.backing {
+            Backing::Dax(map) => *map = map.remap()?,
+            Backing::Emulated(mapping) => *mapping = MmapRaw::map_raw(&self.file)?,
+        }
+        Ok(())
+    }
+
+    fn mend(&mut self) -> io::Result<()> {
+        if let Backing::Dax(map) = &self.backing {
+            for block in self.bad_blocks.drain(..) {
+                tracing::error!("the hardware has lost bytes {block:?} of the log; clearing them");
+                map.clear(block)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn unsafe_shutdowns(&self) -> Option<u64> {
+        match &self.backing {
+            Backing::Dax(map) => map.unsafe_shutdowns(),
+            Backing::Emulated(_) => None,
+        }
+    }
+
+    fn prefault(&self, range: Range<u64>) {
+        let (start, len) = self.locate(range);
+        let skew = start.addr() % rustix::param::page_size();
+        let page = start.wrapping_sub(skew).cast();
+        // SAFETY: the pages are in the mapping, and populating them changes no byte. Where the
+        // kernel cannot, the first store takes the fault instead.
+        let _ = unsafe { rustix::mm::madvise(page, skew + len, Advice::LinuxPopulateWrite) };
+    }
+
+    fn load(&self, range: Range<u64>) -> io::Result<()> {
+        if self.bad_blocks.iter().any(|bad| bad.start < range.end && range.start < bad.end) {
+            return Err(io::Error::other("bad block"));
+        }
+        Ok(())
+    }
+
+    unsafe fn bytes(&self, range: Range<u64>) -> &[u8] {
+        let (start, len) = self.locate(range);
+        // SAFETY: the range is in the mapping, and the caller rules out writes.
+        unsafe { std::slice::from_raw_parts(start, len) }
+    }
+
+    unsafe fn write(&self, offset: u64, blocks: &[u8]) -> io::Result<()> {
+        let (to, len) = self.locate(offset..offset + blocks.len() as u64);
+        // SAFETY: the range is in the mapping, and the caller has it to itself.
+        unsafe { to.copy_from_nonoverlapping(blocks.as_ptr(), len) };
+        Ok(())
+    }
+
+    fn flush(&self, range: Range<u64>) {
+        let (start, len) = self.locate(range);
+        // SAFETY: the range is in the mapping.
+        unsafe {
+            match &self.stores {
+                Stores::Own(cpu) => cpu.flush(start, len),
+                Stores::Library(routines) => routines.flush(start, len),
+            }
+        }
+    }
+
+    fn barrier(&self) -> io::Result<()> {
+        self.fence();
+        Ok(())
+    }
+
+    fn streaming(&self) -> Option<&dyn Streaming> {
+        Some(self)
+    }
+}
+
+impl Streaming for Memory {
+    unsafe fn stream(&self, offset: u64, parts: Parts<'_, '_>, mut state: u32) -> u32 {
+        match &self.stores {
+            // SAFETY: the caller has the lines to itself.
+            Stores::Own(cpu) => unsafe { cpu.stream(self.mapping(), offset, parts, state) },
+            Stores::Library(routines) => {
+                gather(parts, |at, lines| {
+                    state = checksum(state, lines);
+                    let (to, _) = self.locate(offset + at..offset + at + lines.len() as u64);
+                    // SAFETY: the lines are in the mapping, and the caller has them to itself.
+                    unsafe { routines.copy(to, lines) };
+                });
+                state
+            }
+        }
+    }
+
+    fn fence(&self) {
+        match &self.stores {
+            Stores::Own(cpu) => cpu.fence(),
+            Stores::Library(routines) => routines.drain(),
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The file or device that holds a log: finding it, locking it, making it and choosing its media.
+
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
+
+use super::file::FileMedia;
+use super::memory::Memory;
+use super::{Media, MediaKind, pmem2};
+use crate::OpenError;
+use crate::error::while_trying_to;
+use crate::position::BLOCK;
+
+/// An open and locked file or device. The lock ends with the descriptor, so a kill leaves none.
+pub(crate) struct Place {
+    file: File,
+    len: u64,
+    kind: PlaceKind,
+    writable: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum PlaceKind {
+    File,
+    BlockDevice,
+    DaxDevice,
+}
+
+impl Place {
+    /// `None` if nothing is at `path`. Readers share the lock; a writer has it alone.
+    pub(crate) fn open(path: &Path, writable: bool) -> Result<Option<Self>, OpenError> {
+        // Looked at first, since merely opening a pipe or some other device can block or act.
+        let metadata = match fs::metadata(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            result => result.map_err(while_trying_to("open it"))?,
+        };
+        let (kind, dax_len) = match metadata.file_type() {
+            kind if kind.is_file() => (PlaceKind::File, None),
+            kind if kind.is_block_device() => (PlaceKind::BlockDevice, None),
+            kind if kind.is_char_device() => (
+                PlaceKind::DaxDevice,
+                Some(dax_device_len(metadata.rdev()).ok_or(OpenError::Foreign)?),
+            ),
+            _ => return Err(OpenError::Foreign),
+        };
+        let opened = File::options().read(true).write(writable).open(path);
+        let mut file = opened.map_err(while_trying_to("open it"))?;
+        lock(&file, writable)?;
+        let len = dax_len.map_or_else(|| file.seek(SeekFrom::End(0)), Ok);
+        Ok(Some(Self { len: len.map_err(while_trying_to("find its size"))?, file, kind, writable }))
+    }
+
+    /// Makes a file of `len` bytes, has `fill` write it, and only then gives it its name. So a
+    /// crash leaves a whole log or none, and a full disk is an error now, not SIGBUS later.
+    pub(crate) fn create(
+        path: &Path,
+        len: u64,
+        replace: bool,
+        media: Option<MediaKind>,
+        fill: impl FnOnce(&dyn Media) -> io::Result<()>,
+    ) -> Result<(), OpenError> {
+        let draft = draft_path(path);
+        let mut options = File::options();
+        let opened = options.read(true).write(true).create(true).mode(0o600).open(&draft);
+        let file = opened.map_err(while_trying_to("create it"))?;
+        lock(&file, true)?;
+        // Another process may have finished this very draft between our open and our lock.
+        let inode = |metadata: io::Result<fs::Metadata>| metadata.map(|found| found.ino()).ok();
+        if inode(fs::symlink_metadata(&draft)) != inode(file.metadata()) {
+            return Err(OpenError::Locked);
+        }
+        let result = (|| {
+            file.set_len(0)
+                .and_then(|()| resize(&file, len))
+                .map_err(while_trying_to(&format!("reserve {len} bytes for it")))?;
+            let file = file.try_clone().map_err(while_trying_to("create it"))?;
+            let place = Self { file, len, kind: PlaceKind::File, writable: true };
+            fill(&*place.into_media(media)?).map_err(while_trying_to("format it"))?;
+            if !replace && fs::symlink_metadata(path).is_ok() {
+                // Whoever makes a log holds the draft's lock, so this is no race with one of us.
+                return Err(while_trying_to("create it")(Errno::EXIST));
+            }
+            fs::rename(&draft, path)
+                .and_then(|()| File::open(folder_of(path))?.sync_all())
+                .map_err(while_trying_to("give it its name"))
+        })();
+        if result.is_err() {
+            let _ = fs::remove_file(&draft);
+        }
+        result
+    }
+
+    /// The size of a device, which no log can change. `None` for a file.
+    pub(crate) fn device_len(&self) -> Option<u64> {
+        (self.kind != PlaceKind::File).then_some(self.len - self.len % BLOCK)
+    }
+
+    /// Maps the place as `wanted`, or as the best media that it is.
+    pub(crate) fn into_media(self, wanted: Option<MediaKind>) -> Result<Box<dyn Media>, OpenError> {
+        if self.len == 0 {
+            return Err(OpenError::Foreign);
+        }
+        let is_dax_device = self.kind == PlaceKind::DaxDevice;
+        let refuse = |reason: &str| Err(OpenError::WrongMedia(reason.to_owned()));
+        let needs_dax = is_dax_device || wanted == Some(MediaKind::Dax);
+        match wanted {
+            Some(MediaKind::Emulated) => {
+                let media = Memory::emulated(self.file, self.len);
+                return Ok(Box::new(media.map_err(while_trying_to("map it"))?));
+            }
+            Some(MediaKind::File) if is_dax_device => {
+                return refuse("a DAX device cannot be used as a file");
+            }
+            Some(MediaKind::File) => {}
+            Some(MediaKind::Dax) | None => match pmem2::library() {
+                Ok(library) => match self.map_dax(library)? {
+                    Some(map) => return Ok(Box::new(Memory::dax(self.file, map))),
+                    None if needs_dax => {
+                        return refuse("it is not on DAX; mount its file system with `-o dax`");
+                    }
+                    None => {}
+                },
+                Err(cause) if needs_dax => {
+                    return refuse(&format!("DAX needs libpmem2, which is not installed: {cause}"));
+                }
+                Err(cause) => {
+                    tracing::warn!(
+                        "without libpmem2 the log is a plain file, even on DAX: {cause}"
+                    );
+                }
+            },
+        }
+        Ok(Box::new(FileMedia::new(self.file, self.len).map_err(while_trying_to("map it"))?))
+    }
+
+    fn map_dax(&self, library: &'static pmem2::Library) -> Result<Option<pmem2::Map>, OpenError> {
+        // libpmem2 fails on what is not whole pages. No log is; the file media will say what it is.
+        if self.kind == PlaceKind::BlockDevice
+            || !self.len.is_multiple_of(rustix::param::page_size() as u64)
+        {
+            return Ok(None);
+        }
+        let device = self.kind == PlaceKind::DaxDevice;
+        library.map(&self.file, device, self.writable).map_err(while_trying_to("map it"))
+    }
+}
+
+fn lock(file: &File, exclusive: bool) -> Result<(), OpenError> {
+    match if exclusive { file.try_lock() } else { file.try_lock_shared() } {
+        Ok(()) => Ok(()),
+        Err(TryLockError::WouldBlock) => Err(OpenError::Locked),
+        Err(TryLockError::Error(error)) => Err(while_trying_to("lock it")(error)),
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn draft_path(path: &Path) -> PathBuf {
+    let mut name = OsString::from(".");
+    name.push(path.file_name().unwrap_or_default());
+    name.push(".pmlog-draft");
+    path.with_file_name(name)
+}
+
+/// The size of the character device `number`, if it is a DAX device.
+fn dax_device_len(number: u64) -> Option<u64> {
+    let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
+    let entry = PathBuf::from(format!("/sys/dev/char/{major}:{minor}"));
+    if !fs::read_link(entry.join("subsystem")).ok()?.ends_with("dax") {
+        return None;
+    }
+    fs::read_to_string(entry.join("size")).ok()?.trim().parse().ok()
+}
+
+/// Gives `file` a size with every block allocated, durably.
+pub(super) fn resize(file: &File, len: u64) -> io::Result<()> {
+    let before = file.metadata()?.len();
+    if len > before {
+        // Asked first, because a failing allocation fills the volume for everyone while it tries.
+        let volume = rustix::fs::fstatvfs(file)?;
+        let free = volume.f_bfree.saturating_mul(volume.f_frsize);
+        if volume.f_blocks > 0 && free < len - before {
+            let message = format!("no space left on its volume, which has {free} bytes free");
+            return Err(io::Error::new(io::ErrorKind::StorageFull, message));
+        }
+        if let Err(error) = allocate(file, before, len) {
+            file.set_len(before)?;
+            return Err(error);
+        }
+    } else {
+        file.set_len(len)?;
+    }
+    file.sync_all()
+}
+
+fn allocate(file: &File, from: u64, to: u64) -> io::Result<()> {
+    match rustix::fs::fallocate(file, FallocateFlags::empty(), from, to - from) {
+        Err(Errno::OPNOTSUPP) => {
+            // Mapped, because the descriptor may be set to direct I/O, which wants aligned memory.
+            let zeroes = memmap2::MmapMut::map_anon(1 << 20)?;
+            (from..to).step_by(zeroes.len()).try_for_each(|offset| {
+                let len = zeroes.len().min((to - offset) as usize);
+                std::os::unix::fs::FileExt::write_all_at(file, &zeroes[..len], offset)
+            })
+        }
+        result => Ok(result?),
+    }
+}
+
+/// Whether `file` is on a file system that a power cut empties.
+pub(super) fn lives_in_memory(file: &File) -> bool {
+    const TMPFS: u32 = 0x0102_1994;
+    const RAMFS: u32 = 0x8584_58F6;
+    // The node of a device is on devtmpfs, wherever its bytes are.
+    file.metadata().is_ok_and(|metadata| metadata.is_file())
+        && rustix::fs::fstatfs(file)
+            .is_ok_and(|volume| matches!(volume.f_type as u32, TMPFS | RAMFS))
+}

@@ -1,0 +1,41 @@
+//! Where positions lie on the media.
+
+use std::ops::Range;
+
+use crate::Position;
+use crate::format::Superblock;
+use crate::media::Media;
+
+pub(crate) struct Area {
+    pub media: Box<dyn Media>,
+    pub superblock: Superblock,
+}
+
+impl Area {
+    pub(crate) fn capacity(&self) -> u64 {
+        self.superblock.capacity()
+    }
+
+    pub(crate) fn seed(&self) -> u32 {
+        self.superblock.seed
+    }
+
+    pub(crate) fn offset(&self, position: Position) -> u64 {
+        self.superblock.ring.start + position.0 % self.capacity()
+    }
+
+    pub(crate) fn lap_end(&self, position: Position) -> Position {
+        position + (self.capacity() - position.0 % self.capacity())
+    }
+
+    /// The offsets of `range`, which is at most a lap long: two runs of them if it wraps.
+    pub(crate) fn extents(&self, range: Range<Position>) -> impl Iterator<Item = Range<u64>> {
+        let wrap = self.lap_end(range.start).min(range.end);
+        [range.start..wrap, wrap..range.end].into_iter().filter(|part| !part.is_empty()).map(
+            |part| {
+                let start = self.offset(part.start);
+                start..start + (part.end - part.start)
+            },
+        )
+    }
+}

@@ -1,0 +1,58 @@
+//! Group commit: one write and one sync for all the appends that arrived during the last one.
+
+use std::io;
+
+use super::Ring;
+use super::append::padding;
+use super::sequencer::Group;
+use crate::MediaFailure;
+
+impl Ring {
+    pub(crate) fn commits_in_groups(&self) -> bool {
+        self.staging.is_some()
+    }
+
+    /// Commits groups until the log closes or fails.
+    pub(crate) fn run_committer(&self) {
+        while self.sequencer.wait_for_claims() {
+            self.commit_group(self.sequencer.seal());
+        }
+    }
+
+    pub(crate) fn commit_group(&self, group: Group) {
+        self.sequencer.wait_until_written(&group);
+        match self.write_group(&group) {
+            Ok(()) => self.sequencer.publish(group),
+            Err(error) => drop(self.fail(error)),
+        }
+    }
+
+    fn write_group(&self, group: &Group) -> io::Result<()> {
+        let Some(buffers) = &self.staging else {
+            unreachable!("only media with buffers commit in groups");
+        };
+        let (stage, end) = (group.stage, group.padding.end);
+        if let Some(header) = padding(self.run, group.padding.clone(), stage.start) {
+            // SAFETY: sealing the group claimed its padding for this thread.
+            unsafe { self.write_header(stage, &header) };
+            self.target(stage, header.position).0.fence();
+        }
+        // SAFETY: the group's writers are done, and the next to use this buffer are those of the
+        // group after the next, which opens only when this one is published.
+        let mut bytes = unsafe { buffers[stage.buffer].bytes(0..end - stage.start) };
+        for extent in self.area.extents(stage.start..end) {
+            let (blocks, rest) = bytes.split_at((extent.end - extent.start) as usize);
+            // SAFETY: these are the group's own blocks, past the durable end where no one reads.
+            unsafe { self.area.media.write(extent.start, blocks) }?;
+            bytes = rest;
+        }
+        self.area.media.barrier()
+    }
+
+    pub(super) fn fail(&self, error: io::Error) -> MediaFailure {
+        let failure = MediaFailure(error.into());
+        tracing::error!("{failure}; it accepts nothing more. Mend the media, then restart");
+        self.sequencer.fail(failure.clone());
+        failure
+    }
+}

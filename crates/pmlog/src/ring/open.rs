@@ -1,0 +1,173 @@
+//! Formatting, and the half of recovery that writes.
+//!
+//! The order matters, and a crash may come between any two steps:
+//! 1. Make durable what the survey accepted. After a kill it may be only in the CPU's caches.
+//! 2. Write the new end and a new run to one checkpoint slot, then to the other. From here on,
+//!    whatever lay beyond a gap belongs to no run, whichever slot a later recovery reads.
+//! 3. If the ring is empty, resize it: grow the file, write both superblocks, shrink the file.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use super::append::padding;
+use super::checkpoints::Checkpoints;
+use super::damage::DamageDir;
+use super::sequencer::{Limits, Sequencer, Snapshot};
+use super::survey::Survey;
+use super::{Area, Ring};
+use crate::error::while_trying_to;
+use crate::format::{ALIGN, Checkpoint, HEADER_LEN, Run, RunId, Superblock, span_of};
+use crate::media::{Media, Staging};
+use crate::position::BLOCK;
+use crate::{OpenError, Position};
+
+/// What one run of the log is to be like.
+pub(crate) struct Plan {
+    pub run: RunId,
+    /// The size to take, if the ring is empty.
+    pub size: Option<u64>,
+    pub max_record: u64,
+    pub window: u64,
+    pub checkpoint_interval: u64,
+    pub damage_dir: Option<PathBuf>,
+}
+
+/// Writes an empty log. The superblock comes last, so that none is found without a checkpoint.
+pub(crate) fn format(media: &dyn Media, superblock: &Superblock) -> io::Result<()> {
+    for (mut slots, body) in [
+        (Checkpoint::slots(superblock), Checkpoint::default().encode()),
+        (Superblock::slots(), superblock.encode()),
+    ] {
+        slots.write(media, &body)?;
+        slots.write(media, &body)?;
+    }
+    Ok(())
+}
+
+impl Ring {
+    pub(crate) fn open(media: Box<dyn Media>, plan: Plan) -> Result<Self, OpenError> {
+        let mut survey = Survey::of(media)?;
+        let damage_dir = DamageDir { folder: plan.damage_dir, log: survey.area.superblock.id };
+        report(&survey, &damage_dir);
+        survey.area.media.mend().map_err(while_trying_to("clear its bad blocks"))?;
+
+        let is_empty = survey.state.tail() == survey.state.end;
+        let size = plan.size.filter(|_| is_empty).unwrap_or(survey.area.superblock.size());
+        let capacity = size.saturating_sub(survey.area.superblock.ring.start);
+        if capacity == 0 {
+            return Err(OpenError::TooSmall(size));
+        }
+        let largest_span = capacity / 4 / ALIGN * ALIGN;
+        let max_record = plan.max_record.min(largest_span.saturating_sub(HEADER_LEN as u64));
+        // The claim that crosses the window may pad a lap, and its group a block.
+        let bound = plan.window + 2 * span_of(max_record) + BLOCK;
+
+        let run = begin_run(&mut survey, plan.run, bound).map_err(while_trying_to("recover it"))?;
+        resize(&mut survey, size)?;
+
+        let Survey { area, checkpoint_slots: slots, state, .. } = survey;
+        let grouped = area.media.streaming().is_none();
+        let buffer = || Staging::new(bound).map_err(while_trying_to("reserve memory for it"));
+        let checkpoint_interval = plan.checkpoint_interval.min(area.capacity() / 8);
+        let limits =
+            Limits { capacity: area.capacity(), window: plan.window, checkpoint_interval, grouped };
+        let accounts = state.lanes.iter().map(|lane| lane.account).collect();
+        Ok(Self {
+            sequencer: Sequencer::new(
+                limits,
+                state.tail(),
+                Snapshot { durable: state.end, accounts },
+            ),
+            area,
+            max_record,
+            run,
+            runs: state.runs.clone(),
+            staging: if grouped { Some([buffer()?, buffer()?]) } else { None },
+            lane_names: Mutex::new(state.lanes.iter().map(|lane| lane.name.clone()).collect()),
+            damaged: state.damaged,
+            damage_dir,
+            checkpoints: Mutex::new(Checkpoints { slots, older: state.clone(), newest: state }),
+        })
+    }
+}
+
+fn report(survey: &Survey, damage_dir: &DamageDir) {
+    for (intact, what) in
+        [(survey.superblock_intact, "superblock"), (survey.checkpoint_intact, "checkpoint")]
+    {
+        if !intact {
+            tracing::warn!("one copy of the log's {what} is torn or damaged; restoring it");
+        }
+    }
+    if survey.torn_bytes > 0 {
+        let bytes = survey.torn_bytes;
+        tracing::warn!("dropping a torn tail of {bytes} bytes, left by appends that were cut off");
+    }
+    for range in &survey.unreadable {
+        damage_dir.set_aside(&mut survey.scanner(), range.clone());
+    }
+}
+
+fn begin_run(survey: &mut Survey, id: RunId, bound: u64) -> io::Result<Run> {
+    let Survey { area, state, checkpoint_slots: slots, .. } = survey;
+    let media = &*area.media;
+
+    // Anything further back than the bound was durable before the last claim was made.
+    let unsure = (state.end - survey.scanned_from).min(state.bound.into());
+    for extent in area.extents(Position(state.end.0 - unsure)..state.end) {
+        media.flush(extent);
+    }
+    if media.streaming().is_some() {
+        media.barrier()?;
+    }
+
+    let run = state.runs.begin(id, state.end);
+    if media.streaming().is_none() {
+        state.end = pad_to_block(area, run, state.end)?;
+    }
+    for lane in &mut state.lanes {
+        lane.account = lane.account.at(state.end);
+    }
+    state.bound = bound as u32;
+    state.unsafe_shutdowns = media.unsafe_shutdowns();
+    slots.write(media, &state.encode())?;
+    slots.write(media, &state.encode())?;
+    Ok(run)
+}
+
+/// A file's log ends inside a block after a torn group, none of which was acknowledged, or after
+/// a run on other media. The padding is the new run's, so that a scan of the old one stops at it.
+fn pad_to_block(area: &Area, run: Run, end: Position) -> io::Result<Position> {
+    let Some(header) = padding(run, end..end.next_block_boundary(), end) else {
+        return Ok(end);
+    };
+    let offset = area.offset(end.block_start());
+    let mut block = area.media.read(offset..offset + BLOCK)?;
+    block[(end.0 % BLOCK) as usize..][..HEADER_LEN].copy_from_slice(&header.encode(area.seed()));
+    area.media.persist(offset, &block)?;
+    Ok(header.end())
+}
+
+/// Also mends a superblock slot, and finishes a resizing that was cut off.
+fn resize(survey: &mut Survey, size: u64) -> Result<(), OpenError> {
+    let Area { media, superblock } = &mut survey.area;
+    let failed = || while_trying_to::<io::Error>("resize it");
+    let before = superblock.size();
+    if media.len() < size {
+        media.set_len(size).map_err(failed())?;
+    }
+    if size != before || !survey.superblock_intact {
+        superblock.ring.end = size;
+        let slots = &mut survey.superblock_slots;
+        slots.write(&**media, &superblock.encode()).map_err(failed())?;
+        slots.write(&**media, &superblock.encode()).map_err(failed())?;
+    }
+    if media.len() > size {
+        media.set_len(size).map_err(failed())?;
+    }
+    if size != before {
+        tracing::info!("resized the log from {before} to {size} bytes");
+    }
+    Ok(())
+}

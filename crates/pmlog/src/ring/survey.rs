@@ -1,0 +1,133 @@
+//! Finds what a log holds, without writing to it: the first half of recovery.
+//!
+//! The scan starts at the checkpoint's end, so its length does not depend on the backlog. There
+//! it takes only the records of the checkpoint's own run.
+//!
+//! | at the next position | a later header says it was durable | verdict                        |
+//! |----------------------|------------------------------------|--------------------------------|
+//! | a sound record       |                                    | keep it                        |
+//! | a bad body           | yes                                | damage: its lane sets it aside |
+//! | a bad header         | yes                                | damage: go on at the next one  |
+//! | either               | no                                 | a torn tail: the log ends here |
+
+use std::ops::Range;
+
+use super::Area;
+use super::scanner::Scanner;
+use crate::error::while_trying_to;
+use crate::format::{Checkpoint, Header, Kind, Slots, Superblock};
+use crate::media::Media;
+use crate::{OpenError, Position};
+
+pub(crate) struct Survey {
+    pub area: Area,
+    pub superblock_slots: Slots,
+    pub checkpoint_slots: Slots,
+    /// Whether both slots of each were in order.
+    pub superblock_intact: bool,
+    pub checkpoint_intact: bool,
+    /// The checkpoint, brought forward over the records found after it.
+    pub state: Checkpoint,
+    /// Where the scan began.
+    pub scanned_from: Position,
+    /// Damage past the checkpoint that begins with a header.
+    pub unreadable: Vec<Range<Position>>,
+    /// How far past the end there are traces of records that never became durable.
+    pub torn_bytes: u64,
+}
+
+impl Survey {
+    /// Nothing else may write to `media` while the survey lives; the log's lock sees to that.
+    pub(crate) fn of(media: Box<dyn Media>) -> Result<Self, OpenError> {
+        media.settle().map_err(while_trying_to("sync it"))?;
+        let mut superblock_slots = Superblock::slots();
+        let (superblock, superblock_intact) = Superblock::read(&*media, &mut superblock_slots)?;
+        let mut checkpoint_slots = Checkpoint::slots(&superblock);
+        let (state, checkpoint_intact) = Checkpoint::read(&*media, &mut checkpoint_slots)?;
+        if state.end - state.tail() > superblock.capacity() {
+            return Err(OpenError::Unrecoverable("checkpoint"));
+        }
+        let mut survey = Self {
+            area: Area { media, superblock },
+            superblock_slots,
+            checkpoint_slots,
+            superblock_intact,
+            checkpoint_intact,
+            scanned_from: state.end,
+            state,
+            unreadable: Vec::new(),
+            torn_bytes: 0,
+        };
+        survey.scan();
+        Ok(survey)
+    }
+
+    /// Reads the backlog, up to the end that the survey found.
+    pub(crate) fn scanner(&self) -> Scanner<'_> {
+        // SAFETY: writing takes the survey apart, which the borrow rules out.
+        unsafe { Scanner::new(&self.area, &self.state.runs, self.state.end) }
+    }
+
+    fn scan(&mut self) {
+        let limit = self.state.tail().block_start() + self.area.capacity();
+        let Checkpoint { end, bound, damaged, runs, lanes, .. } = &mut self.state;
+        // SAFETY: nothing writes during a survey.
+        let mut scanner = unsafe { Scanner::new(&self.area, runs, limit) };
+        let mut witnessed = *end;
+        let mut missing_from_lanes = 0u64;
+        loop {
+            let header = scanner.header(*end);
+            if !header.is_some_and(|header| scanner.is_sound(&header)) && witnessed <= *end {
+                let ahead = look_ahead(&mut scanner, *end, u64::from(*bound));
+                if ahead.durable <= *end {
+                    self.torn_bytes = ahead.claimed - *end;
+                    break;
+                }
+                witnessed = ahead.durable;
+            }
+            let Some(header) = header else {
+                let unreadable = scanner.unreadable(*end);
+                *end = unreadable.end;
+                self.unreadable.push(unreadable);
+                continue;
+            };
+            if let Some(lane) = lanes.get_mut(header.lane.index())
+                && header.kind != Kind::Padding
+            {
+                let hole = header.before.since(lane.account.appended).records;
+                missing_from_lanes = missing_from_lanes.saturating_add(hole);
+                lane.account.appended = header.mark_after().tally;
+            }
+            *end = header.end();
+        }
+        // A lane counts a hole in its own tally. The last record of a lane leaves no hole.
+        let uncounted = (self.unreadable.len() as u64).saturating_sub(missing_from_lanes);
+        *damaged = damaged.saturating_add(uncounted);
+        for lane in lanes {
+            lane.account = lane.account.at(*end);
+        }
+    }
+}
+
+/// What the headers after a bad record say about how far the log had got.
+struct Ahead {
+    durable: Position,
+    claimed: Position,
+}
+
+/// Had the record at `bad` been durable, the first claim after that moment would say so, and
+/// would lie within the bound.
+fn look_ahead(scanner: &mut Scanner<'_>, bad: Position, bound: u64) -> Ahead {
+    let mut ahead = Ahead { durable: bad, claimed: bad };
+    let until = bad + bound + 1;
+    let mut next = |from: Position| -> Option<Header> {
+        scanner.header(from).or_else(|| scanner.next_header(from, until))
+    };
+    while let Some(header) = next(ahead.claimed) {
+        ahead = Ahead { durable: ahead.durable.max(header.durable), claimed: header.end() };
+        if ahead.durable > bad {
+            break;
+        }
+    }
+    ahead
+}
