@@ -1,0 +1,106 @@
+//! What `GET /v1/status` answers.
+
+use serde::{Deserialize, Serialize};
+
+use super::Admin;
+use crate::forward::{Control, LaneState};
+
+/// What a gateway holds and how its lanes fare. Backlogs count payload bytes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    /// The version of pmgate.
+    pub version: String,
+    /// `dax`, `file` or `emulated`.
+    pub media: String,
+    /// How that media makes a blob durable, for people to read.
+    pub media_method: String,
+    /// Whether an acknowledged blob survives a power cut.
+    pub durable: bool,
+    /// Why a blob would be refused now, if so.
+    pub not_ready: Option<String>,
+    /// The log's identity.
+    pub log_id: String,
+    /// The size of the whole log.
+    pub log_bytes: u64,
+    /// The size of its ring.
+    pub ring_bytes: u64,
+    /// The part of the ring that is not free.
+    pub ring_used_bytes: u64,
+    /// Blobs acknowledged and neither in Kafka, parked nor found damaged.
+    pub backlog_records: u64,
+    /// Their bytes.
+    pub backlog_bytes: u64,
+    /// The part of those bytes that is in the spill.
+    pub spilled_bytes: u64,
+    /// Blobs that Kafka refused for good.
+    pub parked_records: u64,
+    /// Blobs lost to damage since the log was made.
+    pub damaged_records: u64,
+    /// One for each topic.
+    pub lanes: Vec<LaneReport>,
+}
+
+/// The forwarding of one topic.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LaneReport {
+    /// The topic.
+    pub topic: String,
+    /// What the lane is doing.
+    pub state: LaneState,
+    /// Its latest trouble, which may be over.
+    pub last_error: Option<String>,
+    /// Its share of the backlog.
+    pub backlog_records: u64,
+    /// The same in bytes.
+    pub backlog_bytes: u64,
+    /// Blobs that have left its backlog since the log was made.
+    pub passed_records: u64,
+    /// The same in bytes.
+    pub passed_bytes: u64,
+    /// Producers that it has replaced after a failure since the gateway started.
+    pub producer_restarts: u64,
+}
+
+impl Admin {
+    pub(crate) fn report(&self) -> Report {
+        let (status, media) = (self.log.status(), self.log.media());
+        let lanes = status.lanes.iter();
+        let lanes =
+            lanes.filter_map(|lane| Some(lane_report(lane, self.forwarder.control(lane.lane)?)));
+        Report {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            media: media.kind.to_string(),
+            media_method: media.method.clone(),
+            durable: media.durable,
+            not_ready: self.ingest.readiness().err().map(|refusal| refusal.to_string()),
+            log_id: status.id.to_string(),
+            log_bytes: status.size,
+            ring_bytes: status.capacity,
+            ring_used_bytes: status.used,
+            backlog_records: status.backlog().records,
+            backlog_bytes: status.backlog().bytes,
+            spilled_bytes: 0,
+            parked_records: 0,
+            damaged_records: status.damaged_records,
+            lanes: lanes.collect(),
+        }
+    }
+}
+
+fn lane_report(lane: &pmlog::LaneStatus, control: &Control) -> LaneReport {
+    let condition = control.condition();
+    LaneReport {
+        topic: lane.name.clone(),
+        state: match (control.is_paused(), lane.backlog.records) {
+            (true, _) => LaneState::Paused,
+            (false, 0) => LaneState::Idle,
+            (false, _) => condition.state,
+        },
+        last_error: condition.last_error,
+        backlog_records: lane.backlog.records,
+        backlog_bytes: lane.backlog.bytes,
+        passed_records: lane.passed.records,
+        passed_bytes: lane.passed.bytes,
+        producer_restarts: condition.producer_restarts,
+    }
+}

@@ -1,0 +1,138 @@
+//! What the gateway stores beside a blob, as the metadata of its record.
+//!
+//! ```text
+//! | version, 1 | time, 8 | field | field | ...       field: | tag, 1 | length, 2 | bytes |
+//! ```
+//!
+//! A reader passes over tags that it does not know, so fields can be added without a new version.
+
+use bytes::{Buf, BufMut};
+use thiserror::Error;
+
+const VERSION: u8 = 1;
+const VEHICLE: u8 = 1;
+const STREAM: u8 = 2;
+const HEADER_NAME: u8 = 3;
+const HEADER_VALUE: u8 = 4;
+const FIRST_ID: u8 = 5;
+
+/// The most bytes of names and values in the headers of one blob.
+pub(crate) const MAX_HEADERS: usize = 8 << 10;
+/// No envelope is longer, even if every header has a name of one byte and no value.
+pub(crate) const MAX_LEN: u64 = 7 * MAX_HEADERS as u64 + 1024;
+
+/// Who sent a blob, when, and with which headers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Envelope<'a> {
+    /// When the gateway accepted the blob, in milliseconds since 1970.
+    pub time: u64,
+    /// The vehicle's id.
+    pub vehicle: &'a str,
+    /// The stream that it posted to.
+    pub stream: &'a str,
+    /// The headers to pass on, under their names in Kafka.
+    pub headers: Vec<(&'a str, &'a [u8])>,
+    /// For a blob that was appended again: the id under which it was acknowledged.
+    pub first_id: Option<&'a str>,
+}
+
+/// Why metadata is not an envelope.
+#[derive(Debug, Error, PartialEq, Eq)]
+pub enum EnvelopeError {
+    /// A later version of the gateway wrote it.
+    #[error("its envelope has version {0}, which needs a later pmgate")]
+    TooNew(u8),
+    /// Something other than a gateway wrote it.
+    #[error("its envelope is malformed")]
+    Malformed,
+}
+
+impl<'a> Envelope<'a> {
+    /// # Panics
+    /// If a field has 64 KiB or more, which the limits on requests rule out.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(128);
+        out.put_u8(VERSION);
+        out.put_u64_le(self.time);
+        let mut put = |tag, bytes: &[u8]| {
+            out.put_u8(tag);
+            out.put_u16_le(bytes.len().try_into().expect("a field is shorter than 64 KiB"));
+            out.put_slice(bytes);
+        };
+        put(VEHICLE, self.vehicle.as_bytes());
+        put(STREAM, self.stream.as_bytes());
+        for (name, value) in &self.headers {
+            put(HEADER_NAME, name.as_bytes());
+            put(HEADER_VALUE, value);
+        }
+        if let Some(id) = self.first_id {
+            put(FIRST_ID, id.as_bytes());
+        }
+        out
+    }
+
+    /// Reads a record's metadata.
+    pub fn decode(mut bytes: &'a [u8]) -> Result<Self, EnvelopeError> {
+        match bytes.try_get_u8() {
+            Ok(VERSION) => Self::decode_fields(bytes).ok_or(EnvelopeError::Malformed),
+            Ok(version) if version > VERSION => Err(EnvelopeError::TooNew(version)),
+            _ => Err(EnvelopeError::Malformed),
+        }
+    }
+
+    fn decode_fields(mut bytes: &'a [u8]) -> Option<Self> {
+        let mut envelope = Self { time: bytes.try_get_u64_le().ok()?, ..Self::default() };
+        while let Ok(tag) = bytes.try_get_u8() {
+            let len = bytes.try_get_u16_le().ok()?;
+            let field = bytes.split_off(..usize::from(len))?;
+            let text = || str::from_utf8(field).ok();
+            match tag {
+                VEHICLE => envelope.vehicle = text()?,
+                STREAM => envelope.stream = text()?,
+                HEADER_NAME => envelope.headers.push((text()?, &[])),
+                HEADER_VALUE => envelope.headers.last_mut()?.1 = field,
+                FIRST_ID => envelope.first_id = Some(text()?),
+                _ => {}
+            }
+        }
+        (!envelope.vehicle.is_empty()).then_some(envelope)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn reads_back(
+            time: u64,
+            vehicle in ".{1,32}",
+            headers in vec((".{0,9}", vec(any::<u8>(), 0..40)), 0..5),
+            first_id in proptest::option::of("[0-9a-f]{32}"),
+        ) {
+            let headers = headers.iter().map(|(name, value)| (&name[..], &value[..])).collect();
+            let first_id = first_id.as_deref();
+            let envelope = Envelope { time, vehicle: &vehicle, stream: "can", headers, first_id };
+            let bytes = envelope.encode();
+            prop_assert_eq!(Envelope::decode(&bytes), Ok(envelope));
+        }
+    }
+
+    #[test]
+    fn passes_over_a_field_from_a_later_version_but_not_a_later_layout() {
+        let envelope = Envelope { vehicle: "car", ..Envelope::default() };
+        let mut bytes = envelope.encode();
+        bytes.extend([200, 2, 0, 7, 7]);
+        assert_eq!(Envelope::decode(&bytes), Ok(envelope));
+        assert_eq!(Envelope::decode(&bytes[..bytes.len() - 1]), Err(EnvelopeError::Malformed));
+        bytes[0] = 2;
+        assert_eq!(Envelope::decode(&bytes), Err(EnvelopeError::TooNew(2)));
+    }
+}

@@ -1,0 +1,87 @@
+//! librdkafka's properties: those that the promises rest on, and those that an operator may set.
+
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+
+use crate::settings::Kafka;
+
+/// A property with the spellings of the one value that it may have, and the reason. The first
+/// spelling is set; with none, the gateway sets the property elsewhere or leaves it alone.
+type Fixed = (&'static [&'static str], &'static [&'static str], &'static str);
+
+#[rustfmt::skip]
+const FIXED: &[Fixed] = &[
+    (&["acks", "request.required.acks"], &["all", "-1"], "a blob leaves the log only once every replica in sync has it"),
+    (&["enable.idempotence"], &["true", "1"], "without it, retries repeat and reorder blobs"),
+    (&["enable.gapless.guarantee"], &["true", "1"], "without it, later blobs overtake one that failed"),
+    (&["delivery.report.only.error"], &["false", "0"], "the cursor moves on reports of success"),
+    (&["queuing.strategy"], &["fifo"], "each vehicle's blobs keep their order"),
+    (&["partitioner"], &["murmur2_random", "murmur2"], "a vehicle lands where the Java client would put it"),
+    // Far above the largest record of any run, so that only a broker ever calls one too large.
+    (&["message.max.bytes"], &["100000000"], "the client must take every blob that the gateway did; batch.size bounds a batch"),
+    (&["queue.buffering.max.kbytes"], &["1048576"], "the gateway bounds the bytes in flight itself"),
+    (&["queue.buffering.max.messages"], &["100000"], "the gateway bounds the records in flight itself"),
+    (&["retries", "message.send.max.retries"], &["2147483647"], "a batch that runs out of retries can be overtaken"),
+    (&["bootstrap.servers", "metadata.broker.list"], &[], "the brokers are set by --brokers"),
+    (&["transactional.id"], &[], "the gateway names its own transactions"),
+];
+
+const DEFAULTS: &[(&str, &str)] = &[
+    ("client.id", "pmgate"),
+    // The drain starts within a second of the brokers' return.
+    ("reconnect.backoff.max.ms", "1000"),
+    ("socket.keepalive.enable", "true"),
+    ("socket.nagle.disable", "true"),
+];
+
+const TIMEOUTS: [&str; 2] = ["message.timeout.ms", "delivery.timeout.ms"];
+
+/// Refuses a property that librdkafka does not take, or that would break a promise.
+pub(crate) fn check_property(name: &str, value: &str) -> Result<(), String> {
+    // librdkafka takes a topic's property with this prefix too.
+    let plain = name.strip_prefix("topic.").unwrap_or(name);
+    if let Some((_, allowed, reason)) = FIXED.iter().find(|(names, ..)| names.contains(&plain))
+        && !allowed.contains(&&value.trim().to_lowercase()[..])
+    {
+        return Err(format!("{name} cannot be {value}: {reason}"));
+    }
+    ClientConfig::new().set(name, value).create_native_config().map(drop).map_err(|error| {
+        match error {
+            // Its own message would repeat the value, which may be a password.
+            KafkaError::ClientConfig(_, problem, ..) => problem,
+            other => format!("{name}: {other}"),
+        }
+    })
+}
+
+/// What any client needs to reach the brokers: their addresses and the operator's properties.
+pub fn client_config(kafka: &Kafka) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.extend(DEFAULTS.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+    config.extend(kafka.properties.clone());
+    config.set("bootstrap.servers", &kafka.brokers);
+    config
+}
+
+pub(super) fn producer_config(kafka: &Kafka) -> ClientConfig {
+    let mut config = client_config(kafka);
+    for (names, values, _) in FIXED {
+        if let Some(value) = values.first() {
+            config.set(names[0], *value);
+        }
+    }
+    if timeout(kafka).is_none() {
+        config.set(TIMEOUTS[0], "0");
+    }
+    config
+}
+
+fn timeout(kafka: &Kafka) -> Option<&str> {
+    let is_timeout = |name: &str| TIMEOUTS.contains(&name.strip_prefix("topic.").unwrap_or(name));
+    kafka.properties.iter().find(|(name, _)| is_timeout(name)).map(|(_, value)| value.trim())
+}
+
+/// Whether the client may give up on a record while later ones go on.
+pub(super) fn records_expire(kafka: &Kafka) -> bool {
+    timeout(kafka).is_some_and(|millis| millis != "0")
+}

@@ -1,0 +1,99 @@
+//! Reads values as people write them. An error continues a sentence that begins with the value.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use pmlog::MediaKind;
+
+/// Bytes, as in `245760`, `240KiB` or `1 GB`. MB is 10^6 and MiB is 2^20.
+pub fn size(text: &str) -> Result<u64, String> {
+    let size = text.trim().parse::<ByteSize>().ok().map(|size| size.as_u64());
+    size.filter(|&size| size < 1 << 60)
+        .ok_or_else(|| "is not a size such as 245760, 240KiB or 1.5 GB".to_owned())
+}
+
+/// A time above zero, as in `500ms` or `2 min`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    match humantime::parse_duration(&text.trim().to_lowercase()) {
+        Ok(time) if !time.is_zero() && time <= YEAR => Ok(time),
+        Ok(_) => Err("must be above zero and at most a year".to_owned()),
+        Err(_) => Err("is not a time with a unit, such as 500ms, 30s or 2 min".to_owned()),
+    }
+}
+
+/// A media, or `None` for `auto`.
+pub fn media(text: &str) -> Result<Option<MediaKind>, String> {
+    match &text.to_lowercase()[..] {
+        "auto" => Ok(None),
+        "dax" => Ok(Some(MediaKind::Dax)),
+        "file" => Ok(Some(MediaKind::File)),
+        "emulated" => Ok(Some(MediaKind::Emulated)),
+        _ => Err("is none of auto, dax, file and emulated".to_owned()),
+    }
+}
+
+/// The size of a log.
+pub fn log_size(text: &str) -> Result<u64, String> {
+    let enough = Some(size(text)?).filter(|&size| size >= pmlog::Options::MIN_SIZE);
+    enough.ok_or_else(|| "is below the least size of a log, 16MiB".to_owned())
+}
+
+pub(super) fn switch(text: &str) -> Result<bool, String> {
+    match &text.to_lowercase()[..] {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err("is neither true nor false".to_owned()),
+    }
+}
+
+pub(super) fn path(text: &str) -> Result<PathBuf, String> {
+    if text.is_empty() { Err("is not a path".to_owned()) } else { Ok(text.into()) }
+}
+
+pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
+    let found: Vec<_> = text.to_socket_addrs().into_iter().flatten().collect();
+    let address = found.iter().find(|address| address.is_ipv4()).or(found.first());
+    address
+        .copied()
+        .ok_or_else(|| "is not an address such as 127.0.0.1:8080 or [::]:8080".to_owned())
+}
+
+/// Kafka's bootstrap servers, apart by commas.
+pub fn brokers(text: &str) -> Result<String, String> {
+    let brokers: Vec<_> = text.split([',', ' ']).filter(|broker| !broker.is_empty()).collect();
+    let has_bad_port = |broker: &&str| {
+        let port = broker.rsplit_once(':').map(|(_, port)| port);
+        port.is_some_and(|port| {
+            !port.ends_with(']') && !port.starts_with("//") && port.parse::<u16>().is_err()
+        })
+    };
+    if brokers.is_empty() || brokers.iter().any(has_bad_port) {
+        return Err("is not a list of brokers such as kafka-1:9092,kafka-2:9092".to_owned());
+    }
+    Ok(brokers.join(","))
+}
+
+/// A name that Kafka takes for a topic.
+pub fn topic(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if (1..=249).contains(&text.len()) && text.chars().all(allowed) && text != "." && text != ".." {
+        Ok(text.to_owned())
+    } else {
+        Err("is not a topic's name: 1 to 249 letters, digits, '.', '_' and '-'".to_owned())
+    }
+}
+
+pub(super) fn stream(text: &str) -> Result<(), String> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    if text.len() <= 64
+        && text.starts_with(plain)
+        && text.chars().all(|c| plain(c) || "_-".contains(c))
+    {
+        Ok(())
+    } else {
+        Err("is not a stream's name: [a-z0-9][a-z0-9_-]{0,63}".to_owned())
+    }
+}

@@ -1,0 +1,86 @@
+//! Every setting, once. The flags, the variables and the keys of the file all come from here.
+
+use clap::{Arg, ArgAction};
+
+pub(super) struct Setting {
+    /// The key in the file. In capitals after `PMGATE_` it is the variable.
+    pub key: &'static str,
+    pub form: Form,
+    pub default: Option<&'static str>,
+    help: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    /// One value, with its name in the help.
+    Value(&'static str),
+    Switch,
+    /// `KEY=VALUE` pairs under a flag of another name, and a table in the file.
+    Pairs(&'static str, &'static str),
+}
+
+const fn value(key: &'static str, name: &'static str, help: &'static str) -> Setting {
+    Setting { key, form: Form::Value(name), default: None, help }
+}
+
+const fn other(key: &'static str, form: Form, help: &'static str) -> Setting {
+    Setting { key, form, default: None, help }
+}
+
+impl Setting {
+    const fn or(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+}
+
+#[rustfmt::skip]
+pub(super) const SETTINGS: &[Setting] = &[
+    value("config", "FILE", "A TOML file of settings. Variables win over it, and flags over both"),
+    value("state_dir", "DIR", "A folder on ordinary disk for the gateway's files [default: $STATE_DIRECTORY, else ./pmgate-data]"),
+    value("log", "PATH", "The ring: a file, or a device such as /dev/dax0.0 [default: log in the state directory]"),
+    value("log_size", "SIZE", "From 16MiB up. An existing log changes size at a start that finds it empty [default: 1GiB for a new log, else its own]"),
+    value("media", "MEDIA", "auto, dax, file or emulated. auto takes dax where the path is DAX, else file").or("auto"),
+    value("listen", "ADDR", "Where vehicles connect").or("127.0.0.1:8080"),
+    value("admin_listen", "ADDR", "Where health, metrics and status are served").or("127.0.0.1:8081"),
+    value("brokers", "LIST", "Kafka's bootstrap servers. They need not be up").or("localhost:9092"),
+    value("topic", "NAME", "The topic of the stream `telemetry`").or("vehicle-telemetry"),
+    other("routes", Form::Pairs("--route", "STREAM=TOPIC"), "A further stream; repeatable"),
+    other("kafka", Form::Pairs("-X", "KEY=VALUE"), "A librdkafka property; repeatable"),
+    value("max_body", "SIZE", "The largest blob: up to 64MiB, and an eighth of the log").or("1MB"),
+    value("max_inflight", "SIZE", "Memory for bodies still arriving").or("256MiB"),
+    value("read_timeout", "TIME", "The longest silence within a request's body").or("30s"),
+    other("allow_anonymous", Form::Switch, "Listen beyond loopback though vehicles show no credential"),
+];
+
+impl Setting {
+    pub(super) fn flag(&self) -> String {
+        match self.form {
+            Form::Pairs(flag, _) => flag.to_owned(),
+            _ => format!("--{}", self.key.replace('_', "-")),
+        }
+    }
+
+    pub(super) fn variable(&self) -> String {
+        format!("PMGATE_{}", self.key.to_uppercase())
+    }
+
+    /// Values stay text here, so that one parser serves flags, variables and the file.
+    pub(super) fn argument(&self) -> Arg {
+        let default = self.default.map(|value| format!(" [default: {value}]")).unwrap_or_default();
+        let argument = Arg::new(self.key).help(format!("{}{default}", self.help));
+        let flag = self.flag();
+        let argument = match flag.strip_prefix("--") {
+            Some(long) => argument.long(long.to_owned()),
+            None => argument.short(flag.chars().last()),
+        };
+        match self.form {
+            Form::Value(name) => argument.value_name(name).overrides_with(self.key),
+            Form::Pairs(_, name) => argument.value_name(name).action(ArgAction::Append),
+            Form::Switch => argument
+                .value_name("BOOL")
+                .num_args(0..=1)
+                .require_equals(true)
+                .default_missing_value("true"),
+        }
+    }
+}

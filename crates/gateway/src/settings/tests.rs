@@ -1,0 +1,78 @@
+use super::*;
+
+fn resolve(flags: &str, variables: &[(&str, &str)], file: &str) -> Result<Settings, SettingsError> {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(config.path(), file).unwrap();
+    let words = ["serve", "--config", config.path().to_str().unwrap()];
+    let flags = words.into_iter().chain(flags.split_whitespace());
+    let flags = Settings::flags(Command::new("serve")).try_get_matches_from(flags).unwrap();
+    let variables = variables.iter().map(|&(name, text)| (name.into(), text.into())).collect();
+    Settings::resolve(&flags, &variables)
+}
+
+#[test]
+fn a_flag_wins_over_a_variable_and_that_over_the_file() {
+    let file = "topic = 'file'\nmax_body = 1000\nread_timeout = '1s'\n\
+                [kafka]\nlinger.ms = 1\n'client.id' = 'file'\ndebug = 'all'";
+    let variables = [
+        ("PMGATE_TOPIC", "variable"),
+        ("PMGATE_MAX_BODY", "2 kb"),
+        ("PMGATE_KAFKA", "debug=broker,topic, client.id=variable"),
+        ("PMGATE_SERVICE_PORT", "only a warning"),
+        ("STATE_DIRECTORY", "/var/lib/a:/var/lib/b"),
+    ];
+    let settings = resolve("--topic flag -X client.id=flag", &variables, file).unwrap();
+
+    assert_eq!(settings.routes["telemetry"], "flag");
+    assert_eq!(settings.limits.max_body, 2000);
+    assert_eq!(settings.limits.read_timeout, Duration::from_secs(1));
+    assert_eq!(settings.storage.log, PathBuf::from("/var/lib/a/log"));
+    let properties: Vec<_> =
+        settings.kafka.properties.iter().map(|(k, v)| format!("{k}={v}")).collect();
+    assert_eq!(properties, ["client.id=flag", "debug=broker,topic", "linger.ms=1"]);
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let plain = resolve("", &[], "log_size = 33554432\nbrokers = 'a:1,b:2'\n").unwrap();
+    let windows = "\u{feff}log_size = \"32 mib\"\r\nbrokers = ['a:1', 'b:2']\r\n";
+    assert_eq!(resolve("", &[], windows).unwrap(), plain);
+}
+
+#[test]
+fn sizes_and_times_read_as_people_write_them() {
+    for (text, bytes) in [("245760", 245_760), ("240KiB", 245_760), ("240 kib", 245_760)] {
+        assert_eq!(parse::size(text), Ok(bytes), "{text}");
+    }
+    assert_eq!(parse::size("1 GB"), Ok(1_000_000_000));
+    assert_eq!(parse::size("1.5MiB"), Ok(1_572_864));
+    for text in ["", "-1", "1,5 MB", "12 parsecs", "1e400", "99999999999 PB"] {
+        assert!(parse::size(text).is_err(), "{text}");
+    }
+    for (text, millis) in [("500ms", 500), ("2 min", 120_000), ("2 MIN", 120_000), ("1.5s", 1500)] {
+        assert_eq!(parse::duration(text), Ok(Duration::from_millis(millis)), "{text}");
+    }
+}
+
+#[test]
+fn an_error_names_the_place_and_the_cause() {
+    for (flags, file, expected) in [
+        ("", "logsize = 1", "unknown key \"logsize\"; the nearest is \"log_size\""),
+        ("", "\n\nlog_size = 1GiB", "line 3"),
+        ("", "read_timeout = 30", "\"30\" is not a time with a unit"),
+        ("--log-size 1MiB", "", "--log-size: \"1MiB\" is below the least size of a log, 16MiB"),
+        ("--log-size 16MiB --max-body 3MB", "", "more than an eighth of the log"),
+        ("--max-body 65MiB", "", "to 64MiB"),
+        ("--listen 0.0.0.0:80", "", "--allow-anonymous"),
+        ("--route Logs=a", "", "\"Logs\" is not a stream's name"),
+        ("--route logs=a/b", "", "\"a/b\" is not a topic's name"),
+        ("--brokers kafka:port", "", "not a list of brokers"),
+        ("-X acks=1", "", "acks cannot be 1"),
+        ("-X enable.idempotence=false", "", "repeat and reorder"),
+        ("-X lingers.ms=1", "", "No such configuration property"),
+    ] {
+        let message = resolve(flags, &[], file).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+    assert!(resolve("-X acks=all --listen 0.0.0.0:80 --allow-anonymous", &[], "").is_ok());
+}

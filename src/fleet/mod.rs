@@ -1,0 +1,158 @@
+//! A simulated fleet, for `load` and `demo`.
+//!
+//! Blobs are numbered from 0. With `c` connections, connection `i` sends the blobs `i`, `i + c`
+//! and so on, one at a time, and each vehicle keeps to one connection if there are enough of them.
+
+mod link;
+mod tally;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use hyper::StatusCode;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use link::Link;
+pub(crate) use link::{Payload, Target};
+pub(crate) use tally::Tally;
+
+/// The wait before a blob is sent again, where no `Retry-After` says.
+const RETRY: Duration = Duration::from_millis(250);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(crate) struct Plan {
+    pub target: Target,
+    pub vehicles: u64,
+    pub connections: u64,
+    /// Blobs a second. With none, each connection sends as fast as it is answered.
+    pub rate: Option<f64>,
+    pub count: Option<u64>,
+    pub content: Bytes,
+    /// Whether each blob's number replaces its first bytes.
+    pub stamped: bool,
+}
+
+impl Plan {
+    pub(crate) fn random_content(len: usize) -> Bytes {
+        let mut content = vec![0; len];
+        fastrand::fill(&mut content);
+        content.into()
+    }
+
+    pub(crate) fn vehicle(&self, blob: u64) -> String {
+        let (connection, round) = (blob % self.connections, blob / self.connections);
+        let own = self.vehicles.saturating_sub(connection).div_ceil(self.connections);
+        let number = if own == 0 {
+            connection % self.vehicles
+        } else {
+            connection + round % own * self.connections
+        };
+        format!("car-{number:06}")
+    }
+
+    pub(crate) fn payload(&self, blob: u64) -> Payload {
+        let len = if self.stamped { self.content.len().min(size_of::<u64>()) } else { 0 };
+        Bytes::copy_from_slice(&blob.to_le_bytes()[..len]).chain(self.content.slice(len..))
+    }
+}
+
+/// A fleet under way.
+pub(crate) struct Fleet {
+    shared: Arc<Shared>,
+    connections: TaskTracker,
+}
+
+struct Shared {
+    plan: Plan,
+    start: Instant,
+    stop: CancellationToken,
+    tally: Mutex<Tally>,
+}
+
+impl Fleet {
+    pub(crate) fn start(plan: Plan) -> Self {
+        let (stop, tally) = Default::default();
+        let shared = Arc::new(Shared { plan, start: Instant::now(), stop, tally });
+        let connections = TaskTracker::new();
+        for first in 0..shared.plan.connections {
+            connections.spawn(Arc::clone(&shared).drive(first));
+        }
+        connections.close();
+        Self { shared, connections }
+    }
+
+    /// What has happened since the last call.
+    pub(crate) fn take_tally(&self) -> Tally {
+        std::mem::take(&mut self.shared.tally())
+    }
+
+    /// Lets the requests under way finish, and starts no more.
+    pub(crate) fn stop(&self) {
+        self.shared.stop.cancel();
+    }
+
+    pub(crate) async fn finished(&self) {
+        self.connections.wait().await;
+    }
+}
+
+impl Shared {
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn drive(self: Arc<Self>, first: u64) {
+        let mut link = Link::default();
+        for blob in
+            (first..self.plan.count.unwrap_or(u64::MAX)).step_by(self.plan.connections as usize)
+        {
+            // A late request counts from when it was due, or a slow server would flatter itself.
+            let due =
+                self.plan.rate.map(|rate| self.start + Duration::from_secs_f64(blob as f64 / rate));
+            if let Some(due) = due {
+                self.stop.run_until_cancelled(sleep_until(due)).await;
+            }
+            let due = due.unwrap_or_else(Instant::now);
+            loop {
+                if self.stop.is_cancelled() {
+                    return;
+                }
+                let Some(wait) = self.attempt(&mut link, blob, due).await else { break };
+                self.stop.run_until_cancelled(sleep(wait)).await;
+            }
+        }
+    }
+
+    /// Returns how long to wait before sending the blob again, if it is to be sent again.
+    async fn attempt(&self, link: &mut Link, blob: u64, due: Instant) -> Option<Duration> {
+        let Plan { target, content, .. } = &self.plan;
+        let vehicle = self.plan.vehicle(blob);
+        let answer =
+            timeout(REQUEST_TIMEOUT, link.post(target, &vehicle, self.plan.payload(blob))).await;
+        let mut tally = self.tally();
+        match answer.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer in {REQUEST_TIMEOUT:?}"))) {
+            Ok(answer) if answer.status.is_success() => {
+                tally.accept(content.len(), due.elapsed());
+                None
+            }
+            Ok(answer) => {
+                *tally.refused.entry(answer.status.as_u16()).or_default() += 1;
+                let problem =
+                    serde_json::from_slice::<serde_json::Value>(&answer.body).unwrap_or_default();
+                tally.last_problem = Some(format!("{}: {}", answer.status, problem["detail"]));
+                let passing = answer.status.is_server_error()
+                    || answer.status == StatusCode::TOO_MANY_REQUESTS;
+                answer.retry_after.or(passing.then_some(RETRY))
+            }
+            Err(error) => {
+                tally.unanswered += 1;
+                tally.last_problem = Some(format!("{error:#}"));
+                Some(RETRY)
+            }
+        }
+    }
+}
