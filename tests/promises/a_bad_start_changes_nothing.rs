@@ -1,0 +1,77 @@
+use std::fs;
+
+use crate::support::*;
+
+#[test]
+fn a_second_gateway_on_one_log() {
+    let host = Host::new("");
+    let first = host.start("");
+    first.store("car", 1000);
+    first.stop();
+    // Recovery leaves both checkpoints current, so the first gateway writes nothing meanwhile.
+    let first = host.start("");
+    let before = fs::read(host.log()).unwrap();
+
+    let (status, message) = host.fail_to_start("");
+    assert_eq!(status, 1);
+    assert_contains(&message, "pmgate-data/log: another process holds its lock");
+    assert!(fs::read(host.log()).unwrap() == before);
+
+    first.kill();
+    assert_eq!(host.start("").backlog(), (1, 1000));
+}
+
+#[test]
+fn a_volume_that_is_too_small_for_the_log() {
+    let host = Host::new("");
+    let (status, message) = host.fail_to_start("--log-size 900TB");
+    assert_eq!(status, 1);
+    assert_contains(&message, "no space left");
+    assert_eq!(fs::read_dir(host.state_dir()).unwrap().count(), 0);
+    host.start("").store("car", 1000);
+}
+
+#[test]
+fn wrong_settings() {
+    let host = Host::new("");
+    for (flags, cause) in [
+        ("--log-size 1MiB", "16MiB"),
+        ("--no-such-flag", "--no-such-flag"),
+        ("--config absent.toml", "absent.toml"),
+        ("-X acks=0", "acks cannot be 0"),
+        ("-X max.in.flight=9", "max.in.flight"),
+    ] {
+        let (status, message) = host.fail_to_start(flags);
+        assert_eq!(status, 2, "{message}");
+        assert_contains(&message, cause);
+    }
+    assert!(!host.state_dir().exists());
+}
+
+#[test]
+fn dax_on_a_path_that_is_not() {
+    let host = Host::new("");
+    let (status, message) = host.fail_to_start("--media dax");
+    assert_eq!(status, 1);
+    assert_contains(&message, "not on DAX");
+    assert!(!host.log().exists());
+}
+
+#[test]
+fn dax_without_libpmem2_though_auto_falls_back() {
+    let host = Host::new("");
+    // The loader finds this first, and fails on it.
+    fs::write(host.folder.path().join("libpmem2.so.1"), "").unwrap();
+    let without_library = |flags| {
+        let mut command = host.serve(flags);
+        command.env("LD_LIBRARY_PATH", host.folder.path());
+        command
+    };
+    let (status, message) = fail(without_library("--media dax"));
+    assert_eq!(status, 1);
+    assert_contains(&message, "DAX needs libpmem2");
+
+    let gateway = host.launch(without_library("--media auto"));
+    assert_eq!(gateway.status()["media"], "file");
+    assert_contains(&gateway.output(), "without libpmem2");
+}

@@ -1,0 +1,255 @@
+//! The built `pmgate`, as a process.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+use ureq::Agent;
+use ureq::http::{HeaderMap, Response};
+
+use super::{Acked, Door, PATIENCE, blob, scratch, signal, spawn, tethered, wait_for};
+
+pub fn pmgate(arguments: &str) -> Command {
+    let mut command = tethered(env!("CARGO_BIN_EXE_pmgate"));
+    command.args(arguments.split_whitespace());
+    command
+}
+
+/// A folder in which gateways run one after another.
+pub struct Host {
+    pub folder: TempDir,
+    /// The brokers of a gateway that is given no others.
+    pub door: Door,
+    flags: String,
+}
+
+impl Host {
+    /// `flags` apply to every start. Those of one start come later, and win.
+    pub fn new(flags: &str) -> Self {
+        Self { folder: scratch(), door: Door::closed(), flags: flags.to_owned() }
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.folder.path().join("pmgate-data")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.state_dir().join("log")
+    }
+
+    /// Where a blob's first byte lies in the log.
+    pub fn find(&self, acked: &Acked) -> u64 {
+        let (log, start) = (fs::read(self.log()).unwrap(), blob(acked.seed, acked.len));
+        log.windows(16).position(|bytes| bytes == &start[..16]).expect("the blob is in the log")
+            as u64
+    }
+
+    pub fn overwrite(&self, offset: u64, bytes: &[u8]) {
+        File::options().write(true).open(self.log()).unwrap().write_all_at(bytes, offset).unwrap();
+    }
+
+    /// Any command of `pmgate`, in this folder.
+    pub fn pmgate(&self, arguments: &str) -> Command {
+        let mut command = pmgate(arguments);
+        command.current_dir(&self.folder);
+        command
+    }
+
+    pub fn serve(&self, flags: &str) -> Command {
+        let ports = "--listen 127.0.0.1:0 --admin-listen 127.0.0.1:0";
+        let brokers = self.door.address();
+        self.pmgate(&format!(
+            "serve {ports} --log-size 16MiB --brokers {brokers} {} {flags}",
+            self.flags
+        ))
+    }
+
+    pub fn start(&self, flags: &str) -> Gateway {
+        self.launch(self.serve(flags))
+    }
+
+    pub fn launch(&self, mut command: Command) -> Gateway {
+        let output = self.folder.path().join(format!("output-{:08x}", fastrand::u32(..)));
+        command.stderr(File::create(&output).unwrap());
+        let mut process = spawn(command);
+        let (url, admin) = wait_for("the gateway to start", || {
+            let ended = process.try_wait().unwrap();
+            let text = fs::read_to_string(&output).unwrap();
+            assert!(ended.is_none(), "the gateway ended with {ended:?}:\n{text}");
+            let (line, _) = text.split_once("accepting on ")?.1.split_once('\n')?;
+            line.split_once(", admin on ").map(|(url, admin)| (url.to_owned(), admin.to_owned()))
+        });
+        let config = Agent::config_builder().http_status_as_error(false).proxy(None);
+        let agent =
+            config.timeout_global(Some(PATIENCE)).max_idle_connections_per_host(16).build().into();
+        Gateway { process, output, url, admin, agent }
+    }
+
+    /// The exit status and the message of a start that must fail.
+    pub fn fail_to_start(&self, flags: &str) -> (i32, String) {
+        fail(self.serve(flags))
+    }
+}
+
+/// The exit status and the message of a command that must end by itself.
+pub fn fail(mut command: Command) -> (i32, String) {
+    command.stderr(Stdio::piped());
+    let mut process = spawn(command);
+    let status = wait_for("the command to fail", || process.try_wait().unwrap());
+    (status.code().unwrap_or(-1), std::io::read_to_string(process.stderr.unwrap()).unwrap())
+}
+
+pub struct Gateway {
+    process: Child,
+    output: PathBuf,
+    pub url: String,
+    pub admin: String,
+    pub agent: Agent,
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+}
+
+impl Answer {
+    pub fn of(response: Result<Response<ureq::Body>, ureq::Error>) -> Result<Self, ureq::Error> {
+        let (head, mut body) = response?.into_parts();
+        Ok(Self {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            text: body.read_to_string()?,
+        })
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.text).unwrap_or_else(|_| panic!("not JSON: {}", self.text))
+    }
+
+    #[track_caller]
+    pub fn id(&self) -> String {
+        assert_eq!(self.status, 202, "{}", self.text);
+        self.json()["id"].as_str().unwrap().to_owned()
+    }
+}
+
+impl Gateway {
+    /// Posts to `/v1/vehicles/{path}`.
+    pub fn post(&self, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
+        let request = self.agent.post(format!("{}/v1/vehicles/{path}", self.url));
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        Answer::of(request.send(body)).unwrap()
+    }
+
+    /// Posts a new blob to `{vehicle}` or `{vehicle}/{stream}`.
+    pub fn try_store(&self, path: &str, len: usize) -> Result<Acked, Answer> {
+        let seed = fastrand::u64(..);
+        let answer = self.post(path, &[], &blob(seed, len));
+        let vehicle = path.split('/').next().unwrap().to_owned();
+        if answer.status == 202 {
+            Ok(Acked { vehicle, seed, len, id: answer.id() })
+        } else {
+            Err(answer)
+        }
+    }
+
+    #[track_caller]
+    pub fn store(&self, path: &str, len: usize) -> Acked {
+        self.try_store(path, len).unwrap_or_else(|answer| panic!("refused: {}", answer.text))
+    }
+
+    /// Stores `count` blobs for a few vehicles in turn.
+    pub fn store_many(&self, count: usize, len: usize) -> Vec<Acked> {
+        (0..count).map(|number| self.store(&format!("car-{}", number % 5), len)).collect()
+    }
+
+    pub fn get(&self, path: &str) -> Answer {
+        Answer::of(self.agent.get(format!("{}{path}", self.admin)).call()).unwrap()
+    }
+
+    pub fn status(&self) -> Value {
+        self.get("/v1/status").json()
+    }
+
+    /// A number of the status.
+    pub fn figure(&self, name: &str) -> u64 {
+        self.status()[name].as_u64().unwrap_or_else(|| panic!("the status has no {name}"))
+    }
+
+    /// Records and bytes.
+    pub fn backlog(&self) -> (u64, u64) {
+        let status = self.status();
+        (status["backlog_records"].as_u64().unwrap(), status["backlog_bytes"].as_u64().unwrap())
+    }
+
+    #[track_caller]
+    pub fn wait_until_drained(&self) {
+        wait_for("the backlog to drain", || (self.backlog() == (0, 0)).then_some(()));
+    }
+
+    /// Waits until the lane of `topic` is in `state` with `error` in its last error.
+    #[track_caller]
+    pub fn wait_for_lane(&self, topic: &str, state: &str, error: &str) -> Value {
+        wait_for(&format!("the lane to be {state} for {error:?}"), || {
+            let lanes = self.status()["lanes"].as_array().unwrap().clone();
+            let lane = lanes.into_iter().find(|lane| lane["topic"] == topic)?;
+            let last_error = lane["last_error"].as_str().unwrap_or_default();
+            (lane["state"] == state && last_error.contains(error)).then_some(lane)
+        })
+    }
+
+    /// A line of `/proc/PID/status`, such as `RssAnon`, in MiB.
+    pub fn memory(&self, kind: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(kind)).unwrap();
+        line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() / 1024
+    }
+
+    /// What it has logged.
+    pub fn output(&self) -> String {
+        fs::read_to_string(&self.output).unwrap()
+    }
+
+    pub fn signal(&self, which: Signal) {
+        signal(&self.process, which);
+    }
+
+    /// SIGTERM, which must end in status 0 within the ten seconds promised.
+    #[track_caller]
+    pub fn stop(mut self) {
+        let start = Instant::now();
+        self.signal(Signal::TERM);
+        assert_eq!(self.wait_for_exit(), Some(0));
+        assert!(start.elapsed() < Duration::from_secs(10), "stopping took {:?}", start.elapsed());
+    }
+
+    /// The exit status, or `None` if a signal ended it.
+    pub fn wait_for_exit(&mut self) -> Option<i32> {
+        wait_for("the gateway to exit", || self.process.try_wait().unwrap()).code()
+    }
+
+    /// `kill -9`.
+    pub fn kill(self) {}
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let status = Answer::of(self.agent.get(format!("{}/v1/status", self.admin)).call());
+            eprintln!(
+                "{}\n{}",
+                self.output(),
+                status.map(|answer| answer.text).unwrap_or_default()
+            );
+        }
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}

@@ -1,0 +1,238 @@
+//! Apache Kafka, started through `scripts/kafka`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
+
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
+};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::Headers;
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::DefaultProducerContext;
+use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
+
+use super::{PATIENCE, scratch, spawn, tethered, wait_for, wait_until};
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka");
+
+pub struct Broker {
+    pub port: u16,
+    folder: PathBuf,
+    properties: Vec<String>,
+    process: Mutex<Option<Child>>,
+}
+
+impl Broker {
+    /// The broker of all tests that leave it running.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Broker> = LazyLock::new(|| {
+            // A static is never dropped, so the next run clears this one's folder.
+            let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("shared-broker");
+            let _ = std::fs::remove_dir_all(&folder);
+            let broker = Broker::prepare(folder, Broker::free_ports(), Vec::new());
+            broker.start();
+            broker
+        });
+        &SHARED
+    }
+
+    /// A broker for one test to kill or freeze.
+    pub fn own() -> Self {
+        let broker = Self::prepare(scratch().keep(), Self::free_ports(), Vec::new());
+        broker.start();
+        broker
+    }
+
+    pub fn prepare(folder: PathBuf, port: u16, properties: Vec<String>) -> Self {
+        std::fs::create_dir_all(&folder).unwrap();
+        Self { port, folder, properties, process: Mutex::new(None) }
+    }
+
+    /// The first of four free ports, below the range from which the kernel hands out its own.
+    pub fn free_ports() -> u16 {
+        static NEXT: LazyLock<AtomicU16> =
+            LazyLock::new(|| (20_000 + fastrand::u16(..2000) * 4).into());
+        let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
+        wait_for("free ports", || {
+            Some(NEXT.fetch_add(4, Ordering::SeqCst)).filter(|&at| (at..at + 4).all(is_free))
+        })
+    }
+
+    pub fn start(&self) {
+        self.launch();
+        self.wait_until_up();
+    }
+
+    pub fn launch(&self) {
+        let mut command = tethered(SCRIPT);
+        command.arg("--dir").arg(&self.folder).args(["--port", &self.port.to_string()]);
+        command.arg("auto.create.topics.enable=false").args(&self.properties);
+        let output = File::create(self.folder.join("output")).unwrap();
+        command.stdout(output.try_clone().unwrap()).stderr(output);
+        *self.process.lock().unwrap() = Some(spawn(command));
+    }
+
+    pub fn wait_until_up(&self) {
+        let admin = self.admin();
+        wait_until("Kafka to start", || {
+            let ended = self.process.lock().unwrap().as_mut().unwrap().try_wait().unwrap();
+            assert!(
+                ended.is_none(),
+                "{}",
+                std::fs::read_to_string(self.folder.join("output")).unwrap()
+            );
+            admin.inner().fetch_metadata(None, Duration::from_secs(1)).is_ok()
+        });
+    }
+
+    pub fn kill(&self) {
+        if let Some(mut process) = self.process.lock().unwrap_or_else(|it| it.into_inner()).take() {
+            process.kill().unwrap();
+            process.wait().unwrap();
+        }
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    /// One of Kafka's own tools, aimed at this broker.
+    pub fn tool(&self, class: &str) -> Command {
+        let mut command = Command::new(SCRIPT);
+        command.args(["run", class, "--bootstrap-server", &self.address()]);
+        command
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        client(&self.address()).create().unwrap()
+    }
+
+    /// A new topic of six partitions.
+    pub fn topic(&self) -> Topic {
+        self.create(&Topic::new_name(), 6, &[])
+    }
+
+    pub fn create(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Topic {
+        let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
+        topic.config = settings.to_vec();
+        let created = pollster::block_on(self.admin().create_topics([&topic], &patiently()));
+        created.unwrap().remove(0).unwrap();
+        Topic { brokers: self.address(), name: name.to_owned(), partitions }
+    }
+
+    pub fn alter(&self, topic: &Topic, name: &str, value: &str) {
+        let change = AlterConfig::new(ResourceSpecifier::Topic(&topic.name)).set(name, value);
+        pollster::block_on(self.admin().alter_configs([&change], &patiently()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.kill();
+        let _ = std::fs::remove_dir_all(&self.folder);
+    }
+}
+
+fn patiently() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
+}
+
+fn client(brokers: &str) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", brokers).set("reconnect.backoff.max.ms", "200");
+    config
+}
+
+/// librdkafka's own broker with a topic of one partition, for faults that Kafka cannot be asked for.
+pub fn mock_cluster() -> (MockCluster<'static, DefaultProducerContext>, Topic) {
+    let cluster = MockCluster::new(1).unwrap();
+    let topic =
+        Topic { brokers: cluster.bootstrap_servers(), name: Topic::new_name(), partitions: 1 };
+    cluster.create_topic(&topic.name, 1, 1).unwrap();
+    (cluster, topic)
+}
+
+pub struct Topic {
+    pub brokers: String,
+    pub name: String,
+    pub partitions: i32,
+}
+
+pub struct Message {
+    pub key: String,
+    pub value: Vec<u8>,
+    pub headers: BTreeMap<String, String>,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp: Option<i64>,
+}
+
+impl Message {
+    pub fn id(&self) -> &str {
+        &self.headers["pmgate-id"]
+    }
+}
+
+impl Topic {
+    pub fn new_name() -> String {
+        format!("topic-{:016x}", fastrand::u64(..))
+    }
+
+    /// The flags that send a gateway's blobs here.
+    pub fn flags(&self) -> String {
+        format!("--brokers {} --topic {}", self.brokers, self.name)
+    }
+
+    /// Every committed message, each partition's in order.
+    pub fn read(&self) -> Vec<Message> {
+        let mut config = client(&self.brokers);
+        config.set("group.id", "tests").set("enable.auto.commit", "false");
+        config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
+        let consumer: BaseConsumer = config.set("fetch.queue.backoff.ms", "10").create().unwrap();
+        let mut partitions = TopicPartitionList::new();
+        for partition in 0..self.partitions {
+            partitions.add_partition_offset(&self.name, partition, Offset::Beginning).unwrap();
+        }
+        // A client gives up on a partition that the broker does not know yet.
+        wait_until("the topic's leaders", || {
+            let has_offsets =
+                |at| consumer.fetch_watermarks(&self.name, at, Duration::from_secs(2)).is_ok();
+            (0..self.partitions).all(has_offsets)
+        });
+        consumer.assign(&partitions).unwrap();
+
+        let (mut messages, mut ended) = (Vec::new(), HashSet::new());
+        while ended.len() < partitions.count() {
+            match consumer.poll(PATIENCE).expect("the topic has an end") {
+                Err(KafkaError::PartitionEOF(partition)) => drop(ended.insert(partition)),
+                Err(error) => eprintln!("while reading {}: {error}", self.name),
+                Ok(message) => {
+                    let text =
+                        |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap().to_vec()).unwrap();
+                    let headers = message.headers().into_iter().flat_map(Headers::iter);
+                    messages.push(Message {
+                        key: text(message.key()),
+                        value: message.payload().expect("no tombstone").to_vec(),
+                        headers: headers.map(|it| (it.key.to_owned(), text(it.value))).collect(),
+                        partition: message.partition(),
+                        offset: message.offset(),
+                        timestamp: message.timestamp().to_millis(),
+                    });
+                }
+            }
+        }
+        messages
+    }
+}

@@ -1,0 +1,84 @@
+//! Real parts for the tests: the built binary, Apache Kafka, and a fleet that remembers.
+
+mod door;
+mod fleet;
+mod gateway;
+mod kafka;
+
+use std::process::{Child, Command};
+use std::sync::LazyLock;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use door::Door;
+pub use fleet::{Acked, Fleet, assert_delivered, blob};
+pub use gateway::{Answer, Gateway, Host, fail, pmgate};
+pub use kafka::{Broker, Message, Topic, mock_cluster};
+use tempfile::TempDir;
+
+/// The usual size of a blob.
+pub const BLOB: usize = 245_760;
+/// Long enough for a busy machine. No passing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Polls until `probe` finds something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+/// Under `target`, because the system's temporary folder may be in memory.
+pub fn scratch() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+/// A command whose process cannot outlive the tests, if it is started with [`spawn`].
+pub fn tethered(program: &str) -> Command {
+    let mut command = Command::new("setpriv");
+    command.args(["--pdeathsig", "KILL", program]);
+    command
+}
+
+/// The kernel ties a child to the thread that started it, so one lasting thread starts them all.
+pub fn spawn(command: Command) -> Child {
+    type Order = (Command, SyncSender<std::io::Result<Child>>);
+    static SPAWNER: LazyLock<SyncSender<Order>> = LazyLock::new(|| {
+        let (orders, queue) = mpsc::sync_channel::<Order>(0);
+        thread::spawn(move || {
+            queue.iter().for_each(|(mut it, reply)| drop(reply.send(it.spawn())))
+        });
+        orders
+    });
+    let (reply, child) = mpsc::sync_channel(1);
+    SPAWNER.send((command, reply)).unwrap();
+    child.recv().unwrap().expect("the program starts")
+}
+
+pub fn signal(child: &Child, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_child(child), signal).unwrap();
+}
+
+/// Runs to the end, and returns the exit status, the standard output and the standard error.
+pub fn run(command: &mut Command) -> (i32, String, String) {
+    let output = command.output().expect("the program starts");
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    (output.status.code().unwrap_or(-1), text(&output.stdout), text(&output.stderr))
+}

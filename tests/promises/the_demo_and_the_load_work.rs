@@ -1,0 +1,74 @@
+use serde_json::Value;
+
+use crate::support::*;
+
+fn demo(flags: &str) -> String {
+    let folder = scratch();
+    let mut demo = pmgate(&format!("demo {flags}"));
+    let (status, output, errors) = run(demo.current_dir(&folder).env("TMPDIR", folder.path()));
+    assert_eq!((status, &errors[..]), (0, ""), "{output}");
+    assert_contains(&output, "OK: all 900 blobs");
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0, "it left files behind");
+    output
+}
+
+#[test]
+fn the_demo_on_its_embedded_broker() {
+    assert_contains(&demo(""), "on media `file`");
+}
+
+#[test]
+fn the_demo_on_a_users_brokers() {
+    let output = demo(&format!("--media emulated --brokers {}", Broker::shared().address()));
+    assert_contains(&output, "holds its own forwarding");
+    assert_contains(&output, "not a power cut");
+}
+
+fn load(gateway: &Gateway, flags: &str) -> (i32, Value) {
+    let (status, output, _) =
+        run(&mut pmgate(&format!("load --json --url {} {flags}", gateway.url)));
+    (status, serde_json::from_str(&output).unwrap())
+}
+
+#[test]
+fn the_load_counts_what_the_gateway_stored() {
+    let topic = Broker::shared().topic();
+    let host = Host::new(&topic.flags());
+    let gateway = host.start("");
+    let (status, result) =
+        load(&gateway, "--count 100 --size 2KiB --vehicles 10 --connections 4 --duration 2min");
+    assert_eq!(
+        (status, &result["accepted"], &result["accepted_bytes"]),
+        (0, &100.into(), &204_800.into())
+    );
+    gateway.wait_until_drained();
+    let messages = topic.read();
+    let vehicles: std::collections::HashSet<_> =
+        messages.iter().map(|message| &message.key).collect();
+    assert_eq!((messages.len(), vehicles.len()), (100, 10));
+
+    let (status, result) = load(&gateway, "--count 3 --size 2MB --duration 2min");
+    assert_eq!((status, &result["refused"]["413"]), (1, &3.into()));
+}
+
+#[test]
+fn the_load_heeds_retry_after() {
+    let host = Host::new("");
+    let gateway = host.start("");
+    while gateway.try_store("car", BLOB).is_ok() {}
+    // Each wait is a second or more.
+    let (_, result) = load(&gateway, "--connections 2 --duration 1900ms");
+    assert!((1..=4).contains(&result["refused"]["503"].as_u64().unwrap()), "{result}");
+}
+
+#[test]
+fn the_load_measures_from_when_a_request_was_due() {
+    let host = Host::new("");
+    let gateway = host.start("");
+    // All are due at once, so the last has waited for all the others.
+    let (_, result) =
+        load(&gateway, "--connections 1 --rate 1000000000 --count 300 --size 100 --duration 2min");
+    let (median, most) = (&result["latency_ms"]["p50"], &result["latency_ms"]["max"]);
+    assert!(median.as_f64() > Some(0.0) && median.as_f64() < most.as_f64(), "{result}");
+    assert!(most.as_f64().unwrap() > result["seconds"].as_f64().unwrap() * 500.0, "{result}");
+}
