@@ -2,16 +2,19 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
 use super::{CopyLines, Cpu, FlushLine};
 use crate::checksum::checksum;
 
 pub(super) fn supported() -> Vec<Cpu> {
-    let avx512 = is_x86_feature_detected!("avx512f");
-    let copies: [(bool, &str, CopyLines); 4] = [
-        (avx512 && is_x86_feature_detected!("vpclmulqdq"), "fused AVX-512", copy_fused),
+    let (avx512, avx2) = (is_x86_feature_detected!("avx512f"), is_x86_feature_detected!("avx2"));
+    let multiplies = is_x86_feature_detected!("vpclmulqdq");
+    let copies: [(bool, &str, CopyLines); 5] = [
+        (avx512 && multiplies, "fused AVX-512", fused_avx512),
+        (avx2 && multiplies, "fused AVX2", fused_avx2),
         (avx512, "AVX-512", copy_avx512),
-        (is_x86_feature_detected!("avx2"), "AVX2", copy_avx2),
+        (avx2, "AVX2", copy_avx2),
         (true, "SSE2", copy_sse2),
     ];
     let features = extended_features();
@@ -81,7 +84,7 @@ copy_with!(copy_avx512, "avx512f", __m512i, _mm512_loadu_si512, _mm512_stream_si
 copy_with!(copy_avx2, "avx2", __m256i, _mm256_loadu_si256, _mm256_stream_si256);
 copy_with!(copy_sse2, "sse2", __m128i, _mm_loadu_si128, _mm_stream_si128);
 
-/// Four vectors, so that the multiplications of one overlap with those of the others.
+/// Several vectors, so that the multiplications of one overlap with those of the others.
 const STRIDE: usize = 256;
 
 /// x to the `power`, modulo the polynomial of CRC-32C, with the bits reflected as the CRC has them.
@@ -100,39 +103,59 @@ const fn x_to_the(mut power: usize) -> i64 {
 /// A CRC is a remainder, so a stride may be replaced by anything congruent to it. Each round
 /// multiplies what it has by x^2048, which moves it one stride on, and adds the next stride. The
 /// one stride that is left has the checksum of the whole.
-#[target_feature(enable = "avx512f,vpclmulqdq")]
-unsafe fn copy_fused(to: *mut u8, lines: &[u8], mut state: u32) -> u32 {
-    let folded_len = if lines.len() < 4 * STRIDE { 0 } else { lines.len() / STRIDE * STRIDE };
-    let (strides, rest) = lines.split_at(folded_len);
-    if !strides.is_empty() {
-        let copy_vector = |offset: usize| {
-            // SAFETY: the loops keep `offset` a whole vector inside `strides`; `to` is aligned
-            // and has room for `lines`.
-            unsafe {
-                let vector = _mm512_loadu_si512(strides.as_ptr().add(offset).cast());
-                _mm512_stream_si512(to.add(offset).cast(), vector);
-                vector
+macro_rules! fuse_with {
+    ($name:ident, $features:literal, $vector:ty, $load:ident, $stream:ident, $multiply:ident,
+     $xor:ident, $repeat:ident, $widen:ident, $unfused:ident) => {
+        #[target_feature(enable = $features)]
+        unsafe fn $name(to: *mut u8, lines: &[u8], mut state: u32) -> u32 {
+            const WIDTH: usize = size_of::<$vector>();
+            let fused = if lines.len() < 4 * STRIDE { 0 } else { lines.len() / STRIDE * STRIDE };
+            let copy_vector = |offset: usize| {
+                // SAFETY: the loops keep `offset` a whole vector below `fused`; `to` is aligned
+                // and has room for `lines`.
+                unsafe {
+                    let vector = $load(lines.as_ptr().add(offset).cast());
+                    $stream(to.add(offset).cast(), vector);
+                    vector
+                }
+            };
+            if fused > 0 {
+                // The halves of a 128-bit lane lie 64 bits apart, and a reflected product of 64
+                // by 32 bits comes out 33 bits further on.
+                let factors = $repeat(_mm_set_epi64x(
+                    const { x_to_the(8 * STRIDE - 33) },
+                    const { x_to_the(8 * STRIDE + 64 - 33) },
+                ));
+                let mut sums = [factors; STRIDE / WIDTH];
+                for (index, sum) in sums.iter_mut().enumerate() {
+                    *sum = copy_vector(WIDTH * index);
+                }
+                sums[0] = $xor(sums[0], $widen(_mm_cvtsi32_si128(state as i32)));
+                for stride in (STRIDE..fused).step_by(STRIDE) {
+                    for (index, sum) in sums.iter_mut().enumerate() {
+                        let low = $multiply::<0x00>(*sum, factors);
+                        let high = $multiply::<0x11>(*sum, factors);
+                        *sum = $xor($xor(low, high), copy_vector(stride + WIDTH * index));
+                    }
+                }
+                // SAFETY: the sizes are equal, and any bits are valid bytes.
+                let left = unsafe { transmute::<[$vector; STRIDE / WIDTH], [u8; STRIDE]>(sums) };
+                state = checksum(0, &left);
             }
-        };
-        // The two halves of a 128-bit lane lie 64 bits apart, and a reflected product of 64 by
-        // 32 bits comes out 33 bits further on.
-        let factors = _mm512_broadcast_i32x4(_mm_set_epi64x(
-            const { x_to_the(8 * STRIDE - 33) },
-            const { x_to_the(8 * STRIDE + 64 - 33) },
-        ));
-        let mut sums = [copy_vector(0), copy_vector(64), copy_vector(128), copy_vector(192)];
-        sums[0] = _mm512_xor_si512(sums[0], _mm512_maskz_set1_epi32(1, state as i32));
-        for stride in (STRIDE..strides.len()).step_by(STRIDE) {
-            for (index, sum) in sums.iter_mut().enumerate() {
-                let low = _mm512_clmulepi64_epi128::<0x00>(*sum, factors);
-                let high = _mm512_clmulepi64_epi128::<0x11>(*sum, factors);
-                let next = copy_vector(stride + 64 * index);
-                *sum = _mm512_xor_si512(_mm512_xor_si512(low, high), next);
-            }
+            // SAFETY: the rest goes to the matching place in the caller's range.
+            unsafe { $unfused(to.add(fused), &lines[fused..], state) }
         }
-        // SAFETY: four vectors are `STRIDE` bytes, and any bits are valid bytes.
-        state = checksum(0, &unsafe { std::mem::transmute::<[__m512i; 4], [u8; STRIDE]>(sums) });
-    }
-    // SAFETY: the rest goes to the matching place in the caller's range.
-    unsafe { copy_avx512(to.add(folded_len), rest, state) }
+    };
 }
+#[rustfmt::skip]
+fuse_with!(
+    fused_avx512, "avx512f,vpclmulqdq", __m512i, _mm512_loadu_si512, _mm512_stream_si512,
+    _mm512_clmulepi64_epi128, _mm512_xor_si512, _mm512_broadcast_i32x4, _mm512_zextsi128_si512,
+    copy_avx512
+);
+#[rustfmt::skip]
+fuse_with!(
+    fused_avx2, "avx2,vpclmulqdq", __m256i, _mm256_loadu_si256, _mm256_stream_si256,
+    _mm256_clmulepi64_epi128, _mm256_xor_si256, _mm256_broadcastsi128_si256, _mm256_zextsi128_si256,
+    copy_avx2
+);
