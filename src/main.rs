@@ -1,8 +1,10 @@
 //! The `pmgate` command.
 
 mod demo;
+mod export_folder;
 mod fleet;
 mod load;
+mod log;
 mod serve;
 
 use std::io::IsTerminal;
@@ -38,10 +40,15 @@ enum Command {
     Serve(serve::Flags),
     /// Posts blobs as a simulated fleet, and measures the answers
     Load(load::Args),
+    /// Reads, checks, exports or formats a log that no gateway has open
+    #[command(subcommand)]
+    Log(log::Command),
 }
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
+    let _faults =
+        fail::has_failpoints().then(|| std::mem::ManuallyDrop::new(fail::FailScenario::setup()));
     // The demo tells its own story, of which Kafka's absence is a part.
     let level =
         if matches!(command, Command::Demo(_)) { LevelFilter::ERROR } else { LevelFilter::INFO };
@@ -59,6 +66,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => run(demo::run(args)),
         Command::Serve(flags) => run(serve::run(flags)),
         Command::Load(args) => run(load::run(args)),
+        Command::Log(command) => log::run(command),
     };
     outcome.map_or_else(report, |()| ExitCode::SUCCESS)
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-use pmlog::{Log, MediaKind, Options};
+use pmlog::{Log, MediaKind, OpenError, Options};
 
 use crate::settings::{Limits, SettingsError, Storage};
 use crate::{StartError, envelope};
@@ -19,8 +19,18 @@ pub(crate) fn open_log(storage: &Storage, limits: &mut Limits) -> Result<Log, St
         .damage_dir(state_dir.join("damaged"));
     options = storage.log_size.into_iter().fold(options, Options::size);
     options = storage.media.into_iter().fold(options, Options::media);
-    let log = Log::open(&storage.log, &options)
-        .map_err(StartError::failed(format!("open the log {path}")))?;
+    let log = Log::open(&storage.log, &options).map_err(|error| {
+        let advice = match error {
+            OpenError::Foreign => {
+                ". Check --log; `pmgate log format` starts a log on a used device"
+            }
+            OpenError::Unrecoverable("checkpoint") => {
+                ". `pmgate log export` can still save its blobs"
+            }
+            _ => "",
+        };
+        StartError::Failed(format!("cannot open the log {path}: {error}{advice}"))
+    })?;
 
     let (size, media) = (log.status().size, log.media());
     // The log rounds a size down a little.

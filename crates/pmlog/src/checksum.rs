@@ -4,6 +4,10 @@ use crc_fast::{CrcAlgorithm, Digest};
 
 /// Continues `state` over `bytes`.
 pub(crate) fn checksum(state: u32, bytes: &[u8]) -> u32 {
+    // A fuzzer cannot guess checksums, and would never reach the code behind them.
+    if cfg!(fuzzing) {
+        return 0;
+    }
     let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, state.into());
     digest.update(bytes);
     digest.get_state() as u32

@@ -50,6 +50,18 @@ pub(crate) fn while_trying_to<E: Into<io::Error>>(action: &str) -> impl FnOnce(E
     move |cause| OpenError::Io { action: action.to_owned(), cause: cause.into() }
 }
 
+/// Why a new log was not started.
+#[derive(Debug, Error)]
+#[non_exhaustive]
+pub enum FormatError {
+    /// It would destroy this, and was not forced to.
+    #[error("it holds {0}")]
+    InUse(String),
+    /// The path could not be used.
+    #[error(transparent)]
+    Open(#[from] OpenError),
+}
+
 /// A write or a sync failed. The log then stores nothing more until it is opened again: the
 /// kernel may have dropped the bytes, and a second sync would report success without them.
 #[derive(Clone, Debug, Error)]

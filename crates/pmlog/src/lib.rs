@@ -32,8 +32,10 @@
 //! threads.
 
 mod checksum;
+mod create;
 mod error;
 mod format;
+mod inspection;
 mod log;
 mod media;
 mod options;
@@ -41,11 +43,12 @@ mod position;
 mod ring;
 mod status;
 
-pub use error::{AppendError, LaneError, MediaFailure, OpenError};
+pub use error::{AppendError, FormatError, LaneError, MediaFailure, OpenError};
 pub use format::{Lane, LogId, RecordId};
+pub use inspection::Inspection;
 pub use log::Log;
 pub use media::{MediaInfo, MediaKind};
 pub use options::Options;
 pub use position::{Position, Tally};
-pub use ring::{Cursor, Pending, Record};
+pub use ring::{Cursor, Damage, Entry, Pending, Record};
 pub use status::{LaneStatus, Status};

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
+use crate::create::{self, create_file, format_device, is_blank, random};
 use crate::error::while_trying_to;
-use crate::format::{Checkpoint, RunId, Superblock};
+use crate::format::RunId;
 use crate::media::Place;
-use crate::ring::{self, Plan, Ring};
+use crate::ring::{Plan, Ring};
 use crate::{
-    AppendError, Cursor, Lane, LaneError, LogId, MediaFailure, MediaInfo, MediaKind, OpenError,
-    Options, Pending, Status,
+    AppendError, Cursor, FormatError, Lane, LaneError, MediaFailure, MediaInfo, OpenError, Options,
+    Pending, Status,
 };
 
 /// Bytes in flight beyond which appends wait. Two groups of a file fit in it, each large enough
@@ -31,7 +32,8 @@ pub struct Log {
 }
 
 impl Log {
-    /// Opens and recovers the log at `path`, or makes one if nothing is there.
+    /// Opens and recovers the log at `path`, or makes one if nothing is there or it is a device
+    /// that holds only zeroes.
     ///
     /// The time that this takes does not depend on the backlog.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self, OpenError> {
@@ -39,18 +41,30 @@ impl Log {
         if let Some(size) = options.size.filter(|&size| size < Options::MIN_SIZE) {
             return Err(OpenError::TooSmall(size));
         }
-        let existing = Place::open(path, true)?;
-        let is_new = existing.is_none();
-        let place = existing.map_or_else(|| create(path, options), Ok)?;
+        let mut is_new = false;
+        let place = match Place::open(path, true)? {
+            Some(place) => place,
+            None => {
+                create_file(path, options, false)?;
+                is_new = true;
+                Place::open(path, true)?.ok_or(OpenError::Locked)?
+            }
+        };
+        let device_len = place.device_len();
+        let mut media = place.into_media(options.media)?;
+        if let Some(len) = device_len.filter(|_| is_blank(&*media)) {
+            format_device(&mut *media, len)?;
+            is_new = true;
+        }
         let plan = Plan {
             run: RunId(random()?),
-            size: place.device_len().or(options.size),
+            size: device_len.or(options.size),
             max_record: options.max_record,
             window: WINDOW,
             checkpoint_interval: CHECKPOINT_INTERVAL,
             damage_dir: options.damage_dir.clone(),
         };
-        let ring = Arc::new(Ring::open(place.into_media(options.media)?, plan)?);
+        let ring = Arc::new(Ring::open(media, plan)?);
         let mut log = Self {
             media: ring.area.media.info(),
             ring,
@@ -69,6 +83,18 @@ impl Log {
             log.spawn("pmlog-prefault", move |ring| prefault(ring, &closing))?;
         }
         Ok(log)
+    }
+
+    /// Starts a new log at `path`, with a new identity.
+    ///
+    /// Without `force` it destroys only zeroes and a log with no backlog. Even with it, a regular
+    /// file is refused if it is not a log or is a later version's.
+    pub fn format(
+        path: impl AsRef<Path>,
+        options: &Options,
+        force: bool,
+    ) -> Result<(), FormatError> {
+        create::format(path.as_ref(), options, force)
     }
 
     fn spawn(
@@ -150,20 +176,6 @@ impl Drop for Log {
         // A failure has been logged, and costs only a longer scan and repeats at the next open.
         let _ = self.checkpoint();
     }
-}
-
-fn random() -> Result<u64, OpenError> {
-    getrandom::u64().map_err(while_trying_to("draw a random number"))
-}
-
-fn create(path: &Path, options: &Options) -> Result<Place, OpenError> {
-    let size = options.size.unwrap_or(Options::DEFAULT_SIZE);
-    let id = LogId(u128::from(random()?) << 64 | u128::from(random()?));
-    let superblock = Superblock::new(id, random()? as u32, Checkpoint::SLOT_LEN, size);
-    // Refused here, a path that is not DAX is not left with a log on it.
-    let media = options.media.filter(|&media| media == MediaKind::Dax).or(Some(MediaKind::File));
-    Place::create(path, size, false, media, |media| ring::format(media, &superblock))?;
-    Place::open(path, true)?.ok_or(OpenError::Locked)
 }
 
 /// Takes the first lap's page faults, which would otherwise halve its speed, from the head on.

@@ -18,18 +18,32 @@ pub struct Status {
     pub used: u64,
     /// Records lost to damage since the log was made.
     pub damaged_records: u64,
+    /// Copies of the superblock or the checkpoint that were torn or damaged when the log was
+    /// opened. Opening it for writing restores them.
+    pub damaged_slots: u64,
+    /// Whether the hardware has reported, since the open before this one, that it failed to save
+    /// its caches at a power cut.
+    pub unsafe_shutdown: bool,
     /// Every lane, in the order of creation.
     pub lanes: Vec<LaneStatus>,
     /// Why the log stores nothing more, if so.
     pub failure: Option<MediaFailure>,
 }
 
+/// What opening a log found.
+#[derive(Clone, Copy)]
+pub(crate) struct Findings {
+    /// Those that no lane counts.
+    pub damaged_records: u64,
+    pub damaged_slots: u64,
+    pub unsafe_shutdown: bool,
+}
+
 impl Status {
-    /// `damaged` counts the damaged records that no lane does.
     pub(crate) fn new(
         superblock: &Superblock,
         end: Position,
-        damaged: u64,
+        findings: Findings,
         lanes: impl Iterator<Item = (String, Account)>,
         failure: Option<MediaFailure>,
     ) -> Self {
@@ -38,7 +52,9 @@ impl Status {
             size: superblock.size(),
             capacity: superblock.capacity(),
             used: 0,
-            damaged_records: damaged,
+            damaged_records: findings.damaged_records,
+            damaged_slots: findings.damaged_slots,
+            unsafe_shutdown: findings.unsafe_shutdown,
             lanes: Vec::new(),
             failure,
         };

@@ -21,6 +21,8 @@ const OF_THE_GATEWAY: &[Metric<Report>] = &[
     ("pmgate_ring_bytes", Gauge, "The size of the ring.", |it| it.ring_bytes),
     ("pmgate_ring_used_bytes", Gauge, "The part of the ring that is not free.", |it| it.ring_used_bytes),
     ("pmgate_damaged_records", Counter, "Blobs lost to damage since the log was made.", |it| it.damaged_records),
+    ("pmgate_damaged_slots", Gauge, "Copies of the superblock or checkpoint that this start restored.", |it| it.damaged_slots),
+    ("pmgate_unsafe_shutdown", Gauge, "Whether this start followed an unsafe shutdown of the memory.", |it| it.unsafe_shutdown.into()),
 ];
 
 #[rustfmt::skip]

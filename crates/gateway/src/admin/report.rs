@@ -36,6 +36,10 @@ pub struct Report {
     pub parked_records: u64,
     /// Blobs lost to damage since the log was made.
     pub damaged_records: u64,
+    /// Copies of the superblock or the checkpoint that this start found bad, and restored.
+    pub damaged_slots: u64,
+    /// Whether this start found that the hardware had lost its caches at a power cut.
+    pub unsafe_shutdown: bool,
     /// One for each topic.
     pub lanes: Vec<LaneReport>,
 }
@@ -82,6 +86,8 @@ impl Admin {
             spilled_bytes: 0,
             parked_records: 0,
             damaged_records: status.damaged_records,
+            damaged_slots: status.damaged_slots,
+            unsafe_shutdown: status.unsafe_shutdown,
             lanes: lanes.collect(),
         }
     }

@@ -46,6 +46,11 @@ pub(crate) struct Run {
 pub(crate) struct Runs(Vec<Run>);
 
 impl Runs {
+    /// Takes the records of any run before `end`.
+    pub(crate) fn unknown_before(end: Position) -> Self {
+        Self(vec![Run { id: RunId(0), epoch: u32::MAX, start: end }])
+    }
+
     pub(crate) fn begin(&mut self, id: RunId, start: Position) -> Run {
         let epoch = self.0.last().map_or(1, |run| run.epoch.saturating_add(1));
         self.0.pop_if(|run| run.start == start);

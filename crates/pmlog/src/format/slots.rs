@@ -49,6 +49,10 @@ impl Slots {
         Self { region, magic, seed, next: 0, sequence: 0 }
     }
 
+    pub(crate) fn region(&self) -> Range<u64> {
+        self.region.clone()
+    }
+
     fn slot(&self, index: usize) -> Range<u64> {
         let len = (self.region.end - self.region.start) / 2;
         let start = self.region.start + index as u64 * len;

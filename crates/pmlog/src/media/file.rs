@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, PoisonError};
@@ -67,7 +68,11 @@ impl Media for FileMedia {
     /// safer than writing them again, which could garble records that are acknowledged. Direct
     /// writes leave no such bytes.
     fn settle(&self) -> io::Result<()> {
-        self.file.sync_data()?;
+        match self.file.sync_data() {
+            // Read-only media, on which a copy of a log may be inspected, have nothing to sync.
+            Err(error) if matches!(error.kind(), InvalidInput | ReadOnlyFilesystem) => {}
+            result => result?,
+        }
         if !self.direct {
             rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed)?;
         }
@@ -83,7 +88,7 @@ impl Media for FileMedia {
         }
         match self.mapping.advise_range(Advice::PopulateRead, start, end - start) {
             // Linux before 5.14 cannot check a range, so a bad sector raises SIGBUS there.
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            Err(error) if error.kind() == InvalidInput => Ok(()),
             result => result,
         }
     }
@@ -108,6 +113,11 @@ impl Media for FileMedia {
         if *failed {
             return Err(io::Error::other("an earlier sync failed"));
         }
-        self.file.sync_data().inspect_err(|_| *failed = true)
+        sync(&self.file).inspect_err(|_| *failed = true)
     }
+}
+
+fn sync(file: &File) -> io::Result<()> {
+    fail::fail_point!("log-sync", |_| Err(rustix::io::Errno::IO.into()));
+    file.sync_data()
 }

@@ -95,6 +95,15 @@ impl Place {
         result
     }
 
+    /// A second handle under the same lock.
+    pub(crate) fn try_clone(&self) -> Result<Self, OpenError> {
+        Ok(Self { file: self.file.try_clone().map_err(while_trying_to("open it"))?, ..*self })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     /// The size of a device, which no log can change. `None` for a file.
     pub(crate) fn device_len(&self) -> Option<u64> {
         (self.kind != PlaceKind::File).then_some(self.len - self.len % BLOCK)
@@ -102,7 +111,7 @@ impl Place {
 
     /// Maps the place as `wanted`, or as the best media that it is.
     pub(crate) fn into_media(self, wanted: Option<MediaKind>) -> Result<Box<dyn Media>, OpenError> {
-        if self.len == 0 {
+        if self.is_empty() {
             return Err(OpenError::Foreign);
         }
         let is_dax_device = self.kind == PlaceKind::DaxDevice;
@@ -117,6 +126,8 @@ impl Place {
                 return refuse("a DAX device cannot be used as a file");
             }
             Some(MediaKind::File) => {}
+            // A file's own mapping finds its bad blocks without a list, and without the library.
+            None if !self.writable && !is_dax_device && pmem2::library().is_err() => {}
             Some(MediaKind::Dax) | None => match pmem2::library() {
                 Ok(library) => match self.map_dax(library)? {
                     Some(map) => return Ok(Box::new(Memory::dax(self.file, map))),

@@ -4,11 +4,14 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::scanner::Scanner;
+use crate::media::Media;
 use crate::position::BLOCK;
 use crate::{LogId, Position};
+
+static ZEROES: [u8; BLOCK as usize] = [0; BLOCK as usize];
 
 pub(super) struct DamageDir {
     pub folder: Option<PathBuf>,
@@ -16,41 +19,55 @@ pub(super) struct DamageDir {
 }
 
 impl DamageDir {
-    /// Reports `range` and saves what can be read of it. A failure to save stops nothing: the
-    /// records behind the damage matter more than the damage.
+    /// Reports `range` of the ring, and saves what can be read of it.
     pub(super) fn set_aside(&self, scanner: &mut Scanner<'_>, range: Range<Position>) {
-        let what =
-            format!("{} bytes of the log at {} are damaged", range.end - range.start, range.start);
+        let (start, len) = (range.start, range.end - range.start);
+        let what = format!("{len} bytes of the log at position {start} are damaged");
+        self.report(&what, &format!("{:020}", start.0), |out| copy_readable(scanner, range, out));
+    }
+
+    /// Reports that one of the two slots in `region` is bad, and saves both.
+    pub(super) fn set_slots_aside(
+        &self,
+        name: &str,
+        end: Position,
+        media: &dyn Media,
+        region: Range<u64>,
+    ) {
+        let what = format!("one copy of the log's {name} is torn or damaged, and will be restored");
+        self.report(&what, &format!("{:020}-{name}", end.0), |out| {
+            region.step_by(BLOCK as usize).try_for_each(|start| {
+                out.write_all(media.read(start..start + BLOCK).as_deref().unwrap_or(&ZEROES))
+            })
+        });
+    }
+
+    /// A failure to save stops nothing: the records behind the damage matter more than it does.
+    fn report(&self, what: &str, name: &str, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
         let Some(folder) = &self.folder else {
             return tracing::error!("{what}");
         };
-        let path = folder.join(format!("{}-{:020}.bin", self.log, range.start.0));
+        let path = folder.join(format!("{}-{name}.bin", self.log));
         // Every lane that passes an unreadable header meets it, and so may the next run.
         if path.exists() {
-            return;
+            return tracing::error!("{what}; set aside earlier in {}", path.display());
         }
-        match save(folder, &path, scanner, range) {
+        let saved = fs::create_dir_all(folder).and_then(|()| {
+            let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+            let mut out = BufWriter::new(file);
+            write(&mut out)?;
+            out.into_inner()?.sync_all()?;
+            File::open(folder)?.sync_all()
+        });
+        match saved {
             Ok(()) => tracing::error!("{what}; set aside in {}. Check the media", path.display()),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             Err(error) => {
                 let _ = fs::remove_file(&path);
-                tracing::error!("{what}, and could not be saved to {}: {error}", path.display());
+                tracing::error!("{what}; cannot save the bytes to {}: {error}", path.display());
             }
         }
     }
-}
-
-fn save(
-    folder: &Path,
-    path: &Path,
-    scanner: &mut Scanner<'_>,
-    range: Range<Position>,
-) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-    let mut out = BufWriter::new(file);
-    copy_readable(scanner, range, &mut out)?;
-    out.into_inner()?.sync_all()?;
-    File::open(folder)?.sync_all()
 }
 
 /// Writes `range` block by block, with zeroes for the blocks that the media cannot read.
@@ -62,9 +79,7 @@ pub(crate) fn copy_readable(
     let mut position = range.start;
     while position < range.end {
         let len = (position.block_start() + BLOCK).min(range.end) - position;
-        out.write_all(
-            scanner.bytes(position, len).unwrap_or(&[0; BLOCK as usize][..len as usize]),
-        )?;
+        out.write_all(scanner.bytes(position, len).unwrap_or(&ZEROES[..len as usize]))?;
         position = position + len;
     }
     Ok(())

@@ -23,20 +23,26 @@ mod cursor;
 mod damage;
 mod group;
 mod open;
+mod salvage;
 mod scanner;
 mod sequencer;
 mod survey;
+mod walk;
 
 use std::sync::Mutex;
 
 pub use append::Pending;
 pub(crate) use area::Area;
 pub use cursor::{Cursor, Record};
+pub(crate) use damage::copy_readable;
 pub(crate) use open::{Plan, format};
+pub(crate) use survey::Survey;
+pub use walk::{Damage, Entry};
 
 use crate::Status;
 use crate::format::{Run, Runs};
 use crate::media::Staging;
+use crate::status::Findings;
 use checkpoints::Checkpoints;
 use damage::DamageDir;
 use sequencer::Sequencer;
@@ -58,8 +64,7 @@ pub(crate) struct Ring {
     checkpoints: Mutex<Checkpoints>,
     /// Kept apart from the checkpoints, so that a status never waits for a sync.
     lane_names: Mutex<Vec<String>>,
-    /// Damaged records that no lane counts.
-    damaged: u64,
+    findings: Findings,
     damage_dir: DamageDir,
 }
 
@@ -69,7 +74,7 @@ impl Ring {
         let names = lock(&self.lane_names).clone();
         let lanes = names.into_iter().zip(snapshot.accounts);
         let end = snapshot.durable;
-        Status::new(&self.area.superblock, end, self.damaged, lanes, self.sequencer.failure())
+        Status::new(&self.area.superblock, end, self.findings, lanes, self.sequencer.failure())
     }
 }
 

@@ -20,7 +20,7 @@ use crate::error::while_trying_to;
 use crate::format::{ALIGN, Checkpoint, HEADER_LEN, Run, RunId, Superblock, span_of};
 use crate::media::{Media, Staging};
 use crate::position::BLOCK;
-use crate::{OpenError, Position};
+use crate::{Entry, OpenError, Position};
 
 /// What one run of the log is to be like.
 pub(crate) struct Plan {
@@ -49,6 +49,7 @@ impl Ring {
     pub(crate) fn open(media: Box<dyn Media>, plan: Plan) -> Result<Self, OpenError> {
         let mut survey = Survey::of(media)?;
         let damage_dir = DamageDir { folder: plan.damage_dir, log: survey.area.superblock.id };
+        let findings = survey.findings();
         report(&survey, &damage_dir);
         survey.area.media.mend().map_err(while_trying_to("clear its bad blocks"))?;
 
@@ -85,19 +86,21 @@ impl Ring {
             runs: state.runs.clone(),
             staging: if grouped { Some([buffer()?, buffer()?]) } else { None },
             lane_names: Mutex::new(state.lanes.iter().map(|lane| lane.name.clone()).collect()),
-            damaged: state.damaged,
+            findings,
             damage_dir,
             checkpoints: Mutex::new(Checkpoints { slots, older: state.clone(), newest: state }),
         })
     }
 }
 
+/// Tells of all that the survey found wrong, and saves the bytes before recovery overwrites them.
 fn report(survey: &Survey, damage_dir: &DamageDir) {
-    for (intact, what) in
-        [(survey.superblock_intact, "superblock"), (survey.checkpoint_intact, "checkpoint")]
-    {
+    for (intact, what, slots) in [
+        (survey.superblock_intact, "superblock", &survey.superblock_slots),
+        (survey.checkpoint_intact, "checkpoint", &survey.checkpoint_slots),
+    ] {
         if !intact {
-            tracing::warn!("one copy of the log's {what} is torn or damaged; restoring it");
+            damage_dir.set_slots_aside(what, survey.state.end, &*survey.area.media, slots.region());
         }
     }
     if survey.torn_bytes > 0 {
@@ -107,6 +110,27 @@ fn report(survey: &Survey, damage_dir: &DamageDir) {
     for range in &survey.unreadable {
         damage_dir.set_aside(&mut survey.scanner(), range.clone());
     }
+    if survey.findings().unsafe_shutdown {
+        verify_all(survey, damage_dir);
+    }
+}
+
+/// The one start that reads the whole backlog: fences meant nothing at the last power cut.
+fn verify_all(survey: &Survey, damage_dir: &DamageDir) {
+    let (mut sound, mut damaged) = (0u64, 0u64);
+    for entry in survey.walk() {
+        match entry {
+            Entry::Record { .. } => sound += 1,
+            Entry::Damage(damage) => {
+                damaged += 1;
+                damage_dir.set_aside(&mut survey.scanner(), damage.range);
+            }
+        }
+    }
+    tracing::warn!(
+        "the log's memory reports an unsafe shutdown, so the last records acknowledged before it \
+         may be missing. Verified the backlog: {sound} sound, {damaged} damaged. Check the modules"
+    );
 }
 
 fn begin_run(survey: &mut Survey, id: RunId, bound: u64) -> io::Result<Run> {

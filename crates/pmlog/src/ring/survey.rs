@@ -13,10 +13,13 @@
 use std::ops::Range;
 
 use super::Area;
+use super::salvage::checkpoint_from_headers;
 use super::scanner::Scanner;
+use super::walk::Walk;
 use crate::error::while_trying_to;
 use crate::format::{Checkpoint, Header, Kind, Slots, Superblock};
 use crate::media::Media;
+use crate::status::Findings;
 use crate::{OpenError, Position};
 
 pub(crate) struct Survey {
@@ -26,6 +29,8 @@ pub(crate) struct Survey {
     /// Whether both slots of each were in order.
     pub superblock_intact: bool,
     pub checkpoint_intact: bool,
+    /// Whether both checkpoints were lost, and `state` is made up from the ring's headers.
+    pub salvaged: bool,
     /// The checkpoint, brought forward over the records found after it.
     pub state: Checkpoint,
     /// Where the scan began.
@@ -39,16 +44,30 @@ pub(crate) struct Survey {
 impl Survey {
     /// Nothing else may write to `media` while the survey lives; the log's lock sees to that.
     pub(crate) fn of(media: Box<dyn Media>) -> Result<Self, OpenError> {
+        Self::take(media, false)
+    }
+
+    /// For reading only: a made-up checkpoint would send released records again.
+    pub(crate) fn even_without_checkpoint(media: Box<dyn Media>) -> Result<Self, OpenError> {
+        Self::take(media, true)
+    }
+
+    fn take(media: Box<dyn Media>, may_salvage: bool) -> Result<Self, OpenError> {
         media.settle().map_err(while_trying_to("sync it"))?;
         let mut superblock_slots = Superblock::slots();
         let (superblock, superblock_intact) = Superblock::read(&*media, &mut superblock_slots)?;
         let mut checkpoint_slots = Checkpoint::slots(&superblock);
-        let (state, checkpoint_intact) = Checkpoint::read(&*media, &mut checkpoint_slots)?;
-        if state.end - state.tail() > superblock.capacity() {
+        let area = Area { media, superblock };
+        let read = Checkpoint::read(&*area.media, &mut checkpoint_slots);
+        let salvaged = may_salvage && read.is_err();
+        let (state, checkpoint_intact) =
+            if salvaged { (checkpoint_from_headers(&area), false) } else { read? };
+        if state.end - state.tail() > area.capacity() {
             return Err(OpenError::Unrecoverable("checkpoint"));
         }
         let mut survey = Self {
-            area: Area { media, superblock },
+            area,
+            salvaged,
             superblock_slots,
             checkpoint_slots,
             superblock_intact,
@@ -66,6 +85,32 @@ impl Survey {
     pub(crate) fn scanner(&self) -> Scanner<'_> {
         // SAFETY: writing takes the survey apart, which the borrow rules out.
         unsafe { Scanner::new(&self.area, &self.state.runs, self.state.end) }
+    }
+
+    pub(crate) fn walk(&self) -> Walk<'_> {
+        Walk {
+            scanner: self.scanner(),
+            lanes: &self.state.lanes,
+            left: self.state.tail()..self.state.end,
+        }
+    }
+
+    pub(crate) fn backlog_records(&self) -> u64 {
+        self.state
+            .lanes
+            .iter()
+            .map(|lane| lane.account.backlog().records)
+            .fold(0, u64::saturating_add)
+    }
+
+    pub(crate) fn findings(&self) -> Findings {
+        let damaged = [!self.superblock_intact, !self.checkpoint_intact, self.salvaged];
+        let counts = self.state.unsafe_shutdowns.zip(self.area.media.unsafe_shutdowns());
+        Findings {
+            damaged_records: self.state.damaged,
+            damaged_slots: damaged.into_iter().map(u64::from).sum(),
+            unsafe_shutdown: counts.is_some_and(|(then, now)| then != now),
+        }
     }
 
     fn scan(&mut self) {

@@ -1,0 +1,82 @@
+//! A folder of exported blobs: `NAME.blob` with the bytes, and `NAME.json` with the rest.
+//!
+//! No text from a client is ever part of a name.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use base64::prelude::*;
+use gateway::envelope::Envelope;
+use serde_json::{Value, json};
+
+pub(crate) struct ExportFolder<'a>(&'a Path);
+
+impl<'a> ExportFolder<'a> {
+    pub(crate) fn create(path: &'a Path) -> anyhow::Result<Self> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+        let mut entries = made
+            .and_then(|()| fs::read_dir(path))
+            .with_context(|| format!("cannot make {}", path.display()))?;
+        ensure!(entries.next().is_none(), "{} is not empty; choose a new folder", path.display());
+        Ok(Self(path))
+    }
+
+    pub(crate) fn write_blob(
+        &self,
+        name: &str,
+        id: &str,
+        topic: &str,
+        meta: &[u8],
+        payload: &[u8],
+    ) -> anyhow::Result<()> {
+        let metadata = match Envelope::decode(meta) {
+            Ok(Envelope { time, vehicle, stream, headers, first_id }) => json!({
+                "id": first_id.unwrap_or(id),
+                "topic": topic,
+                "vehicle": vehicle,
+                "stream": stream,
+                "time": time,
+                "headers": Vec::from_iter(headers.into_iter().map(header)),
+            }),
+            Err(error) => json!({
+                "id": id,
+                "topic": topic,
+                "error": error.to_string(),
+                "envelope_base64": BASE64_STANDARD.encode(meta),
+            }),
+        };
+        self.write(&format!("{name}.blob"), |file| file.write_all(payload))?;
+        self.write(&format!("{name}.json"), |file| writeln!(file, "{metadata:#}"))
+    }
+
+    pub(crate) fn write(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> anyhow::Result<()> {
+        let path = self.0.join(name);
+        let written =
+            File::options().write(true).create_new(true).mode(0o600).open(&path).and_then(|file| {
+                let mut file = BufWriter::new(file);
+                fill(&mut file)?;
+                file.flush()
+            });
+        written.with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Makes it all durable, since the next step may be to destroy the original.
+    pub(crate) fn finish(self) -> anyhow::Result<()> {
+        let synced = File::open(self.0).and_then(|folder| Ok(rustix::fs::syncfs(folder)?));
+        synced.with_context(|| format!("cannot sync {}", self.0.display()))
+    }
+}
+
+fn header((name, value): (&str, &[u8])) -> Value {
+    match str::from_utf8(value) {
+        Ok(text) => json!({ "name": name, "value": text }),
+        Err(_) => json!({ "name": name, "value_base64": BASE64_STANDARD.encode(value) }),
+    }
+}

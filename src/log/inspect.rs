@@ -1,0 +1,68 @@
+//! `pmgate log inspect`.
+
+use bytesize::ByteSize;
+use pmlog::Tally;
+use serde_json::json;
+
+use super::Target;
+
+pub(super) fn run(target: &Target) -> anyhow::Result<()> {
+    let log = target.open()?;
+    let (status, media) = (log.status(), log.media());
+    let lanes = status.lanes.iter().map(|lane| {
+        json!({
+            "topic": lane.name,
+            "backlog_records": lane.backlog.records,
+            "backlog_bytes": lane.backlog.bytes,
+            "passed_records": lane.passed.records,
+            "damaged_records": lane.damaged_records,
+        })
+    });
+    let json = json!({
+        "log_id": status.id.to_string(),
+        "format_version": log.format_version(),
+        "media": media.kind.to_string(),
+        "log_bytes": status.size,
+        "ring_bytes": status.capacity,
+        "ring_used_bytes": status.used,
+        "backlog_records": status.backlog().records,
+        "backlog_bytes": status.backlog().bytes,
+        "damaged_records": status.damaged_records,
+        "damaged_slots": status.damaged_slots,
+        "unsafe_shutdown": status.unsafe_shutdown,
+        "torn_bytes": log.torn_bytes(),
+        "lanes": Vec::from_iter(lanes),
+    });
+
+    let blobs = |tally: Tally| format!("{} blobs, {}", tally.records, ByteSize(tally.bytes));
+    let mut lines = vec![
+        format!("log      {}, format {}, on {}", status.id, log.format_version(), media.kind),
+        format!("ring     {} used of {}", ByteSize(status.used), ByteSize(status.capacity)),
+        format!("backlog  {}", blobs(status.backlog())),
+    ];
+    lines.extend(
+        status
+            .lanes
+            .iter()
+            .map(|lane| format!("  {}: {}", lane.name.escape_debug(), blobs(lane.backlog))),
+    );
+    lines.push(format!(
+        "damaged  {} blobs so far; `pmgate log verify` checks the backlog",
+        status.damaged_records
+    ));
+    if status.damaged_slots > 0 {
+        lines.push(format!(
+            "slots    {} of 4 copies of the superblock and checkpoint are bad",
+            status.damaged_slots
+        ));
+    }
+    if log.torn_bytes() > 0 {
+        lines.push(format!("torn     {} bytes of appends that a crash cut off", log.torn_bytes()));
+    }
+    if status.unsafe_shutdown {
+        lines
+            .push("warning  the memory reports an unsafe shutdown since the last start".to_owned());
+    }
+    target.print(json, &lines.join("\n"));
+    Ok(())
+}

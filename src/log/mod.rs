@@ -1,0 +1,120 @@
+//! `pmgate log`: tools for a stopped log. They read it through `pmlog`, and have no parser of their own.
+
+mod export;
+mod inspect;
+mod verify;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use bytesize::ByteSize;
+use gateway::settings::parse;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use pmlog::{Entry, FormatError, Inspection, Log, Options};
+use serde_json::json;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Shows what the log holds, without reading its backlog
+    Inspect(Target),
+    /// Checks every undelivered blob, and exits 1 on damage
+    Verify(Target),
+    /// Writes each undelivered blob to a file of its own, with its metadata beside it
+    Export {
+        #[command(flatten)]
+        target: Target,
+        /// A new or empty folder
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Starts a new log, on a device or in place of a lost one
+    Format {
+        #[command(flatten)]
+        target: Target,
+        /// The size of a file [default: 1GiB]. A device's log is the whole device
+        #[arg(long, value_name = "SIZE", value_parser = parse::log_size)]
+        log_size: Option<u64>,
+        /// Destroys a backlog, a damaged log, or whatever a device holds
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Target {
+    /// The log [default: log in the state directory]
+    #[arg(long, value_name = "PATH", required_unless_present = "state_dir")]
+    log: Option<PathBuf>,
+    /// The gateway's state directory
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Prints the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Target {
+    fn path(&self) -> PathBuf {
+        self.log.clone().unwrap_or_else(|| self.state_dir.clone().unwrap_or_default().join("log"))
+    }
+
+    fn open(&self) -> anyhow::Result<Inspection> {
+        let path = self.path();
+        let log = Inspection::open(&path)
+            .with_context(|| format!("cannot read the log {}", path.display()))?;
+        if log.is_salvaged() {
+            tracing::warn!(
+                "both checkpoints are damaged, so blobs already delivered count as backlog"
+            );
+        }
+        Ok(log)
+    }
+
+    fn print(&self, json: serde_json::Value, text: &str) {
+        if self.json { println!("{json:#}") } else { println!("{text}") }
+    }
+}
+
+pub(crate) fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Inspect(target) => inspect::run(&target),
+        Command::Verify(target) => verify::run(&target),
+        Command::Export { target, out } => export::run(&target, &out),
+        Command::Format { target, log_size, force } => format(&target, log_size, force),
+    }
+}
+
+fn format(target: &Target, size: Option<u64>, force: bool) -> anyhow::Result<()> {
+    let path = target.path();
+    let options = size.into_iter().fold(Options::new(), Options::size);
+    match Log::format(&path, &options, force) {
+        Err(error @ FormatError::InUse(_)) => {
+            bail!("will not format {}: {error}. Add --force to destroy that", path.display())
+        }
+        result => result.with_context(|| format!("cannot format {}", path.display()))?,
+    }
+    let status = target.open()?.status();
+    target.print(
+        json!({ "log_id": status.id.to_string(), "log_bytes": status.size }),
+        &format!(
+            "{} is a new log of {}, with the id {}",
+            path.display(),
+            ByteSize(status.size),
+            status.id
+        ),
+    );
+    Ok(())
+}
+
+/// The backlog, with a progress bar if standard error is a terminal.
+fn read_backlog(log: &Inspection) -> impl Iterator<Item = Entry<'_>> {
+    let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left");
+    let bar = ProgressBar::new(log.status().backlog().bytes)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_finish(ProgressFinish::AndClear);
+    log.backlog().inspect(move |entry| {
+        if let Entry::Record { payload, .. } = entry {
+            bar.inc(payload.len() as u64);
+        }
+    })
+}
