@@ -43,7 +43,7 @@ impl Appender {
                 }
             });
             let time = start.elapsed();
-            while let Some(record) = self.cursor.read() {
+            while let Some(record) = self.cursor.read().expect("the media is sound") {
                 self.cursor.release(record);
             }
             self.log.checkpoint().expect("the media is sound");

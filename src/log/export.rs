@@ -12,6 +12,7 @@ pub(super) fn run(target: &Target, out: &Path) -> anyhow::Result<()> {
     let (log, mut findings) = (target.open()?, Findings::default());
     let (folder, lanes) = (ExportFolder::create(out)?, log.status().lanes);
     for entry in read_backlog(&log) {
+        let entry = entry?;
         findings.note(&entry);
         match entry {
             Entry::Record { id, lane, meta, payload, .. } => {

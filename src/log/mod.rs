@@ -107,13 +107,13 @@ fn format(target: &Target, size: Option<u64>, force: bool) -> anyhow::Result<()>
 }
 
 /// The backlog, with a progress bar if standard error is a terminal.
-fn read_backlog(log: &Inspection) -> impl Iterator<Item = Entry<'_>> {
+fn read_backlog(log: &Inspection) -> impl Iterator<Item = anyhow::Result<Entry<'_>>> {
     let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left");
     let bar = ProgressBar::new(log.status().backlog().bytes)
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_finish(ProgressFinish::AndClear);
-    log.backlog().inspect(move |entry| {
-        if let Entry::Record { payload, .. } = entry {
+    log.backlog().map(|entry| entry.context("cannot read the log")).inspect(move |entry| {
+        if let Ok(Entry::Record { payload, .. }) = entry {
             bar.inc(payload.len() as u64);
         }
     })

@@ -60,7 +60,7 @@ impl Findings {
 
 pub(super) fn run(target: &Target) -> anyhow::Result<()> {
     let (log, mut findings) = (target.open()?, Findings::default());
-    read_backlog(&log).for_each(|entry| findings.note(&entry));
+    read_backlog(&log).try_for_each(|entry| entry.map(|entry| findings.note(&entry)))?;
     findings.print(target, &log, "verified");
     let is_sound = findings.damage.is_empty() && log.status().damaged_slots == 0;
     ensure!(is_sound, "{} is damaged; check its media", target.path().display());

@@ -79,8 +79,12 @@ impl Gateway {
     pub fn start(settings: Settings) -> Result<Self, StartError> {
         let Settings { storage, listen, admin_listen, routes, mut limits, kafka } = settings;
         Forwarder::check(&kafka).map_err(|problem| SettingsError(format!("-X: {problem}")))?;
+        let ports =
+            Port::bind(listen).and_then(|vehicles| Ok((vehicles, Port::bind(admin_listen)?)));
+        // A busy port makes no new log. But if the port's owner has this log, its lock says more.
+        let ports = if storage.log.exists() { ports } else { Ok(ports?) };
         let log = Arc::new(storage::open_log(&storage, &mut limits)?);
-        let (vehicles, admin) = (Port::bind(listen)?, Port::bind(admin_listen)?);
+        let (vehicles, admin) = ports?;
 
         let mut streams = HashMap::new();
         for (stream, topic) in routes {

@@ -41,7 +41,7 @@ pub(crate) fn is_blank(media: &dyn Media) -> bool {
     let zeroes = vec![0; STEP as usize];
     (0..media.len()).step_by(STEP as usize).all(|start| {
         let bytes = media.read(start..media.len().min(start + STEP));
-        bytes.is_ok_and(|bytes| bytes == zeroes[..bytes.len()])
+        bytes.ok().flatten().is_some_and(|bytes| bytes == zeroes[..bytes.len()])
     })
 }
 

@@ -47,8 +47,8 @@ impl Inspection {
         self.0.torn_bytes
     }
 
-    /// Reads and checks the backlog, in order.
-    pub fn backlog(&self) -> impl Iterator<Item = Entry<'_>> {
+    /// Reads and checks the backlog, in order. It ends at an error that is not damage.
+    pub fn backlog(&self) -> impl Iterator<Item = io::Result<Entry<'_>>> {
         self.0.walk()
     }
 

@@ -87,7 +87,7 @@ fn play(steps: Vec<Step>) {
             Step::Read { lane, times } => {
                 for _ in 0..times {
                     let reader = &mut readers[lane];
-                    let record = reader.cursor.read();
+                    let record = reader.cursor.read().unwrap();
                     assert_eq!(
                         record.as_ref().map(Record::id),
                         queues[lane].get(reader.read).map(|it| it.id)

@@ -45,7 +45,7 @@ fn lap(media: MediaKind) {
                 let (mut cursor, mut next) = (log.cursor(lane).unwrap(), [0; WRITERS as usize]);
                 assert!(log.cursor(lane).is_none(), "a lane has one cursor");
                 for _ in 0..u16::from(WRITERS / 2) * EACH {
-                    let record = block_on(poll_fn(|context| cursor.poll_read(context)));
+                    let record = block_on(poll_fn(|context| cursor.poll_read(context))).unwrap();
                     let (writer, number) =
                         (record.meta()[0], &mut next[usize::from(record.meta()[0])]);
                     assert!(record.payload() == payload(writer, *number));

@@ -1,6 +1,7 @@
 //! A lane's unconfirmed blobs, in the order in which they are to be sent.
 
 use std::collections::VecDeque;
+use std::io;
 use std::task::{Context, Poll, Waker};
 
 use pmlog::Cursor;
@@ -20,14 +21,14 @@ impl Backlog {
         Self { cursor, unsent: VecDeque::new(), waker }
     }
 
-    pub(super) fn peek(&mut self) -> Option<&Blob> {
+    pub(super) fn peek(&mut self) -> io::Result<Option<&Blob>> {
         if self.unsent.is_empty()
             && let Poll::Ready(record) =
                 self.cursor.poll_read(&mut Context::from_waker(&self.waker))
         {
-            self.unsent.push_back(Blob { record, suspect: false });
+            self.unsent.push_back(Blob { record: record?, suspect: false });
         }
-        self.unsent.front()
+        Ok(self.unsent.front())
     }
 
     /// The blob that [`peek`](Self::peek) showed.

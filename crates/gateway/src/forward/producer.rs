@@ -126,8 +126,8 @@ impl Producer {
     }
 
     /// Lends `blob` to the client. Whatever becomes of it, it comes back in a report or from
-    /// [`close`](Self::close).
-    pub(super) fn send(&mut self, blob: Blob, partition: i32, timestamp: i64) {
+    /// [`close`](Self::close). Returns false if it has failed already.
+    pub(super) fn send(&mut self, blob: Blob, partition: i32, timestamp: i64) -> bool {
         let ticket = self.next_ticket;
         self.next_ticket = ticket.wrapping_add(1);
         self.lent_bytes += blob.len();
@@ -139,8 +139,8 @@ impl Producer {
         });
         if let Err(error) = queued {
             lock(&self.client.context().outcomes).push((ticket, Err(error)));
-            thread::current().unpark();
         }
+        queued.is_ok()
     }
 
     /// # Safety

@@ -38,6 +38,10 @@ const TIMEOUTS: [&str; 2] = ["message.timeout.ms", "delivery.timeout.ms"];
 
 /// Refuses a property that librdkafka does not take, or that would break a promise.
 pub(crate) fn check_property(name: &str, value: &str) -> Result<(), String> {
+    if name.starts_with("test.") {
+        fail::fail_point!("allow-mock-broker", |_| Ok(()));
+        return Err(format!("{name} is for librdkafka's own tests, and would throw blobs away"));
+    }
     // librdkafka takes a topic's property with this prefix too.
     let plain = name.strip_prefix("topic.").unwrap_or(name);
     if let Some((_, allowed, reason)) = FIXED.iter().find(|(names, ..)| names.contains(&plain))

@@ -4,8 +4,11 @@
 //! stops sending, collects the reports that are still due, and hands back all that is unconfirmed
 //! for a new producer to send again.
 
+use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
+
+use rdkafka::error::RDKafkaErrorCode::{BrokerTransportFailure, OperationTimedOut};
 
 use super::blob::timestamp;
 use super::control::LaneState;
@@ -18,7 +21,8 @@ use super::properties::records_expire;
 const WINDOW_BYTES: usize = 16 << 20;
 const WINDOW_RECORDS: usize = 16_384;
 
-const METADATA_PATIENCE: Duration = Duration::from_secs(1);
+/// A lookup blocks the lane, so it starts short, and grows for brokers that are slow to answer.
+const METADATA_PATIENCE: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(32);
 const METADATA_RETRY: Duration = Duration::from_millis(250);
 const METADATA_REFRESH: Duration = Duration::from_secs(60);
 /// The client retries many errors in silence. After this long, the status says so.
@@ -32,6 +36,7 @@ pub(super) struct Session<'a> {
     producer: Producer,
     partitions: Partitions,
     metadata_due: Instant,
+    metadata_patience: Duration,
     /// When the broker last confirmed a record, or had none to confirm.
     answered_at: Instant,
     /// What the client has said is wrong since then.
@@ -53,6 +58,7 @@ impl<'a> Session<'a> {
             lane,
             producer,
             metadata_due: Instant::now(),
+            metadata_patience: METADATA_PATIENCE.start,
             answered_at: Instant::now(),
             complaint: None,
             suspect_in_flight: false,
@@ -110,11 +116,8 @@ impl<'a> Session<'a> {
     /// Sends as much as may be in flight. Returns how long to sleep if nothing happens.
     fn send(&mut self) -> Duration {
         let (now, unix_now) = (Instant::now(), crate::unix_millis());
-        if now >= self.metadata_due && self.lane.backlog.peek().is_some() {
+        if now >= self.metadata_due && matches!(self.lane.backlog.peek(), Ok(Some(_))) {
             self.ask_for_partitions();
-        }
-        if self.partitions.count() == 0 {
-            return METADATA_RETRY;
         }
         let broker_disagrees = self.lane.broker_disagrees_on_time();
         loop {
@@ -122,9 +125,14 @@ impl<'a> Session<'a> {
             if records >= WINDOW_RECORDS || bytes >= WINDOW_BYTES || self.suspect_in_flight {
                 return TICK;
             }
-            let Some(blob) = self.lane.backlog.peek().filter(|blob| !blob.suspect || records == 0)
-            else {
-                return TICK;
+            let blob = match self.lane.backlog.peek() {
+                Ok(Some(blob)) if !blob.suspect || records == 0 => blob,
+                Ok(_) => return TICK,
+                Err(error) => {
+                    self.lane
+                        .note_trouble(LaneState::Retrying, format!("cannot read the log: {error}"));
+                    return TICK;
+                }
             };
             let envelope = match blob.envelope() {
                 Ok(envelope) => envelope,
@@ -139,18 +147,24 @@ impl<'a> Session<'a> {
             let Some((partition, blob)) =
                 partition.and_then(|to| Some((to, self.lane.backlog.take()?)))
             else {
-                return TICK;
+                return METADATA_RETRY;
             };
             self.suspect_in_flight = blob.suspect;
-            self.producer.send(blob, partition, timestamp);
+            if !self.producer.send(blob, partition, timestamp) {
+                // It took no sequence number, so nothing would stop the next from overtaking it.
+                return Duration::ZERO;
+            }
         }
     }
 
     fn ask_for_partitions(&mut self) {
-        match self.producer.partitions(METADATA_PATIENCE) {
+        let answer = self.producer.partitions(self.metadata_patience);
+        if answer == Err(OperationTimedOut) {
+            self.metadata_patience = (self.metadata_patience * 2).min(METADATA_PATIENCE.end);
+        }
+        match answer {
             Ok(count) => self.partitions.grow_to(count),
             Err(error) if self.partitions.count() == 0 => {
-                use rdkafka::error::RDKafkaErrorCode::{BrokerTransportFailure, OperationTimedOut};
                 // For these the client has a better reason.
                 let is_vague = matches!(error, BrokerTransportFailure | OperationTimedOut);
                 if !is_vague || self.complaint.is_none() {

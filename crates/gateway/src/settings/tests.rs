@@ -69,6 +69,7 @@ fn an_error_names_the_place_and_the_cause() {
         ("--brokers kafka:port", "", "not a list of brokers"),
         ("-X acks=1", "", "acks cannot be 1"),
         ("-X enable.idempotence=false", "", "repeat and reorder"),
+        ("-X test.mock.num.brokers=1", "", "would throw blobs away"),
         ("-X lingers.ms=1", "", "No such configuration property"),
     ] {
         let message = resolve(flags, &[], file).unwrap_err().to_string();

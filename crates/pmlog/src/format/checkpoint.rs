@@ -80,7 +80,7 @@ impl Checkpoint {
 
     /// Reads the newest checkpoint, and says whether the other slot is valid too.
     pub(crate) fn read(media: &dyn Media, slots: &mut Slots) -> Result<(Self, bool), OpenError> {
-        let found = slots.read(media);
+        let found = slots.read(media)?;
         let newest = found.newest.and_then(|slot| Self::decode(&slot.body).ok());
         Ok((newest.ok_or(OpenError::Unrecoverable("checkpoint"))?, found.older.is_some()))
     }

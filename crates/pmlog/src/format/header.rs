@@ -80,6 +80,13 @@ impl Header {
         Mark { position: self.end(), tally: self.before.with_record(self.payload_len.into()) }
     }
 
+    /// The metadata and the payload, if `body`, of this header's length, passes its checksum.
+    pub(crate) fn content<'a>(&self, body: &'a [u8], seed: u32) -> Option<(&'a [u8], &'a [u8])> {
+        let (meta, rest) = body.split_at(self.meta_len as usize);
+        (checksum(seed, body) == self.body_checksum)
+            .then_some((meta, &rest[..self.payload_len as usize]))
+    }
+
     pub(crate) fn encode(&self, seed: u32) -> [u8; HEADER_LEN] {
         let mut bytes = [0; HEADER_LEN];
         let mut out = &mut bytes[..];

@@ -13,7 +13,9 @@ use std::ops::Range;
 use bytes::{Buf, BufMut};
 
 use super::VERSION;
+use crate::OpenError;
 use crate::checksum::checksum;
+use crate::error::while_trying_to;
 use crate::media::Media;
 use crate::position::BLOCK;
 
@@ -60,38 +62,64 @@ impl Slots {
     }
 
     /// Reads both slots, and picks the one to write next.
-    pub(crate) fn read(&mut self, media: &dyn Media) -> Found {
+    pub(crate) fn read(&mut self, media: &dyn Media) -> Result<Found, OpenError> {
         let mut claimed_version = None;
-        let mut slots = [0, 1].map(|index| self.read_slot(media, index, &mut claimed_version));
+        let mut read = |index| {
+            self.read_slot(media, index, &mut claimed_version).map_err(while_trying_to("read it"))
+        };
+        let mut slots = [read(0)?, read(1)?];
         let sequences = slots.each_ref().map(|slot| slot.as_ref().map(|slot| slot.sequence));
         let newest = usize::from(sequences[1] > sequences[0]);
         // Of two valid slots only the older is sure to be durable: the newest may be the unsynced
         // write of a killed process. So that is the one to overwrite.
         self.next = if slots[1 - newest].is_some() { newest } else { 1 - newest };
         self.sequence = sequences[newest].unwrap_or(0);
-        Found { newest: slots[newest].take(), older: slots[1 - newest].take(), claimed_version }
+        Ok(Found { newest: slots[newest].take(), older: slots[1 - newest].take(), claimed_version })
     }
 
-    fn read_slot(&self, media: &dyn Media, index: usize, claim: &mut Option<u32>) -> Option<Slot> {
+    fn read_slot(
+        &self,
+        media: &dyn Media,
+        index: usize,
+        claim: &mut Option<u32>,
+    ) -> io::Result<Option<Slot>> {
         let slot = self.slot(index);
-        let frame = media.read(slot.start..slot.start + FRAME_LEN as u64).ok()?;
-        let mut fields = frame.strip_prefix(&self.magic)?;
+        let body_start = slot.start + FRAME_LEN as u64;
+        let frame = media.read(slot.start..body_start)?.unwrap_or_default();
+        let Some(mut fields) = frame.strip_prefix(&self.magic) else {
+            return Ok(None);
+        };
         let (version, len) = (fields.get_u32_le(), u64::from(fields.get_u32_le()));
         let (sequence, _, sum) = (fields.get_u64_le(), fields.get_u32_le(), fields.get_u32_le());
         *claim = (*claim).max(Some(version));
-
-        let body = slot.start + FRAME_LEN as u64..slot.start + FRAME_LEN as u64 + len;
-        if body.end > slot.end {
-            return None;
+        if body_start + len > slot.end {
+            return Ok(None);
         }
-        let body = media.read(body).ok()?;
-        let valid = sum == checksum(checksum(self.seed, &frame[..CHECKED_LEN]), &body);
-        valid.then_some(Slot { version, body, sequence })
+        let is_whole =
+            |body: &Vec<u8>| sum == checksum(checksum(self.seed, &frame[..CHECKED_LEN]), body);
+        let body = media.read(body_start..body_start + len)?.filter(is_whole);
+        Ok(body.map(|body| Slot { version, body, sequence }))
     }
 
     /// Writes the next slot and makes it durable.
     #[track_caller]
     pub(crate) fn write(&mut self, media: &dyn Media, body: &[u8]) -> io::Result<()> {
+        media.persist(self.slot(self.next).start, &self.frame(body)?)?;
+        self.next = 1 - self.next;
+        Ok(())
+    }
+
+    /// Writes both slots at once, for a new log in which there is nothing to keep.
+    #[track_caller]
+    pub(crate) fn initialize(mut self, media: &dyn Media, body: &[u8]) -> io::Result<()> {
+        let mut both = self.frame(body)?;
+        both.resize((self.slot(1).start - self.region.start) as usize, 0);
+        both.extend(self.frame(body)?);
+        media.persist(self.region.start, &both)
+    }
+
+    /// The blocks of a slot with the next sequence number.
+    fn frame(&mut self, body: &[u8]) -> io::Result<Vec<u8>> {
         self.sequence = self.sequence.saturating_add(1);
         let mut bytes = Vec::with_capacity(BLOCK as usize);
         bytes.put_slice(&self.magic);
@@ -102,13 +130,9 @@ impl Slots {
         bytes.put_u32_le(checksum(checksum(self.seed, &bytes), body));
         bytes.put_slice(body);
         bytes.resize(bytes.len().next_multiple_of(BLOCK as usize), 0);
-
-        let slot = self.slot(self.next);
-        if bytes.len() as u64 > slot.end - slot.start {
+        if bytes.len() as u64 > self.slot(1).start - self.region.start {
             return Err(io::Error::other("the slot is too small for its content"));
         }
-        media.persist(slot.start, &bytes)?;
-        self.next = 1 - self.next;
-        Ok(())
+        Ok(bytes)
     }
 }

@@ -59,7 +59,7 @@ impl Superblock {
     /// Reads the superblock, and says whether both of its slots hold it.
     pub(crate) fn read(media: &dyn Media, slots: &mut Slots) -> Result<(Self, bool), OpenError> {
         let too_new = |version| OpenError::TooNew(format!("format {version}; this is {VERSION}"));
-        let found = slots.read(media);
+        let found = slots.read(media)?;
         let Some(newest) = found.newest else {
             return Err(match found.claimed_version {
                 None => OpenError::Foreign,

@@ -9,6 +9,7 @@ use std::sync::{Mutex, PoisonError};
 
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 use rustix::fs::OFlags;
+use rustix::io::Errno;
 
 use super::place::{lives_in_memory, resize};
 use super::{Media, MediaInfo, MediaKind, locate};
@@ -31,6 +32,33 @@ impl FileMedia {
         let flags = rustix::fs::fcntl_getfl(&file)?;
         let direct = rustix::fs::fcntl_setfl(&file, flags | OFlags::DIRECT).is_ok();
         Ok(Self { mapping: map(&file, len)?, file, direct, sync_failed: Mutex::new(false) })
+    }
+
+    /// Whether a block of `range` fails again and again while the disk reads others. A disk that
+    /// is away for a moment, or a lack of memory, must never pass for damage.
+    fn has_lost(&self, range: Range<u64>) -> io::Result<bool> {
+        let mut block = MmapMut::map_anon(BLOCK as usize)?;
+        let mut reads = |offset| match self.file.read_at(&mut block, offset) {
+            Ok(_) => Ok(true),
+            Err(error) => match Errno::from_io_error(&error) {
+                Some(Errno::IO | Errno::NODATA | Errno::ILSEQ | Errno::BADMSG) => Ok(false),
+                _ => Err(error),
+            },
+        };
+        'blocks: for offset in
+            (range.start - range.start % BLOCK..range.end).step_by(BLOCK as usize)
+        {
+            for _ in 0..3 {
+                if reads(offset)? {
+                    continue 'blocks;
+                }
+                if !reads(0)? && !reads(BLOCK)? {
+                    return Err(Errno::IO.into());
+                }
+            }
+            return Ok(true);
+        }
+        Ok(false)
     }
 }
 
@@ -79,7 +107,7 @@ impl Media for FileMedia {
         Ok(())
     }
 
-    fn load(&self, range: Range<u64>) -> io::Result<()> {
+    fn load(&self, range: Range<u64>) -> io::Result<bool> {
         let (start, end) = (range.start as usize, range.end as usize);
         for step in (start..end).step_by(READ_AHEAD_STEP) {
             // Only a hint: without it the next call reads page by page.
@@ -88,8 +116,9 @@ impl Media for FileMedia {
         }
         match self.mapping.advise_range(Advice::PopulateRead, start, end - start) {
             // Linux before 5.14 cannot check a range, so a bad sector raises SIGBUS there.
-            Err(error) if error.kind() == InvalidInput => Ok(()),
-            result => result,
+            Err(error) if error.kind() == InvalidInput => Ok(true),
+            Err(_) if self.has_lost(range)? => Ok(false),
+            result => result.map(|()| true),
         }
     }
 
@@ -118,6 +147,6 @@ impl Media for FileMedia {
 }
 
 fn sync(file: &File) -> io::Result<()> {
-    fail::fail_point!("log-sync", |_| Err(rustix::io::Errno::IO.into()));
+    fail::fail_point!("log-sync", |_| Err(Errno::IO.into()));
     file.sync_data()
 }

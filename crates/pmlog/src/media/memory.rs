@@ -132,11 +132,8 @@ impl Media for Memory {
         let _ = unsafe { rustix::mm::madvise(page, skew + len, Advice::LinuxPopulateWrite) };
     }
 
-    fn load(&self, range: Range<u64>) -> io::Result<()> {
-        if self.bad_blocks.iter().any(|bad| bad.start < range.end && range.start < bad.end) {
-            return Err(io::Error::other("bad block"));
-        }
-        Ok(())
+    fn load(&self, range: Range<u64>) -> io::Result<bool> {
+        Ok(!self.bad_blocks.iter().any(|bad| bad.start < range.end && range.start < bad.end))
     }
 
     unsafe fn bytes(&self, range: Range<u64>) -> &[u8] {

@@ -22,6 +22,8 @@ use std::ops::Range;
 use std::{fmt, io};
 
 pub(crate) use lines::LINE;
+#[cfg(test)]
+pub(crate) use lines::gather;
 pub(crate) use place::Place;
 pub(crate) use staging::Staging;
 
@@ -88,8 +90,9 @@ pub(crate) trait Media: Send + Sync {
     /// Takes the page faults of writing `range` now.
     fn prefault(&self, _range: Range<u64>) {}
 
-    /// Gets `range` ready to be read, with an error where reading it would raise SIGBUS.
-    fn load(&self, range: Range<u64>) -> io::Result<()>;
+    /// Gets `range` ready to be read, so that reading it raises no SIGBUS. False if the hardware
+    /// has lost some of it for good. An error says nothing about the bytes, and may pass.
+    fn load(&self, range: Range<u64>) -> io::Result<bool>;
 
     /// # Safety
     /// `range` is loaded, and nothing writes to it while the slice lives.
@@ -134,13 +137,11 @@ pub(crate) type Parts<'a, 'b> = &'a mut dyn Iterator<Item = &'b [u8]>;
 /// For the bytes that have one owner at a time and are never lent: the slots, and a ring that is
 /// still being recovered.
 impl dyn Media + '_ {
-    pub(crate) fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
-        if range.end > self.len() {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        self.load(range.clone())?;
+    /// `None` if the bytes are lost or past the end.
+    pub(crate) fn read(&self, range: Range<u64>) -> io::Result<Option<Vec<u8>>> {
+        let loaded = range.end <= self.len() && self.load(range.clone())?;
         // SAFETY: the range is loaded, and its owner is here, not writing.
-        Ok(unsafe { self.bytes(range) }.to_vec())
+        Ok(loaded.then(|| unsafe { self.bytes(range) }.to_vec()))
     }
 
     #[track_caller]

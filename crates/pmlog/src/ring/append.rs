@@ -99,6 +99,10 @@ pub(super) fn padding(run: Run, range: Range<Position>, durable: Position) -> Op
 }
 
 impl<'a> Claim<'a> {
+    pub(crate) fn id(&self) -> RecordId {
+        self.header.id()
+    }
+
     /// Copies and checksums the record in one pass. Its lengths must be those claimed.
     pub(crate) fn commit(mut self, meta: &[u8], payload: &[&[u8]]) -> Pending<'a> {
         let payload_len: usize = payload.iter().map(|part| part.len()).sum();
@@ -113,7 +117,7 @@ impl<'a> Claim<'a> {
         self.header.kind = Kind::Record;
 
         let durable = self.finish();
-        Pending { ring: self.ring, id: self.header.id(), serial: self.grant.serial, durable }
+        Pending { ring: self.ring, id: self.id(), serial: self.grant.serial, durable }
     }
 
     /// Returns whether the record is durable already.

@@ -19,6 +19,7 @@ pub(super) struct Checkpoints {
 impl Ring {
     /// Writes checkpoints as they fall due, until the log closes or fails.
     pub(crate) fn run_keeper(&self) {
+        fail::fail_point!("log-keeper");
         while self.sequencer.wait_for_checkpoint(PATIENCE) && self.checkpoint().is_ok() {}
     }
 

@@ -5,6 +5,7 @@
 //! made until this one and all its records are gone.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -105,13 +106,15 @@ impl Cursor {
     }
 
     /// The lane's next record, if one is durable. On a file this may wait for the disk.
-    pub fn read(&mut self) -> Option<Record> {
+    ///
+    /// After an error nothing was passed over, and the call can be tried again.
+    pub fn read(&mut self) -> io::Result<Option<Record>> {
         self.read_or_watch(None)
     }
 
     /// Like [`read`](Self::read), but has the context woken when there is a record.
-    pub fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Record> {
-        self.read_or_watch(Some(context.waker())).map_or(Poll::Pending, Poll::Ready)
+    pub fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Record>> {
+        self.read_or_watch(Some(context.waker())).transpose().map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Gives up `record` for good. Records may be released in any order; the cursor moves over the
@@ -137,7 +140,7 @@ impl Cursor {
         self.next.mark.tally.records < self.horizon.tally.records
     }
 
-    fn read_or_watch(&mut self, waker: Option<&Waker>) -> Option<Record> {
+    fn read_or_watch(&mut self, waker: Option<&Waker>) -> io::Result<Option<Record>> {
         loop {
             if !self.has_unread() {
                 let (lane, seen) = (self.lease.lane.index(), self.next.mark.tally.records);
@@ -148,23 +151,23 @@ impl Cursor {
                 self.next.mark.position = self.next.mark.position.max(unread_from);
                 self.horizon = Mark { position: end, tally: account.appended };
                 if !self.has_unread() {
-                    return None;
+                    return Ok(None);
                 }
             }
             let released_until = self.next.mark.position;
-            let record = self.scan();
+            let record = self.scan()?;
             let passed_something = record.as_ref().is_none_or(|it| it.id.position > released_until);
             if passed_something && self.lent.len() == usize::from(record.is_some()) {
                 self.publish();
             }
             if record.is_some() {
-                return record;
+                return Ok(record);
             }
         }
     }
 
     /// Reads on to the lane's next sound record before the horizon.
-    fn scan(&mut self) -> Option<Record> {
+    fn scan(&mut self) -> io::Result<Option<Record>> {
         let Lease { ring, lane } = &*self.lease;
         // SAFETY: the lane has unread records, so its cursor stays at or before `next`, and all
         // from there to the horizon is durable. A record's slices outlive the scanner as a loan.
@@ -178,8 +181,8 @@ impl Cursor {
                 self.next.skip_damage_to(self.horizon);
                 break;
             }
-            let Some(header) = scanner.header(position) else {
-                let unreadable = scanner.unreadable(position);
+            let Some(header) = scanner.header(position)? else {
+                let unreadable = scanner.unreadable(position)?;
                 self.next.mark.position = unreadable.end;
                 ring.damage_dir.set_aside(&mut scanner, unreadable);
                 continue;
@@ -190,7 +193,7 @@ impl Cursor {
             }
             self.next.skip_damage_to(Mark { position, tally: header.before });
             if header.kind == Kind::Record {
-                if let Some((meta, payload)) = scanner.content(&header) {
+                if let Some((meta, payload)) = scanner.content(&header)? {
                     self.lent.insert(position, self.next);
                     let (lease, id) = (Arc::clone(&self.lease), header.id());
                     record = Some(Record { lease, id, meta: meta.into(), payload: payload.into() });
@@ -202,6 +205,6 @@ impl Cursor {
             self.next.mark = header.mark_after();
         }
         self.loaded = scanner.loaded;
-        record
+        Ok(record)
     }
 }

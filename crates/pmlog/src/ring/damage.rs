@@ -37,7 +37,7 @@ impl DamageDir {
         let what = format!("one copy of the log's {name} is torn or damaged, and will be restored");
         self.report(&what, &format!("{:020}-{name}", end.0), |out| {
             region.step_by(BLOCK as usize).try_for_each(|start| {
-                out.write_all(media.read(start..start + BLOCK).as_deref().unwrap_or(&ZEROES))
+                out.write_all(media.read(start..start + BLOCK)?.as_deref().unwrap_or(&ZEROES))
             })
         });
     }
@@ -70,7 +70,7 @@ impl DamageDir {
     }
 }
 
-/// Writes `range` block by block, with zeroes for the blocks that the media cannot read.
+/// Writes `range` block by block, with zeroes for the blocks that the media has lost.
 pub(crate) fn copy_readable(
     scanner: &mut Scanner<'_>,
     range: Range<Position>,
@@ -79,7 +79,7 @@ pub(crate) fn copy_readable(
     let mut position = range.start;
     while position < range.end {
         let len = (position.block_start() + BLOCK).min(range.end) - position;
-        out.write_all(scanner.bytes(position, len).unwrap_or(&ZEROES[..len as usize]))?;
+        out.write_all(scanner.bytes(position, len)?.unwrap_or(&ZEROES[..len as usize]))?;
         position = position + len;
     }
     Ok(())

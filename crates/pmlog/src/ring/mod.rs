@@ -38,6 +38,8 @@ pub(crate) use damage::copy_readable;
 pub(crate) use open::{Plan, format};
 pub(crate) use survey::Survey;
 pub use walk::{Damage, Entry};
+#[cfg(test)]
+pub(crate) use {append::Claim, sequencer::Group};
 
 use crate::Status;
 use crate::format::{Run, Runs};

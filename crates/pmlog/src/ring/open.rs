@@ -35,14 +35,8 @@ pub(crate) struct Plan {
 
 /// Writes an empty log. The superblock comes last, so that none is found without a checkpoint.
 pub(crate) fn format(media: &dyn Media, superblock: &Superblock) -> io::Result<()> {
-    for (mut slots, body) in [
-        (Checkpoint::slots(superblock), Checkpoint::default().encode()),
-        (Superblock::slots(), superblock.encode()),
-    ] {
-        slots.write(media, &body)?;
-        slots.write(media, &body)?;
-    }
-    Ok(())
+    Checkpoint::slots(superblock).initialize(media, &Checkpoint::default().encode())?;
+    Superblock::slots().initialize(media, &superblock.encode())
 }
 
 impl Ring {
@@ -50,7 +44,7 @@ impl Ring {
         let mut survey = Survey::of(media)?;
         let damage_dir = DamageDir { folder: plan.damage_dir, log: survey.area.superblock.id };
         let findings = survey.findings();
-        report(&survey, &damage_dir);
+        report(&survey, &damage_dir).map_err(while_trying_to("read it"))?;
         survey.area.media.mend().map_err(while_trying_to("clear its bad blocks"))?;
 
         let is_empty = survey.state.tail() == survey.state.end;
@@ -94,7 +88,7 @@ impl Ring {
 }
 
 /// Tells of all that the survey found wrong, and saves the bytes before recovery overwrites them.
-fn report(survey: &Survey, damage_dir: &DamageDir) {
+fn report(survey: &Survey, damage_dir: &DamageDir) -> io::Result<()> {
     for (intact, what, slots) in [
         (survey.superblock_intact, "superblock", &survey.superblock_slots),
         (survey.checkpoint_intact, "checkpoint", &survey.checkpoint_slots),
@@ -111,15 +105,16 @@ fn report(survey: &Survey, damage_dir: &DamageDir) {
         damage_dir.set_aside(&mut survey.scanner(), range.clone());
     }
     if survey.findings().unsafe_shutdown {
-        verify_all(survey, damage_dir);
+        verify_all(survey, damage_dir)?;
     }
+    Ok(())
 }
 
 /// The one start that reads the whole backlog: fences meant nothing at the last power cut.
-fn verify_all(survey: &Survey, damage_dir: &DamageDir) {
+fn verify_all(survey: &Survey, damage_dir: &DamageDir) -> io::Result<()> {
     let (mut sound, mut damaged) = (0u64, 0u64);
     for entry in survey.walk() {
-        match entry {
+        match entry? {
             Entry::Record { .. } => sound += 1,
             Entry::Damage(damage) => {
                 damaged += 1;
@@ -131,6 +126,7 @@ fn verify_all(survey: &Survey, damage_dir: &DamageDir) {
         "the log's memory reports an unsafe shutdown, so the last records acknowledged before it \
          may be missing. Verified the backlog: {sound} sound, {damaged} damaged. Check the modules"
     );
+    Ok(())
 }
 
 fn begin_run(survey: &mut Survey, id: RunId, bound: u64) -> io::Result<Run> {
@@ -167,7 +163,7 @@ fn pad_to_block(area: &Area, run: Run, end: Position) -> io::Result<Position> {
         return Ok(end);
     };
     let offset = area.offset(end.block_start());
-    let mut block = area.media.read(offset..offset + BLOCK)?;
+    let mut block = area.media.read(offset..offset + BLOCK)?.ok_or(rustix::io::Errno::IO)?;
     block[(end.0 % BLOCK) as usize..][..HEADER_LEN].copy_from_slice(&header.encode(area.seed()));
     area.media.persist(offset, &block)?;
     Ok(header.end())

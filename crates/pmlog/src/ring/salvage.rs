@@ -1,19 +1,24 @@
 //! Makes up a checkpoint for a log that has lost both of its own, so that its records can be read.
 
+use std::io;
+
 use super::Area;
 use crate::Position;
-use crate::format::{ALIGN, Checkpoint, HEADER_LEN, Header, Kind, LaneEntry, MAX_LANES, Runs};
+use crate::format::{ALIGN, Checkpoint, Header, Kind, LaneEntry, MAX_LANES, Runs};
 use crate::position::{Account, BLOCK, Mark};
 
 /// Without the cursors, the backlog is every record that the last lap has left in the ring.
-pub(super) fn checkpoint_from_headers(area: &Area) -> Checkpoint {
-    let end = headers(area).map(|header| header.end()).max().unwrap_or_default();
+pub(super) fn checkpoint_from_headers(area: &Area) -> io::Result<Checkpoint> {
+    let mut end = Position(0);
+    for_each_header(area, |header| end = end.max(header.end()))?;
     let mut accounts: Vec<Option<Account>> = Vec::new();
-    let in_last_lap = |header: &Header| end - header.position <= area.capacity();
-    for header in headers(area).filter(in_last_lap) {
+    for_each_header(area, |header| {
         let lane = header.lane.index();
-        if header.kind == Kind::Padding || lane >= MAX_LANES {
-            continue;
+        if header.kind == Kind::Padding
+            || lane >= MAX_LANES
+            || end - header.position > area.capacity()
+        {
+            return;
         }
         accounts.resize(accounts.len().max(lane + 1), None);
         let (before, after) =
@@ -26,29 +31,31 @@ pub(super) fn checkpoint_from_headers(area: &Area) -> Checkpoint {
         if after.tally.records > account.appended.records {
             account.appended = after.tally;
         }
-    }
+    })?;
     let lanes = accounts.into_iter().enumerate().map(|(number, account)| LaneEntry {
         name: format!("(lane {number})"),
         account: account.unwrap_or_default().at(end),
     });
-    Checkpoint {
+    Ok(Checkpoint {
         end,
         runs: Runs::unknown_before(end),
         lanes: lanes.collect(),
         ..Checkpoint::default()
-    }
+    })
 }
 
-/// Every whole header that lies where its position belongs.
-fn headers(area: &Area) -> impl Iterator<Item = Header> {
-    area.superblock.ring.clone().step_by(BLOCK as usize).flat_map(move |start| {
-        let block = area.media.read(start..start + BLOCK).unwrap_or_default();
-        (0..block.len()).step_by(ALIGN as usize).filter_map(move |at| {
-            let bytes = &block[at..at + HEADER_LEN];
-            let belongs = |position: Position| area.offset(position) == start + at as u64;
-            let header = belongs(Header::claimed_position(bytes))
-                .then(|| Header::decode(bytes, area.seed()))?;
-            header.filter(|header| header.end() <= area.lap_end(header.position))
-        })
-    })
+/// Visits every whole header that lies where its position belongs.
+fn for_each_header(area: &Area, mut visit: impl FnMut(Header)) -> io::Result<()> {
+    for start in area.superblock.ring.clone().step_by(BLOCK as usize) {
+        let block = area.media.read(start..start + BLOCK)?.unwrap_or_default();
+        for (bytes, offset) in block.chunks(ALIGN as usize).zip((start..).step_by(ALIGN as usize)) {
+            if area.offset(Header::claimed_position(bytes)) == offset
+                && let Some(header) = Header::decode(bytes, area.seed())
+                && header.end() <= area.lap_end(header.position)
+            {
+                visit(header);
+            }
+        }
+    }
+    Ok(())
 }

@@ -10,6 +10,7 @@
 //! | a bad header         | yes                                | damage: go on at the next one  |
 //! | either               | no                                 | a torn tail: the log ends here |
 
+use std::io;
 use std::ops::Range;
 
 use super::Area;
@@ -17,7 +18,7 @@ use super::salvage::checkpoint_from_headers;
 use super::scanner::Scanner;
 use super::walk::Walk;
 use crate::error::while_trying_to;
-use crate::format::{Checkpoint, Header, Kind, Slots, Superblock};
+use crate::format::{Checkpoint, Kind, Slots, Superblock};
 use crate::media::Media;
 use crate::status::Findings;
 use crate::{OpenError, Position};
@@ -59,9 +60,12 @@ impl Survey {
         let mut checkpoint_slots = Checkpoint::slots(&superblock);
         let area = Area { media, superblock };
         let read = Checkpoint::read(&*area.media, &mut checkpoint_slots);
-        let salvaged = may_salvage && read.is_err();
-        let (state, checkpoint_intact) =
-            if salvaged { (checkpoint_from_headers(&area), false) } else { read? };
+        let salvaged = may_salvage && matches!(read, Err(OpenError::Unrecoverable(_)));
+        let (state, checkpoint_intact) = if salvaged {
+            (checkpoint_from_headers(&area).map_err(while_trying_to("read it"))?, false)
+        } else {
+            read?
+        };
         if state.end - state.tail() > area.capacity() {
             return Err(OpenError::Unrecoverable("checkpoint"));
         }
@@ -77,7 +81,7 @@ impl Survey {
             unreadable: Vec::new(),
             torn_bytes: 0,
         };
-        survey.scan();
+        survey.scan().map_err(while_trying_to("read it"))?;
         Ok(survey)
     }
 
@@ -113,7 +117,7 @@ impl Survey {
         }
     }
 
-    fn scan(&mut self) {
+    fn scan(&mut self) -> io::Result<()> {
         let limit = self.state.tail().block_start() + self.area.capacity();
         let Checkpoint { end, bound, damaged, runs, lanes, .. } = &mut self.state;
         // SAFETY: nothing writes during a survey.
@@ -121,9 +125,10 @@ impl Survey {
         let mut witnessed = *end;
         let mut missing_from_lanes = 0u64;
         loop {
-            let header = scanner.header(*end);
-            if !header.is_some_and(|header| scanner.is_sound(&header)) && witnessed <= *end {
-                let ahead = look_ahead(&mut scanner, *end, u64::from(*bound));
+            let header = scanner.header(*end)?;
+            let is_sound = header.map_or(Ok(false), |header| scanner.is_sound(&header))?;
+            if !is_sound && witnessed <= *end {
+                let ahead = look_ahead(&mut scanner, *end, u64::from(*bound))?;
                 if ahead.durable <= *end {
                     self.torn_bytes = ahead.claimed - *end;
                     break;
@@ -131,7 +136,7 @@ impl Survey {
                 witnessed = ahead.durable;
             }
             let Some(header) = header else {
-                let unreadable = scanner.unreadable(*end);
+                let unreadable = scanner.unreadable(*end)?;
                 *end = unreadable.end;
                 self.unreadable.push(unreadable);
                 continue;
@@ -151,6 +156,7 @@ impl Survey {
         for lane in lanes {
             lane.account = lane.account.at(*end);
         }
+        Ok(())
     }
 }
 
@@ -162,17 +168,14 @@ struct Ahead {
 
 /// Had the record at `bad` been durable, the first claim after that moment would say so, and
 /// would lie within the bound.
-fn look_ahead(scanner: &mut Scanner<'_>, bad: Position, bound: u64) -> Ahead {
+fn look_ahead(scanner: &mut Scanner<'_>, bad: Position, bound: u64) -> io::Result<Ahead> {
     let mut ahead = Ahead { durable: bad, claimed: bad };
     let until = bad + bound + 1;
-    let mut next = |from: Position| -> Option<Header> {
-        scanner.header(from).or_else(|| scanner.next_header(from, until))
-    };
-    while let Some(header) = next(ahead.claimed) {
+    // Past the bound it goes on only from one header to the very next.
+    while ahead.durable <= bad
+        && let Some(header) = scanner.first_header(ahead.claimed..until.max(ahead.claimed + 1))?
+    {
         ahead = Ahead { durable: ahead.durable.max(header.durable), claimed: header.end() };
-        if ahead.durable > bad {
-            break;
-        }
     }
-    ahead
+    Ok(ahead)
 }

@@ -1,5 +1,6 @@
 //! Reads a whole backlog and checks it, moving no cursor.
 
+use std::io;
 use std::ops::Range;
 
 use super::scanner::Scanner;
@@ -43,15 +44,21 @@ pub(crate) struct Walk<'a> {
 }
 
 impl<'a> Iterator for Walk<'a> {
-    type Item = Entry<'a>;
+    type Item = io::Result<Entry<'a>>;
 
-    fn next(&mut self) -> Option<Entry<'a>> {
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().inspect_err(|_| self.left.start = self.left.end).transpose()
+    }
+}
+
+impl<'a> Walk<'a> {
+    fn read(&mut self) -> io::Result<Option<Entry<'a>>> {
         while !self.left.is_empty() {
             let position = self.left.start;
-            let Some(header) = self.scanner.header(position) else {
-                let range = self.scanner.unreadable(position);
+            let Some(header) = self.scanner.header(position)? else {
+                let range = self.scanner.unreadable(position)?;
                 self.left.start = range.end;
-                return Some(Entry::Damage(Damage { range, record: None }));
+                return Ok(Some(Entry::Damage(Damage { range, record: None })));
             };
             self.left.start = header.end();
             let lane = self.lanes.get(header.lane.index());
@@ -61,14 +68,14 @@ impl<'a> Iterator for Walk<'a> {
                 continue;
             }
             let (id, lane) = (header.id(), header.lane);
-            return Some(match self.scanner.content(&header) {
+            return Ok(Some(match self.scanner.content(&header)? {
                 Some((meta, payload)) => Entry::Record { id, lane, meta, payload },
                 None => Entry::Damage(Damage {
                     range: position..header.end(),
                     record: Some((id, lane)),
                 }),
-            });
+            }));
         }
-        None
+        Ok(None)
     }
 }

@@ -3,6 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+use std::sync::LazyLock;
 use std::sync::atomic::{self, Ordering};
 
 use super::lines::{LINE, gather};
@@ -31,7 +32,8 @@ impl Cpu {
 
     /// The best instructions that make stores durable, if we know any for this CPU.
     pub(super) fn native() -> Option<Self> {
-        Self::all_native().into_iter().next()
+        static BEST: LazyLock<Option<Cpu>> = LazyLock::new(|| Cpu::all_native().into_iter().next());
+        *BEST
     }
 
     pub(super) fn best() -> Self {
