@@ -75,3 +75,41 @@ fn dax_without_libpmem2_though_auto_falls_back() {
     assert_eq!(gateway.status()["media"], "file");
     assert_contains(&gateway.output(), "without libpmem2");
 }
+
+#[test]
+fn a_port_that_is_taken() {
+    let host = Host::new("");
+    let (status, message) = host.fail_to_start(&format!("--listen {}", host.door.address()));
+    assert_eq!(status, 1);
+    assert_contains(&message, "cannot listen on");
+    assert!(!host.state_dir().exists());
+}
+
+#[test]
+fn a_file_that_is_foreign_cut_off_or_from_a_later_version() {
+    let host = Host::new("");
+    host.start("").store("car", 1000);
+    let log = fs::read(host.log()).unwrap();
+    let mut later = log.clone();
+    for slot in [0, 4096] {
+        later[slot + 8] = 9;
+    }
+    for (content, cause) in [
+        (&b"somebody's notes"[..], "not a log"),
+        (&[], "not a log"),
+        (&blob(1, 20 << 20), "not a log"),
+        (&log[..8 << 20], "cut off at 8388608 of 16777216 bytes"),
+        (&log[..5000], "cut off"),
+        (&later, "needs a later version"),
+    ] {
+        fs::write(host.log(), content).unwrap();
+        let commands = ["--media auto", "--media emulated"].map(|flags| host.serve(flags));
+        for command in commands.into_iter().chain([host.pmgate("log verify --log pmgate-data/log")])
+        {
+            let (status, message) = fail(command);
+            assert_eq!(status, 1, "{message}");
+            assert_contains(&message, cause);
+        }
+        assert!(fs::read(host.log()).unwrap() == content);
+    }
+}

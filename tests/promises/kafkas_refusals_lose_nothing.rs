@@ -104,3 +104,15 @@ fn a_fatal_error_costs_one_producer() {
     let restarts = metrics.lines().find(|line| line.starts_with("pmgate_producer_restarts_total{"));
     assert!(restarts.unwrap().ends_with("} 1"), "{metrics}");
 }
+
+#[test]
+fn a_broker_that_takes_seconds_over_every_answer_is_still_served() {
+    let (cluster, topic) = mock_cluster();
+    cluster.broker_round_trip_time(1, Duration::from_millis(1200)).unwrap();
+    let host = Host::new(&topic.flags());
+    let gateway = host.start("");
+    let acked = gateway.store_many(3, 1000);
+    gateway.wait_until_drained();
+    cluster.broker_round_trip_time(1, Duration::ZERO).unwrap();
+    assert_delivered(&acked, &topic.read());
+}

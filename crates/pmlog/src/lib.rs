@@ -20,7 +20,7 @@
 //! })?;
 //!
 //! let mut cursor = log.cursor(lane).expect("the lane's only cursor");
-//! let record = cursor.read().expect("the record is durable");
+//! let record = cursor.read()?.expect("the record is durable");
 //! assert_eq!((record.id(), record.payload()), (id, &b"a payload in two parts"[..]));
 //! cursor.release(record);
 //! # Ok(())
@@ -41,6 +41,8 @@ mod media;
 mod options;
 mod position;
 mod ring;
+#[cfg(test)]
+mod simulation;
 mod status;
 
 pub use error::{AppendError, FormatError, LaneError, MediaFailure, OpenError};

@@ -73,6 +73,13 @@ impl Host {
         self.launch(self.serve(flags))
     }
 
+    /// Starts with faults, in the syntax of the `fail` crate, at points that only the tests' build has.
+    pub fn start_with_faults(&self, faults: &str, flags: &str) -> Gateway {
+        let mut command = self.serve(flags);
+        command.env("FAILPOINTS", faults);
+        self.launch(command)
+    }
+
     pub fn launch(&self, mut command: Command) -> Gateway {
         let output = self.folder.path().join(format!("output-{:08x}", fastrand::u32(..)));
         command.stderr(File::create(&output).unwrap());

@@ -5,6 +5,7 @@ mod fleet;
 mod gateway;
 mod kafka;
 
+use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::LazyLock;
 use std::sync::mpsc::{self, SyncSender};
@@ -81,4 +82,16 @@ pub fn run(command: &mut Command) -> (i32, String, String) {
     let output = command.output().expect("the program starts");
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     (output.status.code().unwrap_or(-1), text(&output.stdout), text(&output.stderr))
+}
+
+/// The metadata and the bytes of each blob in an exported folder, in the order of their names.
+pub fn exported(folder: &Path) -> Vec<(serde_json::Value, Vec<u8>)> {
+    let mut paths =
+        Vec::from_iter(std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "blob"));
+    paths.sort();
+    let read = |path: &Path| std::fs::read(path).unwrap();
+    let metadata =
+        |path: &Path| serde_json::from_slice(&read(&path.with_extension("json"))).unwrap();
+    paths.iter().map(|path| (metadata(path), read(path))).collect()
 }

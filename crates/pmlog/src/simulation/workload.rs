@@ -1,0 +1,275 @@
+//! A seeded history of one log: process after process, each ended by a kill or a power cut.
+//!
+//! One thread plays all the log's threads, a call at a time, so that a seed repeats exactly.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use fastrand::Rng;
+
+use super::check::{MAX_RECORD, SLOTS, plan, read_everything};
+use super::device::{Device, Hardware, Threads};
+use super::promises::{Claimed, Fate};
+use super::world::{Shared, Site};
+use crate::format::{LogId, Superblock};
+use crate::position::BLOCK;
+use crate::ring::{self, Claim, Group, Ring};
+use crate::{Cursor, Lane, Pending, Record, RecordId};
+
+const PROCESSES: usize = 12;
+const SIZES: [u64; 3] = [(SLOTS + 7) * BLOCK, (SLOTS + 10) * BLOCK, (SLOTS + 16) * BLOCK];
+const WRITERS: usize = 4;
+const LANES: usize = 3;
+/// The thread that opens the log, commits groups and writes checkpoints.
+const KEEPER: Threads = 1 << WRITERS;
+
+/// Plays the history of `seed`, and returns the machine at its end or at the first violation.
+pub(super) fn play(seed: u64, left_out: Option<Site>) -> Shared {
+    let mut random = Rng::with_seed(seed);
+    let hardware = [Hardware::CacheLines, Hardware::Eadr, Hardware::Sectors][(seed % 3) as usize];
+    let device = Device::new(hardware, SIZES[1] as usize, SIZES[2] as usize, &mut random);
+    let machine = Shared::new(device, random.fork());
+    machine.lock().left_out = left_out;
+
+    let mut ids = HashSet::new();
+    for _ in 0..PROCESSES {
+        {
+            let mut world = machine.lock();
+            // Many processes die young, which is during recovery.
+            world.steps_left =
+                Some(if random.u8(..3) == 0 { random.u32(..10) } else { random.u32(..400) });
+            world.sync_failure_odds = if random.u8(..3) == 0 { 30 } else { 0 };
+            (world.thread, world.promises.writing_slots) = (KEEPER, true);
+        }
+        if let Err(violation) = run_process(&machine, &mut random, &mut ids) {
+            machine.lock().violate(violation);
+        }
+        let world = &mut *machine.lock();
+        world.end_process();
+        let Some((device, promises)) = world.aftermath.take() else { break };
+        (world.device, world.promises) = (device, promises);
+    }
+    machine
+}
+
+fn run_process(
+    machine: &Shared,
+    random: &mut Rng,
+    ids: &mut HashSet<RecordId>,
+) -> Result<(), String> {
+    if !machine.lock().promises.formatted {
+        // A format that was cut off is ordered again, on a device that was wiped meanwhile.
+        let mut world = machine.lock();
+        world.device.sync();
+        world.device.garble(0..SLOTS * BLOCK, random);
+        drop(world);
+        let superblock = Superblock::new(LogId(random.u128(..)), random.u32(..), BLOCK, SIZES[1]);
+        if ring::format(machine, &superblock).is_err() {
+            return Ok(());
+        }
+        let mut world = machine.lock();
+        world.promises.formatted = true;
+        world.step();
+    }
+    let size = random.choice(SIZES).filter(|_| random.bool());
+    let ring = match Ring::open(Box::new(machine.clone()), plan(size, random)) {
+        Ok(ring) => Arc::new(ring),
+        Err(error) if error.to_string().contains("simulated") => return Ok(()),
+        Err(error) => return Err(format!("the log does not open: {error}")),
+    };
+    let found = read_everything(&ring)?;
+    {
+        let promises = &mut machine.lock().promises;
+        promises.verify(&found)?;
+        promises.adopt(&found);
+        promises.writing_slots = false;
+    }
+    let cursors =
+        (0..found.len()).map(|lane| Cursor::new(&ring, Lane(lane as u16)).expect("it is free"));
+    let mut process = Process {
+        machine,
+        ring: &ring,
+        reluctance: random.choice([1, 1, 4, 50]).unwrap_or(1),
+        random,
+        ids,
+        claims: Default::default(),
+        pending: Vec::new(),
+        sealed: None,
+        lanes: cursors.map(|cursor| (cursor, Vec::new())).collect(),
+        abandons: false,
+    };
+    process.abandons = process.random.u8(..4) == 0;
+    let result = process.run();
+    // Before the claims that are still open are dropped, which a dead process would not do.
+    match result {
+        Ok(()) => machine.lock().end_process(),
+        Err(violation) => machine.lock().violate(violation),
+    }
+    Ok(())
+}
+
+struct Process<'a> {
+    machine: &'a Shared,
+    ring: &'a Arc<Ring>,
+    random: &'a mut Rng,
+    ids: &'a mut HashSet<RecordId>,
+    claims: [Option<(Claim<'a>, Claimed)>; WRITERS],
+    pending: Vec<Pending<'a>>,
+    sealed: Option<Group>,
+    /// Each lane's cursor and its loans.
+    lanes: Vec<(Cursor, Vec<Record>)>,
+    /// Readers act on one chance in this many, so that some processes fill the ring.
+    reluctance: u8,
+    abandons: bool,
+}
+
+impl Process<'_> {
+    fn run(&mut self) -> Result<(), String> {
+        // Some processes only drain, so that the next finds the ring empty and can resize it.
+        let only_drains = self.random.u8(..5) == 0;
+        while self.machine.lock().steps_left.is_some() {
+            self.machine.lock().thread = KEEPER;
+            match self.random.u8(..20) {
+                _ if self.lanes.is_empty() => self.add_lane(),
+                0 if self.lanes.len() < LANES => self.add_lane(),
+                1..=2 => self.checkpoint(),
+                3..=6 => self.commit_group(),
+                7..=13 if !only_drains => self.write()?,
+                _ if only_drains || self.random.u8(..self.reluctance) == 0 => {
+                    self.read_or_release()?
+                }
+                _ => continue,
+            }
+            self.collect_acknowledgements();
+            self.machine.lock().step();
+            if self.ring.sequencer.failure().is_some() && self.random.u8(..5) == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a call that may write slots. After a failure, one may stay half written.
+    fn writing_slots<T, E>(&self, call: impl FnOnce() -> Result<T, E>) -> Option<T> {
+        self.machine.lock().promises.writing_slots = true;
+        let result = call().ok()?;
+        self.machine.lock().promises.writing_slots = false;
+        Some(result)
+    }
+
+    fn add_lane(&mut self) {
+        if let Some(lane) = self.writing_slots(|| self.ring.lane(&self.lanes.len().to_string())) {
+            self.lanes.push((Cursor::new(self.ring, lane).expect("it is new"), Vec::new()));
+            self.machine.lock().promises.lanes = self.lanes.len();
+        }
+    }
+
+    fn checkpoint(&mut self) {
+        let twice = self.random.u8(..3) == 0;
+        let done =
+            self.writing_slots(|| (0..=u8::from(twice)).try_for_each(|_| self.ring.checkpoint()));
+        if done.is_some() && twice {
+            self.machine.lock().promises.save_cursors();
+        }
+    }
+
+    fn commit_group(&mut self) {
+        if !self.ring.commits_in_groups() || self.ring.sequencer.failure().is_some() {
+            return;
+        }
+        let mut open_claims = self.claims.iter().flatten().map(|(_, record)| record.id.position());
+        match self.sealed.take() {
+            None => self.sealed = Some(self.ring.sequencer.seal()),
+            Some(group) if open_claims.any(|start| start < group.padding.end) => {
+                self.sealed = Some(group)
+            }
+            Some(group) => self.ring.commit_group(group),
+        }
+    }
+
+    /// One writer's next move: it claims, or it finishes its claim.
+    fn write(&mut self) -> Result<(), String> {
+        let writer = self.random.usize(..WRITERS);
+        self.machine.lock().thread = 1 << writer;
+        match self.claims[writer].take() {
+            Some((claim, record)) if self.abandons && self.random.u8(..8) == 0 => {
+                self.machine.lock().promises.set_fate(record.id, Fate::InFlight, Fate::Abandoned);
+                drop(claim);
+            }
+            Some((claim, record)) => {
+                let (meta, payload) = record.content.split_at(record.meta_len);
+                let (first, second) = payload.split_at(self.random.usize(..=payload.len()));
+                self.pending.push(claim.commit(meta, &[first, second]));
+            }
+            None => return self.claim(writer),
+        }
+        Ok(())
+    }
+
+    fn claim(&mut self, writer: usize) -> Result<(), String> {
+        let most = self.random.choice([100, 1000, MAX_RECORD]).unwrap_or_default();
+        let mut content = vec![0; self.random.usize(..=most)];
+        // Zeroes are what a missing write most often looks like.
+        if self.random.u8(..8) > 0 {
+            self.random.fill(&mut content);
+        }
+        let (lane, meta_len) =
+            (self.random.usize(..self.lanes.len()), self.random.usize(..=content.len().min(80)));
+        let claim = self.ring.poll_claim(
+            Lane(lane as u16),
+            meta_len,
+            content.len() - meta_len,
+            Waker::noop(),
+        );
+        if let Poll::Ready(Ok(claim)) = claim {
+            let record = Claimed {
+                id: claim.id(),
+                lane,
+                content: content.into(),
+                meta_len,
+                fate: Fate::InFlight,
+            };
+            self.machine.lock().promises.records.push(record.clone());
+            let is_new = self.ids.insert(record.id);
+            self.claims[writer] = Some((claim, record));
+            if !is_new {
+                return Err("an id recurs".into());
+            }
+        }
+        Ok(())
+    }
+
+    fn collect_acknowledgements(&mut self) {
+        self.pending.retain(|pending| match pending.poll(Waker::noop()) {
+            Poll::Ready(Ok(id)) => {
+                self.machine.lock().promises.set_fate(id, Fate::InFlight, Fate::Promised);
+                false
+            }
+            _ => true,
+        });
+    }
+
+    fn read_or_release(&mut self) -> Result<(), String> {
+        let lane = self.random.usize(..self.lanes.len());
+        let (cursor, lent) = &mut self.lanes[lane];
+        for record in std::iter::from_fn(|| cursor.read().expect("it is readable"))
+            .take(self.random.usize(..4))
+        {
+            self.machine.lock().promises.set_fate(record.id(), Fate::InFlight, Fate::Promised);
+            lent.push(record);
+        }
+        for _ in 0..self.random.usize(..=lent.len()) {
+            let record = lent.swap_remove(self.random.usize(..lent.len()));
+            let mut world = self.machine.lock();
+            let claimed = world.promises.records.iter().find(|it| it.id == record.id());
+            if claimed.is_none_or(|it| it.content[it.meta_len..] != *record.payload()) {
+                return Err(format!("{} changed while it was on loan", record.id()));
+            }
+            world.promises.set_fate(record.id(), Fate::Promised, Fate::Released);
+            drop(world);
+            cursor.release(record);
+        }
+        Ok(())
+    }
+}

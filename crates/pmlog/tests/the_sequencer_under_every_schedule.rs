@@ -1,0 +1,189 @@
+//! The claim, commit and wake-up protocol under loom, which tries every interleaving.
+//!
+//! The sequencer's own source is compiled here a second time, with loom's lock in place of the
+//! standard one. A lost wake-up shows as a deadlock. A record acknowledged or read too early
+//! shows as a race on the cell that stands for its bytes.
+#![allow(dead_code, missing_docs, unreachable_pub, unsafe_code, clippy::unwrap_used)]
+
+#[path = "../src/error.rs"]
+mod error;
+#[path = "../src/position.rs"]
+mod position;
+#[path = "../src/ring/sequencer.rs"]
+mod sequencer;
+mod sync {
+    pub use loom::sync::{Condvar, Mutex, MutexGuard};
+}
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use error::{AppendError, MediaFailure};
+use loom::cell::UnsafeCell;
+use loom::future::block_on;
+use loom::thread::{self, JoinHandle};
+use position::{Account, BLOCK, Mark, Position, Tally};
+use sequencer::{Limits, Sequencer, Snapshot};
+
+/// A ring of one lane whose records are one block each.
+struct Ring {
+    sequencer: Sequencer,
+    /// For each block, the serial of the record in it, plus one.
+    blocks: Vec<UnsafeCell<u64>>,
+}
+
+// SAFETY: loom checks every access to the cells.
+unsafe impl Sync for Ring {}
+
+impl Ring {
+    fn new(blocks: u64, window: u64, grouped: bool) -> Arc<Self> {
+        let limits =
+            Limits { capacity: blocks * BLOCK, window, checkpoint_interval: u64::MAX, grouped };
+        let empty = Snapshot { durable: Position(0), accounts: vec![Account::default()] };
+        let blocks = (0..blocks).map(|_| UnsafeCell::new(0)).collect();
+        Arc::new(Self { sequencer: Sequencer::new(limits, Position(0), empty), blocks })
+    }
+
+    fn block(&self, serial: u64) -> &UnsafeCell<u64> {
+        &self.blocks[serial as usize % self.blocks.len()]
+    }
+
+    fn assert_written(&self, serial: u64) {
+        // SAFETY: loom fails the test if a write can race with this.
+        assert_eq!(self.block(serial).with(|cell| unsafe { *cell }), serial + 1);
+    }
+
+    /// Returns the record's serial once it is acknowledged.
+    fn append(&self) -> Result<u64, AppendError> {
+        let grant =
+            block_on(poll_fn(|context| self.sequencer.claim(0, BLOCK, 1, context.waker())))?;
+        assert_eq!(grant.padding.end, Position(grant.serial * BLOCK));
+        // SAFETY: loom fails the test if any access can race with this.
+        self.block(grant.serial).with_mut(|cell| unsafe { *cell = grant.serial + 1 });
+        if !self.sequencer.commit(grant.serial) {
+            block_on(poll_fn(|context| {
+                self.sequencer.poll_durable(grant.serial, context.waker())
+            }))?;
+        }
+        Ok(grant.serial)
+    }
+
+    fn append_after_all_before(&self) {
+        (0..=self.append().unwrap()).for_each(|serial| self.assert_written(serial));
+    }
+
+    /// Waits for a record and reads it.
+    fn read(&self, serial: u64) {
+        block_on(poll_fn(|context| {
+            let (account, _) = self.sequencer.watch(0, serial, Some(context.waker()));
+            if account.appended.records > serial { Poll::Ready(()) } else { Poll::Pending }
+        }));
+        self.assert_written(serial);
+    }
+
+    fn release_first(&self) {
+        let past = Mark { position: Position(BLOCK), tally: Tally { records: 1, bytes: 1 } };
+        self.sequencer.move_cursor(0, past, 0);
+    }
+}
+
+fn spawn(ring: &Arc<Ring>, job: fn(&Ring)) -> JoinHandle<()> {
+    let ring = Arc::clone(ring);
+    thread::spawn(move || job(&ring))
+}
+
+fn join<const N: usize>(threads: [JoinHandle<()>; N]) {
+    threads.into_iter().for_each(|thread| thread.join().unwrap());
+}
+
+/// Nearly all concurrency faults need no more preemptions than this.
+fn model(test: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(3);
+    builder.check(test);
+}
+
+#[test]
+fn writers_are_acknowledged_in_order_and_wake_the_reader() {
+    model(|| {
+        let ring = Ring::new(4, 4 * BLOCK, false);
+        let writers = [(); 2].map(|()| spawn(&ring, Ring::append_after_all_before));
+        ring.read(0);
+        ring.read(1);
+        join(writers);
+    });
+}
+
+#[test]
+fn a_writer_stalled_by_the_window_is_woken() {
+    model(|| {
+        let ring = Ring::new(4, 0, false);
+        let writers = [(); 2].map(|()| spawn(&ring, Ring::append_after_all_before));
+        ring.append_after_all_before();
+        join(writers);
+    });
+}
+
+#[test]
+fn a_group_is_synced_only_when_written_and_acknowledged_only_when_synced() {
+    model(|| {
+        let ring = Ring::new(4, 4 * BLOCK, true);
+        let committer = spawn(&ring, |ring| {
+            while ring.sequencer.wait_for_claims() {
+                let group = ring.sequencer.seal();
+                ring.sequencer.wait_until_written(&group);
+                for serial in group.stage.start.0 / BLOCK..group.padding.end.0 / BLOCK {
+                    ring.assert_written(serial);
+                    // SAFETY: as in `append`. The sync counts as a write, which must precede any
+                    // reading that an acknowledgement allows.
+                    ring.block(serial).with_mut(|cell| unsafe { *cell = serial + 1 });
+                }
+                ring.sequencer.publish(group);
+            }
+        });
+        let writer = spawn(&ring, Ring::append_after_all_before);
+        ring.append_after_all_before();
+        join([writer]);
+        ring.sequencer.close();
+        join([committer]);
+    });
+}
+
+#[test]
+fn a_failure_reaches_every_writer() {
+    model(|| {
+        let ring = Ring::new(4, 0, true);
+        let refused = |ring: &Ring| assert!(matches!(ring.append(), Err(AppendError::Failed(_))));
+        let writers = [(); 2].map(|()| spawn(&ring, refused));
+        ring.sequencer.fail(MediaFailure(Arc::new(std::io::ErrorKind::Other.into())));
+        join(writers);
+    });
+}
+
+#[test]
+fn a_full_ring_is_reused_only_after_its_reader_and_a_checkpoint() {
+    model(|| {
+        let ring = Ring::new(1, BLOCK, false);
+        ring.append().unwrap();
+        let keeper = spawn(&ring, |ring| {
+            // Under loom this wait never times out, so the writer has to ask.
+            while ring.sequencer.wait_for_checkpoint(Duration::MAX) {
+                ring.sequencer.free_until(ring.sequencer.snapshot().accounts[0].cursor.position);
+            }
+        });
+        let reader = spawn(&ring, |ring| {
+            ring.read(0);
+            ring.release_first();
+        });
+        let early = ring.append();
+        join([reader]);
+        if let Err(error) = early {
+            assert!(matches!(error, AppendError::Full));
+            ring.append().unwrap();
+        }
+        ring.sequencer.close();
+        join([keeper]);
+    });
+}

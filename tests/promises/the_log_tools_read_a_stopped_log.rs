@@ -1,0 +1,118 @@
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Runs `pmgate log ...`, and checks that the log is as it was.
+fn tool(host: &Host, arguments: &str) -> (i32, Value) {
+    let before = fs::read(host.log()).unwrap();
+    let (status, output, errors) =
+        run(&mut host.pmgate(&format!("log {arguments} --log pmgate-data/log --json")));
+    assert!(fs::read(host.log()).unwrap() == before, "{arguments} changed the log");
+    (status, serde_json::from_str(&output).unwrap_or(Value::String(errors)))
+}
+
+fn assert_exported(host: &Host, acked: &[Acked]) {
+    let found = exported(&host.folder.path().join("out"))
+        .into_iter()
+        .map(|(meta, bytes)| (meta["id"].clone(), bytes));
+    assert!(found.eq(acked.iter().map(|it| (json!(it.id), blob(it.seed, it.len)))));
+}
+
+#[test]
+fn after_a_kill_and_only_its_undelivered_blobs() {
+    let topic = Broker::shared().topic();
+    let host = Host::new(&format!("{} --route stuck=absent", topic.flags()));
+    let gateway = host.start("");
+    let mut acked = vec![gateway.store("car/stuck", 1000)];
+    gateway.store_many(3, 1000);
+    gateway.wait_for_lane(&topic.name, "idle", "");
+    gateway.stop();
+    let gateway = host.start_with_faults("log-keeper=pause", "");
+    acked.push(gateway.store("car/stuck", BLOB));
+    assert_contains(tool(&host, "inspect").1.as_str().unwrap(), "holds its lock");
+    gateway.kill();
+
+    let (status, summary) = tool(&host, "inspect");
+    assert_eq!(
+        (status, &summary["backlog_records"], &summary["backlog_bytes"]),
+        (0, &json!(2), &json!(BLOB + 1000))
+    );
+    let (status, verdict) = tool(&host, "verify");
+    assert_eq!((status, &verdict["sound_records"], &verdict["damage"]), (0, &json!(2), &json!([])));
+    assert_eq!(tool(&host, "export --out out").0, 0);
+    assert_exported(&host, &acked);
+    assert_contains(tool(&host, "export --out out").1.as_str().unwrap(), "not empty");
+    assert_contains(
+        &run(&mut host.pmgate("log inspect --state-dir pmgate-data")).1,
+        "absent: 2 blobs",
+    );
+}
+
+#[test]
+fn under_names_that_no_vehicle_can_bend() {
+    let host = Host::new("");
+    let gateway = host.start("");
+    let id = gateway
+        .post("..%2F..%2Fescaped", &[("ce-raw", "%FF"), ("content-type", "a/b")], b"blob")
+        .id();
+    gateway.kill();
+    assert_eq!(tool(&host, "export --out out").0, 0);
+
+    let names =
+        fs::read_dir(host.folder.path().join("out")).unwrap().map(|it| it.unwrap().file_name());
+    let mut names = Vec::from_iter(names);
+    names.sort();
+    assert_eq!(names, ["00000000000000000000.blob", "00000000000000000000.json"]);
+    let (mut meta, bytes) = exported(&host.folder.path().join("out")).remove(0);
+    assert!(meta.as_object_mut().unwrap().remove("time").unwrap().is_u64());
+    let headers = json!([{ "name": "ce_raw", "value_base64": "/w==" }, { "name": "content-type", "value": "a/b" }]);
+    let expected = json!({ "id": id, "topic": "vehicle-telemetry", "vehicle": "../../escaped", "stream": "telemetry", "headers": headers });
+    assert_eq!((meta, &bytes[..]), (expected, &b"blob"[..]));
+}
+
+#[test]
+fn past_damage_and_even_without_a_checkpoint() {
+    let host = Host::new("");
+    let gateway = host.start("");
+    let mut acked = gateway.store_many(6, 20_000);
+    gateway.stop();
+    let (bad_header, bad_payload) = (acked.remove(3), acked.remove(1));
+    host.overwrite(host.find(&bad_payload) + 100, b"rot!rot!");
+    host.overwrite(host.find(&bad_header) / 256 * 256, b"rot!rot!");
+
+    let (status, verdict) = tool(&host, "verify");
+    let ids = verdict["damage"].as_array().unwrap().iter().map(|damage| &damage["id"]);
+    assert_eq!((status, Vec::from_iter(ids)), (1, vec![&json!(bad_payload.id), &Value::Null]));
+
+    host.overwrite(8192, &[0; 192 << 10]);
+    assert_contains(&host.fail_to_start("").1, "`pmgate log export` can still save its blobs");
+    let (status, result) = tool(&host, "export --out out");
+    assert_eq!((status, &result["damaged_slots"]), (0, &json!(2)));
+    assert_exported(&host, &acked);
+    assert_eq!(fs::read_dir(host.folder.path().join("out")).unwrap().count(), 2 * 4 + 2);
+}
+
+#[test]
+fn and_format_destroys_a_backlog_only_by_force_and_a_foreign_file_never() {
+    let host = Host::new("");
+    let gateway = host.start("");
+    gateway.store("car", 1000);
+    let old_id = gateway.status()["log_id"].clone();
+    assert_contains(tool(&host, "format --force").1.as_str().unwrap(), "holds its lock");
+    gateway.kill();
+    assert_contains(tool(&host, "format").1.as_str().unwrap(), "a backlog of 1 records");
+
+    assert_eq!(
+        run(&mut host.pmgate("log format --log pmgate-data/log --log-size 16MiB --force")).0,
+        0
+    );
+    let gateway = host.start("");
+    assert_eq!(gateway.backlog(), (0, 0));
+    assert_ne!(gateway.status()["log_id"], old_id);
+    gateway.kill();
+
+    fs::write(host.log(), "somebody's notes").unwrap();
+    assert_contains(tool(&host, "format --force").1.as_str().unwrap(), "not a log");
+}
