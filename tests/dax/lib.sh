@@ -90,7 +90,10 @@ serve() {
 }
 
 # With the broker that librdkafka can run within the process.
-serve_with_kafka() { serve -X test.mock.num.brokers=1 "$@"; }
+serve_with_kafka() {
+  export FAILPOINTS=allow-mock-broker=return
+  serve -X test.mock.num.brokers=1 "$@"
+}
 
 # refuses_to_serve REASON SETTING...
 refuses_to_serve() {

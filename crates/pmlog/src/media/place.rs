@@ -6,7 +6,7 @@ use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FallocateFlags;
+use rustix::fs::{FallocateFlags, OFlags};
 use rustix::io::Errno;
 
 use super::file::FileMedia;
@@ -48,7 +48,16 @@ impl Place {
             ),
             _ => return Err(OpenError::Foreign),
         };
-        let opened = File::options().read(true).write(writable).open(path);
+        // On a block device this fails if it is mounted, or in a RAID or a volume group.
+        let flags =
+            if writable && kind == PlaceKind::BlockDevice { OFlags::EXCL } else { OFlags::empty() };
+        let opened =
+            File::options().read(true).write(writable).custom_flags(flags.bits() as i32).open(path);
+        if opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy) {
+            return Err(OpenError::WrongMedia(
+                "it is mounted, or another process holds its lock".into(),
+            ));
+        }
         let mut file = opened.map_err(while_trying_to("open it"))?;
         lock(&file, writable)?;
         let len = dax_len.map_or_else(|| file.seek(SeekFrom::End(0)), Ok);
