@@ -16,7 +16,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const TURNS: usize = 7;
 const BLOBS: u64 = 17_000;
-const LOG: &str = "--media emulated --log-size 4GiB";
+const LOG: &str = "--media emulated --log-size 4400MiB";
 
 #[tokio::main]
 async fn sink() -> std::io::Result<()> {
@@ -32,9 +32,9 @@ async fn sink() -> std::io::Result<()> {
 }
 
 /// Blobs a second, microseconds of the server's CPU a blob, p99 in ms, and anonymous MiB.
-fn measure(server: &Server) -> [f64; 4] {
+fn measure(server: &Server, load_flags: &str) -> [f64; 4] {
     let before = server.cpu_seconds();
-    let result = server.load(BLOBS, "--connections 32");
+    let result = server.load(BLOBS, &format!("--connections 32 {load_flags}"));
     let number = |value: &serde_json::Value| value.as_f64().expect("it is a number");
     let cpu = (server.cpu_seconds() - before) * 1e6 / BLOBS as f64;
     [
@@ -50,30 +50,35 @@ fn main() -> std::io::Result<()> {
         return sink();
     }
     let this = std::env::current_exe()?;
+    let gateway = |load| {
+        let folder = memory_folder();
+        measure(&Server::gateway(folder.path(), LOG), load)
+    };
     let turns = [(); TURNS].map(|()| {
         let mut command = Command::new(&this);
         command.arg("sink");
-        let sink = measure(&Server::start(command));
-        let folder = memory_folder();
-        [sink, measure(&Server::gateway(folder.path(), LOG))]
+        let sink = measure(&Server::start(command), "");
+        [sink, gateway(""), gateway("--idempotency-keys")]
     });
 
     println!("{BLOBS} blobs of 240 KiB on 32 connections, medians of {TURNS} turns.");
     println!("Emulated media on tmpfs, not persistent memory.\n");
-    println!("         blobs/s  CPU µs/blob  p99 ms  anonymous MiB");
-    let [sink, gateway] = [(0, "sink"), (1, "pmgate")].map(|(side, name)| {
-        let [rate, cpu, p99, memory] =
-            [0, 1, 2, 3].map(|figure| median(turns.map(|turn| turn[side][figure])));
-        println!("{name:<7} {rate:>8.0} {cpu:>12.1} {p99:>7.2} {memory:>14.1}");
-        rate
-    });
+    println!("            blobs/s  CPU µs/blob  p99 ms  anonymous MiB");
+    let [sink, plain, keyed] =
+        [(0, "sink"), (1, "pmgate"), (2, "with keys")].map(|(side, name)| {
+            let [rate, cpu, p99, memory] =
+                [0, 1, 2, 3].map(|figure| median(turns.map(|turn| turn[side][figure])));
+            println!("{name:<10} {rate:>8.0} {cpu:>12.1} {p99:>7.2} {memory:>14.1}");
+            rate
+        });
     let memory = turns.iter().map(|turn| turn[1][3]).fold(0.0, f64::max);
     verdict(
         "\nrate of pmgate / rate of the sink",
-        gateway / sink,
+        plain / sink,
         "0.6 or more",
-        gateway / sink >= 0.6,
+        plain / sink >= 0.6,
     );
+    verdict("rate with keys / rate without", keyed / plain, "0.9 or more", keyed / plain >= 0.9);
     verdict("most anonymous MiB, with 4.2 GB of backlog", memory, "under 150", memory < 150.0);
     Ok(())
 }

@@ -30,7 +30,7 @@ fn main() {
     println!("Medians of {TURNS} turns; the backlog is {} bytes and up.", BACKLOG * BLOB as u64);
     for (media, new_folder) in [("file", disk_folder as fn() -> _), ("emulated", memory_folder)] {
         let (empty, full) = (new_folder(), new_folder());
-        let flags = format!("--media {media} --log-size 4GiB");
+        let flags = format!("--media {media} --log-size 4400MiB");
         restart(empty.path(), &flags, 0);
         restart(full.path(), &flags, BACKLOG);
 

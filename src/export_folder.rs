@@ -8,9 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use base64::prelude::*;
-use gateway::envelope::Envelope;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub(crate) struct ExportFolder<'a>(&'a Path);
 
@@ -27,27 +25,9 @@ impl<'a> ExportFolder<'a> {
     pub(crate) fn write_blob(
         &self,
         name: &str,
-        id: &str,
-        topic: &str,
-        meta: &[u8],
+        metadata: &Value,
         payload: &[u8],
     ) -> anyhow::Result<()> {
-        let metadata = match Envelope::decode(meta) {
-            Ok(Envelope { time, vehicle, stream, headers, first_id }) => json!({
-                "id": first_id.unwrap_or(id),
-                "topic": topic,
-                "vehicle": vehicle,
-                "stream": stream,
-                "time": time,
-                "headers": Vec::from_iter(headers.into_iter().map(header)),
-            }),
-            Err(error) => json!({
-                "id": id,
-                "topic": topic,
-                "error": error.to_string(),
-                "envelope_base64": BASE64_STANDARD.encode(meta),
-            }),
-        };
         self.write(&format!("{name}.blob"), |file| file.write_all(payload))?;
         self.write(&format!("{name}.json"), |file| writeln!(file, "{metadata:#}"))
     }
@@ -71,12 +51,5 @@ impl<'a> ExportFolder<'a> {
     pub(crate) fn finish(self) -> anyhow::Result<()> {
         let synced = File::open(self.0).and_then(|folder| Ok(rustix::fs::syncfs(folder)?));
         synced.with_context(|| format!("cannot sync {}", self.0.display()))
-    }
-}
-
-fn header((name, value): (&str, &[u8])) -> Value {
-    match str::from_utf8(value) {
-        Ok(text) => json!({ "name": name, "value": text }),
-        Err(_) => json!({ "name": name, "value_base64": BASE64_STANDARD.encode(value) }),
     }
 }

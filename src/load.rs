@@ -43,6 +43,9 @@ pub(crate) struct Args {
     /// Stops early after this many blobs
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
+    /// Sends each blob with an Idempotency-Key of its own
+    #[arg(long)]
+    idempotency_keys: bool,
     /// Prints the result as JSON
     #[arg(long)]
     json: bool,
@@ -75,6 +78,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         count,
         content,
         stamped: args.payload.is_none(),
+        key_prefix: args.idempotency_keys.then(|| fastrand::u64(..)),
     };
 
     let start = Instant::now();

@@ -1,10 +1,13 @@
 //! The `pmgate` command.
 
+mod admin_client;
 mod demo;
 mod export_folder;
 mod fleet;
+mod lane;
 mod load;
 mod log;
+mod parked;
 mod serve;
 
 use std::io::IsTerminal;
@@ -43,6 +46,10 @@ enum Command {
     /// Reads, checks, exports or formats a log that no gateway has open
     #[command(subcommand)]
     Log(log::Command),
+    /// Steers the forwarding of a running gateway
+    Lane(lane::Args),
+    /// Deals with blobs that Kafka refused for good
+    Parked(parked::Args),
 }
 
 fn main() -> ExitCode {
@@ -67,6 +74,8 @@ fn main() -> ExitCode {
         Command::Serve(flags) => run(serve::run(flags)),
         Command::Load(args) => run(load::run(args)),
         Command::Log(command) => log::run(command),
+        Command::Lane(args) => lane::run(args),
+        Command::Parked(args) => parked::run(args),
     };
     outcome.map_or_else(report, |()| ExitCode::SUCCESS)
 }

@@ -78,7 +78,7 @@ impl Server {
         command.args([
             "load",
             "--json",
-            "--duration=5min",
+            "--duration=1min",
             "--url",
             &self.url,
             &format!("--count={count}"),
@@ -87,6 +87,13 @@ impl Server {
         let result: Value = serde_json::from_slice(&output.stdout).expect("the load prints JSON");
         assert!(result["accepted"] == count && result["last_error"].is_null(), "{result}");
         result
+    }
+
+    /// Runs a command of `pmgate` against the admin port.
+    pub fn command(&self, arguments: &str) {
+        let mut command = Command::new(PMGATE);
+        let output = command.args(arguments.split(' ')).args(["--admin", &self.admin]).output();
+        assert!(output.is_ok_and(|output| output.status.success()), "{arguments} failed");
     }
 
     pub fn status(&self) -> Value {

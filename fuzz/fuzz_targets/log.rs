@@ -8,16 +8,18 @@ use std::sync::LazyLock;
 use pmlog::{Inspection, Log, MediaKind, Options};
 
 const CHECKPOINTS: [usize; 2] = [8 << 10, 104 << 10];
-const RING: usize = 200 << 10;
+const RING: usize = 204 << 10;
 const RING_LEN: usize = 32 << 10;
 
 fn options() -> Options {
-    Options::new().media(MediaKind::Emulated)
+    Options::new().media(MediaKind::Emulated).keys(1)
 }
 
 fn append(log: &Log, lane: &str, len: usize) {
     if let Ok(lane) = log.lane(lane) {
-        let _ = pollster::block_on(log.append(lane, b"meta", &[&vec![7; len]]));
+        let payload = vec![7; len];
+        let _ = pollster::block_on(log.append(lane, b"meta", &[&payload]));
+        let _ = pollster::block_on(log.append_once(lane, &len.to_le_bytes(), b"", &[b"keyed"]));
     }
 }
 
@@ -55,7 +57,7 @@ libfuzzer_sys::fuzz_target!(|patches: Vec<(u8, u8, u8, Vec<u8>)>| {
     }
     std::fs::write(&path, bytes).unwrap();
 
-    if let Ok(inspection) = Inspection::open(&path) {
+    if let Ok(inspection) = Inspection::open(&path, path.with_file_name("spill")) {
         inspection.status().backlog();
         inspection.backlog().for_each(drop);
     }

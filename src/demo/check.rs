@@ -101,6 +101,7 @@ mod tests {
             count: None,
             content,
             stamped: true,
+            key_prefix: None,
         };
         let verdict = |blobs: &[u64], key: &str, len: usize| {
             let mut check = Check::new(&plan, 2);

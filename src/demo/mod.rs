@@ -92,6 +92,7 @@ async fn show(gateway: &Gateway, cluster: &Cluster, config: &ClientConfig) -> an
         count: Some(BLOBS),
         content: Plan::random_content(BLOB_BYTES),
         stamped: true,
+        key_prefix: None,
     };
     let fleet = Fleet::start(plan.clone());
     let played = play(gateway, cluster, &fleet).await;

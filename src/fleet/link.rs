@@ -57,6 +57,7 @@ impl Link {
         &mut self,
         target: &Target,
         vehicle: &str,
+        key: Option<String>,
         payload: Payload,
     ) -> anyhow::Result<Answer> {
         // Taken out, so that a request that fails or is cancelled leaves no half-used connection.
@@ -75,8 +76,10 @@ impl Link {
         let request = Request::post(target.path.replace("{vehicle}", vehicle))
             .header(header::HOST, &target.authority)
             .header(header::CONTENT_TYPE, "application/octet-stream")
-            .header(header::CONTENT_LENGTH, payload.remaining())
-            .body(Full::new(payload))?;
+            .header(header::CONTENT_LENGTH, payload.remaining());
+        let request =
+            key.into_iter().fold(request, |request, key| request.header("idempotency-key", key));
+        let request = request.body(Full::new(payload))?;
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body =
             Limited::new(body, 64 << 10).collect().await.map_err(anyhow::Error::from_boxed)?;

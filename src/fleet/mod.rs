@@ -34,6 +34,8 @@ pub(crate) struct Plan {
     pub content: Bytes,
     /// Whether each blob's number replaces its first bytes.
     pub stamped: bool,
+    /// With one, each blob has this and its number as its idempotency key.
+    pub key_prefix: Option<u64>,
 }
 
 impl Plan {
@@ -131,8 +133,10 @@ impl Shared {
     async fn attempt(&self, link: &mut Link, blob: u64, due: Instant) -> Option<Duration> {
         let Plan { target, content, .. } = &self.plan;
         let vehicle = self.plan.vehicle(blob);
+        let key = self.plan.key_prefix.map(|prefix| format!("{prefix:x}-{blob}"));
         let answer =
-            timeout(REQUEST_TIMEOUT, link.post(target, &vehicle, self.plan.payload(blob))).await;
+            timeout(REQUEST_TIMEOUT, link.post(target, &vehicle, key, self.plan.payload(blob)))
+                .await;
         let mut tally = self.tally();
         match answer.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer in {REQUEST_TIMEOUT:?}"))) {
             Ok(answer) if answer.status.is_success() => {

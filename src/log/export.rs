@@ -2,33 +2,66 @@
 
 use std::path::Path;
 
-use pmlog::Entry;
+use anyhow::Context;
+use pmlog::{Entry, Inspection};
 
 use super::verify::Findings;
-use super::{Target, read_backlog};
+use super::{Target, with_progress};
 use crate::export_folder::ExportFolder;
 
 pub(super) fn run(target: &Target, out: &Path) -> anyhow::Result<()> {
-    let (log, mut findings) = (target.open()?, Findings::default());
-    let (folder, lanes) = (ExportFolder::create(out)?, log.status().lanes);
-    for entry in read_backlog(&log) {
-        let entry = entry?;
+    let spill = target.spill_dir();
+    let has_spill = spill.read_dir().is_ok_and(|mut files| files.next().is_some());
+    if has_spill && !target.path().exists() {
+        tracing::warn!(
+            "{} does not exist, so this exports only its spill",
+            target.path().display()
+        );
+        let entries = Inspection::spill_alone(&spill)
+            .with_context(|| format!("cannot read {}", spill.display()))?;
+        return export(target, out, Findings::default(), with_progress(entries, 0));
+    }
+    let log = target.open()?;
+    export(
+        target,
+        out,
+        Findings::of(&log),
+        with_progress(log.backlog(), log.status().backlog().bytes),
+    )
+}
+
+fn export<'a>(
+    target: &Target,
+    out: &Path,
+    mut findings: Findings,
+    entries: impl Iterator<Item = anyhow::Result<Entry<'a>>>,
+) -> anyhow::Result<()> {
+    let (folder, mut failure, mut damaged) = (ExportFolder::create(out)?, Ok(()), 0);
+    for entry in entries {
+        // What cannot be read now is no reason to leave the rest behind.
+        let Ok(entry) = entry.map_err(|error| failure = Err(error)) else { continue };
         findings.note(&entry);
         match entry {
             Entry::Record { id, lane, meta, payload, .. } => {
-                let topic = lanes.iter().find(|it| it.lane == lane).map_or("", |it| &it.name);
                 // The position first, so that the names sort in the order of acceptance.
                 let name = format!("{:020}", id.position().get());
-                folder.write_blob(&name, &id.to_string(), topic, meta, payload)?;
+                folder.write_blob(
+                    &name,
+                    &gateway::describe(&id.to_string(), &lane, &meta),
+                    &payload,
+                )?;
             }
             Entry::Damage(damage) => {
-                let name = format!("{:020}.damaged", damage.range.start.get());
-                folder.write(&name, |file| log.copy_damage(&damage, file))?;
+                damaged += 1;
+                folder
+                    .write(&format!("{:020}-{damaged}.damaged", damage.position.get()), |it| {
+                        damage.write_to(it)
+                    })?;
             }
             _ => {}
         }
     }
     folder.finish()?;
-    findings.print(target, &log, "exported");
-    Ok(())
+    findings.print(target, "exported");
+    failure
 }

@@ -14,6 +14,8 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
             "topic": lane.name,
             "backlog_records": lane.backlog.records,
             "backlog_bytes": lane.backlog.bytes,
+            "spilled_bytes": lane.spilled.bytes,
+            "redirected_to": Some(&lane.note).filter(|topic| !topic.is_empty()),
             "passed_records": lane.passed.records,
             "damaged_records": lane.damaged_records,
         })
@@ -27,6 +29,10 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
         "ring_used_bytes": status.used,
         "backlog_records": status.backlog().records,
         "backlog_bytes": status.backlog().bytes,
+        "spilled_bytes": status.spilled().bytes,
+        "spill_disk_bytes": status.spill_used,
+        "idempotency_keys": status.keys,
+        "cut_off_bytes": log.cut_off_bytes(),
         "damaged_records": status.damaged_records,
         "damaged_slots": status.damaged_slots,
         "unsafe_shutdown": status.unsafe_shutdown,
@@ -38,6 +44,11 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
     let mut lines = vec![
         format!("log      {}, format {}, on {}", status.id, log.format_version(), media.kind),
         format!("ring     {} used of {}", ByteSize(status.used), ByteSize(status.capacity)),
+        format!(
+            "spill    {}, in {} of files found",
+            blobs(status.spilled()),
+            ByteSize(status.spill_used)
+        ),
         format!("backlog  {}", blobs(status.backlog())),
     ];
     lines.extend(
@@ -58,6 +69,12 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
     }
     if log.torn_bytes() > 0 {
         lines.push(format!("torn     {} bytes of appends that a crash cut off", log.torn_bytes()));
+    }
+    if log.cut_off_bytes() > 0 {
+        lines.push(format!(
+            "warning  {} bytes are cut off the end of the file",
+            log.cut_off_bytes()
+        ));
     }
     if status.unsafe_shutdown {
         lines

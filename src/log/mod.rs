@@ -4,13 +4,15 @@ mod export;
 mod inspect;
 mod verify;
 
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use gateway::settings::parse;
+use gateway::{SPILL_DIR, make_folder};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use pmlog::{Entry, FormatError, Inspection, Log, Options};
+use pmlog::{Entry, FormatError, Inspection, Log, OpenError, Options};
 use serde_json::json;
 
 #[derive(clap::Subcommand)]
@@ -38,6 +40,8 @@ pub(crate) enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Gives a copied or restored log an identity of its own
+    Reidentify(Target),
 }
 
 #[derive(clap::Args)]
@@ -45,7 +49,7 @@ pub(crate) struct Target {
     /// The log [default: log in the state directory]
     #[arg(long, value_name = "PATH", required_unless_present = "state_dir")]
     log: Option<PathBuf>,
-    /// The gateway's state directory
+    /// The gateway's state directory, which has the spill [default: the log's folder]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// Prints the result as JSON
@@ -58,9 +62,14 @@ impl Target {
         self.log.clone().unwrap_or_else(|| self.state_dir.clone().unwrap_or_default().join("log"))
     }
 
+    fn spill_dir(&self) -> PathBuf {
+        let beside_the_log = || self.path().with_file_name(SPILL_DIR);
+        self.state_dir.as_ref().map_or_else(beside_the_log, |folder| folder.join(SPILL_DIR))
+    }
+
     fn open(&self) -> anyhow::Result<Inspection> {
         let path = self.path();
-        let log = Inspection::open(&path)
+        let log = Inspection::open(&path, self.spill_dir())
             .with_context(|| format!("cannot read the log {}", path.display()))?;
         if log.is_salvaged() {
             tracing::warn!(
@@ -81,15 +90,25 @@ pub(crate) fn run(command: Command) -> anyhow::Result<()> {
         Command::Verify(target) => verify::run(&target),
         Command::Export { target, out } => export::run(&target, &out),
         Command::Format { target, log_size, force } => format(&target, log_size, force),
+        Command::Reidentify(target) => reidentify(&target),
     }
 }
 
 fn format(target: &Target, size: Option<u64>, force: bool) -> anyhow::Result<()> {
     let path = target.path();
     let options = size.into_iter().fold(Options::new(), Options::size);
+    if let Some(folder) = &target.state_dir {
+        make_folder(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    }
     match Log::format(&path, &options, force) {
         Err(error @ FormatError::InUse(_)) => {
             bail!("will not format {}: {error}. Add --force to destroy that", path.display())
+        }
+        Err(FormatError::Open(error @ (OpenError::Foreign | OpenError::TooNew(_)))) => {
+            bail!(
+                "will not format {}: {error}. If you are sure, delete the file first",
+                path.display()
+            )
         }
         result => result.with_context(|| format!("cannot format {}", path.display()))?,
     }
@@ -106,15 +125,30 @@ fn format(target: &Target, size: Option<u64>, force: bool) -> anyhow::Result<()>
     Ok(())
 }
 
-/// The backlog, with a progress bar if standard error is a terminal.
-fn read_backlog(log: &Inspection) -> impl Iterator<Item = anyhow::Result<Entry<'_>>> {
+fn reidentify(target: &Target) -> anyhow::Result<()> {
+    let path = target.path();
+    let id =
+        Log::reidentify(&path).with_context(|| format!("cannot reidentify {}", path.display()))?;
+    target.print(
+        json!({ "log_id": id.to_string() }),
+        &format!("{} now has the id {id}", path.display()),
+    );
+    Ok(())
+}
+
+/// Shows a bar for so many payload bytes, if standard error is a terminal.
+fn with_progress<'a>(
+    entries: impl Iterator<Item = io::Result<Entry<'a>>>,
+    bytes: u64,
+) -> impl Iterator<Item = anyhow::Result<Entry<'a>>> {
     let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left");
-    let bar = ProgressBar::new(log.status().backlog().bytes)
+    let bar = ProgressBar::new(bytes)
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_finish(ProgressFinish::AndClear);
-    log.backlog().map(|entry| entry.context("cannot read the log")).inspect(move |entry| {
-        if let Ok(Entry::Record { payload, .. }) = entry {
+    entries.map(move |entry| {
+        if let Ok(Entry::Record { payload, .. }) = &entry {
             bar.inc(payload.len() as u64);
         }
+        entry.context("cannot read the log")
     })
 }

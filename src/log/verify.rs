@@ -5,64 +5,102 @@ use bytesize::ByteSize;
 use pmlog::{Damage, Entry, Inspection};
 use serde_json::{Value, json};
 
-use super::{Target, read_backlog};
+use super::{Target, with_progress};
 
-/// What a pass over the backlog found.
+/// What a pass over a backlog found.
 #[derive(Default)]
 pub(super) struct Findings {
     records: u64,
     bytes: u64,
-    damage: Vec<Damage>,
+    damage: Vec<Value>,
+    missing: u64,
+    /// The faults, for people.
+    faults: Vec<String>,
+    damaged_slots: u64,
+    cut_off_bytes: u64,
+    torn_bytes: u64,
 }
 
 impl Findings {
+    /// Starts with what opening the log has shown.
+    pub(super) fn of(log: &Inspection) -> Self {
+        let (damaged_slots, cut_off_bytes) = (log.status().damaged_slots, log.cut_off_bytes());
+        let faults = [
+            (damaged_slots, "of 4 copies of the superblock and checkpoint are damaged"),
+            (cut_off_bytes, "bytes are cut off the end of the file"),
+        ];
+        let faults = faults
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!("{count} {what}"));
+        Self {
+            faults: faults.collect(),
+            damaged_slots,
+            cut_off_bytes,
+            torn_bytes: log.torn_bytes(),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn note(&mut self, entry: &Entry<'_>) {
         match entry {
             Entry::Record { payload, .. } => {
                 self.records += 1;
                 self.bytes += payload.len() as u64;
             }
-            Entry::Damage(damage) => self.damage.push(damage.clone()),
+            Entry::Damage(Damage { position, len, id, .. }) => {
+                let id = id.map(|id| id.to_string());
+                let what = id.as_ref().map_or("a header and all up to the next".into(), |id| {
+                    format!("the blob {id}")
+                });
+                self.faults.push(format!("damaged: {len} bytes at position {position}, {what}"));
+                self.damage.push(json!({ "position": position.get(), "bytes": len, "id": id }));
+            }
+            Entry::Missing { lane, records, .. } => {
+                self.missing += records;
+                self.faults.push(format!(
+                    "{records} spilled blobs of {lane} are missing; check --state-dir"
+                ));
+            }
             _ => {}
         }
     }
 
-    pub(super) fn print(&self, target: &Target, log: &Inspection, verb: &str) {
-        let status = log.status();
+    pub(super) fn print(&self, target: &Target, verb: &str) {
         let mut lines =
             vec![format!("{verb} {} sound blobs, {}", self.records, ByteSize(self.bytes))];
-        let mut list: Vec<Value> = Vec::new();
-        for Damage { range, record, .. } in &self.damage {
-            let (position, bytes) = (range.start.get(), range.end - range.start);
-            let id = record.map(|(id, _)| id.to_string());
-            let what = id
-                .as_ref()
-                .map_or("a header and all up to the next".into(), |id| format!("the blob {id}"));
-            lines.push(format!("damaged: {bytes} bytes at position {position}, {what}"));
-            list.push(json!({ "position": position, "bytes": bytes, "id": id }));
-        }
-        if status.damaged_slots > 0 {
+        lines.extend(self.faults.iter().cloned());
+        if self.torn_bytes > 0 {
             lines.push(format!(
-                "damaged: {} of 4 copies of the superblock and checkpoint",
-                status.damaged_slots
+                "the last {} bytes are torn, as by a crash during an append",
+                self.torn_bytes
             ));
         }
         let json = json!({
             "sound_records": self.records,
             "sound_bytes": self.bytes,
-            "damage": list,
-            "damaged_slots": status.damaged_slots,
-            "torn_bytes": log.torn_bytes(),
+            "damage": self.damage,
+            "missing_records": self.missing,
+            "damaged_slots": self.damaged_slots,
+            "cut_off_bytes": self.cut_off_bytes,
+            "torn_bytes": self.torn_bytes,
         });
         target.print(json, &lines.join("\n"));
     }
 }
 
 pub(super) fn run(target: &Target) -> anyhow::Result<()> {
-    let (log, mut findings) = (target.open()?, Findings::default());
-    read_backlog(&log).try_for_each(|entry| entry.map(|entry| findings.note(&entry)))?;
-    findings.print(target, &log, "verified");
-    let is_sound = findings.damage.is_empty() && log.status().damaged_slots == 0;
-    ensure!(is_sound, "{} is damaged; check its media", target.path().display());
+    let log = target.open()?;
+    let mut findings = Findings::of(&log);
+    for entry in with_progress(log.backlog(), log.status().backlog().bytes) {
+        findings.note(&entry?);
+    }
+    findings.print(target, "verified");
+    ensure!(
+        findings.faults.is_empty(),
+        "{} is not sound: {}",
+        target.path().display(),
+        findings.faults[0]
+    );
     Ok(())
 }

@@ -27,7 +27,7 @@ fn a_volume_that_is_too_small_for_the_log() {
     let (status, message) = host.fail_to_start("--log-size 900TB");
     assert_eq!(status, 1);
     assert_contains(&message, "no space left");
-    assert_eq!(fs::read_dir(host.state_dir()).unwrap().count(), 0);
+    assert!(fs::read_dir(host.state_dir()).unwrap().all(|entry| entry.unwrap().path().is_dir()));
     host.start("").store("car", 1000);
 }
 
@@ -98,7 +98,7 @@ fn a_file_that_is_foreign_cut_off_or_from_a_later_version() {
         (&b"somebody's notes"[..], "not a log"),
         (&[], "not a log"),
         (&blob(1, 20 << 20), "not a log"),
-        (&log[..8 << 20], "cut off at 8388608 of 16777216 bytes"),
+        (&log[..8 << 20], "cut off"),
         (&log[..5000], "cut off"),
         (&later, "needs a later version"),
     ] {

@@ -85,6 +85,33 @@ fn a_record_past_the_checkpoint_is_not_taken_for_the_end() {
 }
 
 #[test]
+fn a_run_longer_than_all_that_can_be_in_flight() {
+    let host = Host::new("--log-size 32MiB");
+    let gateway = host.start_with_faults("log-keeper=pause", "");
+    let acked = gateway.store_many(28, 900_000);
+    gateway.kill();
+    let start = host.find(&acked[1]);
+    host.overwrite(start, &vec![0; (host.find(&acked[15]) - start) as usize]);
+    assert_eq!(run(&mut host.pmgate("log verify --log pmgate-data/log")).0, 1);
+    assert_eq!(host.start("").backlog().0, 28);
+}
+
+#[test]
+fn a_blob_that_rots_while_its_lane_holds_it() {
+    let topic = Broker::shared().topic();
+    let host = Host::new(&format!("--media emulated --forward-rate 10KB/s {}", topic.flags()));
+    let gateway = host.start("");
+    // The lane reads the second as soon as it has sent the first, and then waits for the pacer.
+    let [first, second, third] = [100, 900_000, 100].map(|len| gateway.store("car", len));
+    wait_until("the first blob", || gateway.backlog().0 == 2);
+    host.overwrite(host.find(&second) + 5000, b"rot!rot!");
+    gateway.wait_until_drained();
+    let messages = topic.read();
+    assert_delivered(&[first, third], &messages);
+    assert_eq!((messages.len(), gateway.figure("damaged_records")), (2, 1));
+}
+
+#[test]
 fn any_one_slot_costs_nothing() {
     let (host, topic, acked) = backlog("file");
     // Two superblocks, and two checkpoints with the cursors. Each start restores the one before.

@@ -43,6 +43,8 @@ fn deliver(fixture: &Path, flags: &str) {
     let gateway = host.start("");
     gateway.wait_until_drained();
     assert_eq!(gateway.figure("damaged_records"), 0);
+    let repeat = gateway.post("car-1", &[("Idempotency-Key", "car-1-telemetry-1")], b"car-1\n");
+    assert_eq!(repeat.json()["duplicate"], true);
     gateway.stop();
     // Only an explicit order upgrades a format, so that the earlier version can still open it.
     assert!(fs::read(host.log()).unwrap()[..8192] == superblocks);

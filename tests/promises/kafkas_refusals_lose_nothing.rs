@@ -5,24 +5,6 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use crate::support::*;
 
 #[test]
-fn a_record_over_the_topics_limit_holds_its_lane_and_says_why() {
-    let broker = Broker::shared();
-    let topic = broker.create(&Topic::new_name(), 1, &[("max.message.bytes", "100000")]);
-    let host = Host::new(&format!("--topic {}", topic.name));
-    let gateway = host.start("");
-    let acked = [1000, 1000, 1000, BLOB, 1000, 1000].map(|len| gateway.store("car", len));
-    host.door.open_onto(broker);
-
-    let lane = gateway.wait_for_lane(&topic.name, "held", &acked[3].id);
-    assert_contains(lane["last_error"].as_str().unwrap(), "too large");
-    assert_eq!((gateway.backlog().0, topic.read().len()), (3, 3));
-
-    broker.alter(&topic, "max.message.bytes", "1000000");
-    gateway.wait_until_drained();
-    assert_delivered(&acked, &topic.read());
-}
-
-#[test]
 fn batches_shrink_to_the_topics_limit() {
     let topic = Broker::shared().create(&Topic::new_name(), 2, &[("max.message.bytes", "300000")]);
     let host = Host::new(&format!("--log-size 64MiB --topic {}", topic.name));

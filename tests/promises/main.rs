@@ -4,14 +4,22 @@
 mod support;
 
 mod a_bad_start_changes_nothing;
+mod a_retry_is_stored_once;
+mod ack_kafka_waits_for_the_broker;
+mod an_operator_steers_a_lane;
 mod an_outage_ends_in_the_log;
 mod bad_requests_store_nothing;
 mod blobs_arrive_unchanged;
 mod damage_costs_only_what_it_touches;
 mod every_format_still_opens;
+mod exactly_once_is_exactly_once;
 mod kafkas_refusals_lose_nothing;
 mod kills_lose_nothing;
+mod pacing_spares_the_brokers;
+mod real_clusters_are_reached;
+mod refused_blobs_are_parked;
 mod restarts_keep_the_backlog;
 mod the_demo_and_the_load_work;
 mod the_log_tools_read_a_stopped_log;
+mod the_spill_rides_out_an_outage;
 mod the_status_is_honest_about_the_media;

@@ -69,10 +69,10 @@ fn of_a_route_that_has_left_the_settings() {
 
 #[test]
 fn of_several_gib_without_reading_it() {
-    let host = Host::new("--media file --log-size 2100MiB");
+    let host = Host::new("--media file --log-size 2200MiB");
     let gateway = host.start("");
     let empty = gateway.memory("VmHWM");
-    let load = format!("load --url {} --count 8700 --connections 16 --duration 5min", gateway.url);
+    let load = format!("load --url {} --count 8700 --connections 16 --duration 2min", gateway.url);
     assert_eq!(run(&mut pmgate(&load)).0, 0);
     gateway.kill();
 

@@ -95,6 +95,15 @@ fn past_damage_and_even_without_a_checkpoint() {
 }
 
 #[test]
+fn that_is_cut_off() {
+    let host = Host::new("");
+    let acked = host.start("").store_many(3, 1000);
+    fs::File::options().write(true).open(host.log()).unwrap().set_len(4 << 20).unwrap();
+    assert_eq!(tool(&host, "export --out out").1["cut_off_bytes"], 12 << 20);
+    assert_exported(&host, &acked);
+}
+
+#[test]
 fn and_format_destroys_a_backlog_only_by_force_and_a_foreign_file_never() {
     let host = Host::new("");
     let gateway = host.start("");

@@ -15,6 +15,7 @@ const STREAM: u8 = 2;
 const HEADER_NAME: u8 = 3;
 const HEADER_VALUE: u8 = 4;
 const FIRST_ID: u8 = 5;
+const TICKET: u8 = 6;
 
 /// The most bytes of names and values in the headers of one blob.
 pub(crate) const MAX_HEADERS: usize = 8 << 10;
@@ -34,6 +35,8 @@ pub struct Envelope<'a> {
     pub headers: Vec<(&'a str, &'a [u8])>,
     /// For a blob that was appended again: the id under which it was acknowledged.
     pub first_id: Option<&'a str>,
+    /// For a blob whose request waits for Kafka: how its lane can tell it.
+    pub ticket: Option<u64>,
 }
 
 /// Why metadata is not an envelope.
@@ -68,6 +71,9 @@ impl<'a> Envelope<'a> {
         if let Some(id) = self.first_id {
             put(FIRST_ID, id.as_bytes());
         }
+        if let Some(ticket) = self.ticket {
+            put(TICKET, &ticket.to_le_bytes());
+        }
         out
     }
 
@@ -92,6 +98,7 @@ impl<'a> Envelope<'a> {
                 HEADER_NAME => envelope.headers.push((text()?, &[])),
                 HEADER_VALUE => envelope.headers.last_mut()?.1 = field,
                 FIRST_ID => envelope.first_id = Some(text()?),
+                TICKET => envelope.ticket = Some(u64::from_le_bytes(field.try_into().ok()?)),
                 _ => {}
             }
         }
@@ -113,13 +120,14 @@ mod tests {
         #[test]
         fn reads_back(
             time: u64,
+            ticket: Option<u64>,
             vehicle in ".{1,32}",
             headers in vec((".{0,9}", vec(any::<u8>(), 0..40)), 0..5),
             first_id in proptest::option::of("[0-9a-f]{32}"),
         ) {
             let headers = headers.iter().map(|(name, value)| (&name[..], &value[..])).collect();
             let first_id = first_id.as_deref();
-            let envelope = Envelope { time, vehicle: &vehicle, stream: "can", headers, first_id };
+            let envelope = Envelope { time, vehicle: &vehicle, stream: "can", headers, first_id, ticket };
             let bytes = envelope.encode();
             prop_assert_eq!(Envelope::decode(&bytes), Ok(envelope));
         }

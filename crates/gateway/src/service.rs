@@ -12,9 +12,11 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::admin::{self, Admin, Report};
+use crate::admin::{self, Admin, Guard, Report};
+use crate::confirmations::Confirmations;
 use crate::forward::Forwarder;
 use crate::ingest::{self, Ingest};
+use crate::parked::Parked;
 use crate::settings::{Settings, SettingsError};
 use crate::{server, storage};
 
@@ -65,10 +67,14 @@ impl Port {
 
     fn serve(
         (listener, address): (TcpListener, SocketAddr),
-        router: axum::Router,
+        router_for: impl Fn(SocketAddr) -> axum::Router + Send + 'static,
         stop: CancellationToken,
     ) -> Self {
-        Self { address, server: tokio::spawn(server::serve(listener, router, stop.clone())), stop }
+        Self {
+            address,
+            server: tokio::spawn(server::serve(listener, router_for, stop.clone())),
+            stop,
+        }
     }
 }
 
@@ -77,8 +83,17 @@ impl Gateway {
     ///
     /// It blocks while it opens the log, and must be called within a tokio runtime.
     pub fn start(settings: Settings) -> Result<Self, StartError> {
-        let Settings { storage, listen, admin_listen, routes, mut limits, kafka } = settings;
-        Forwarder::check(&kafka).map_err(|problem| SettingsError(format!("-X: {problem}")))?;
+        let Settings {
+            storage,
+            listen,
+            admin_listen,
+            routes,
+            mut limits,
+            forwarding,
+            admin_tokens,
+        } = settings;
+        Forwarder::check(&forwarding).map_err(|problem| SettingsError(format!("-X: {problem}")))?;
+        let guard = Guard::new(admin_tokens)?;
         let ports =
             Port::bind(listen).and_then(|vehicles| Ok((vehicles, Port::bind(admin_listen)?)));
         // A busy port makes no new log. But if the port's owner has this log, its lock says more.
@@ -93,11 +108,20 @@ impl Gateway {
             streams.insert(stream, lane);
         }
         let routed: Vec<_> = streams.values().copied().collect();
-        let forwarder =
-            Forwarder::start(&log, &routed, &kafka).map_err(StartError::failed("start a lane"))?;
+        let parked = Parked::open(storage.state_dir.join("parked"), storage.parked_size, &log);
+        let parked = Arc::new(parked.map_err(StartError::failed("open the parked blobs"))?);
+        let confirmations = Arc::<Confirmations>::default();
+        let forwarder = Forwarder::start(&log, &routed, forwarding, &parked, &confirmations)
+            .map_err(StartError::failed("start a lane"))?;
         let stopping = CancellationToken::new();
-        let ingest = Arc::new(Ingest::new(Arc::clone(&log), streams, limits, stopping.clone()));
-        let parts = Arc::new(Admin { log, ingest: Arc::clone(&ingest), forwarder });
+        let ingest = Arc::new(Ingest::new(
+            Arc::clone(&log),
+            streams,
+            limits,
+            confirmations,
+            stopping.clone(),
+        ));
+        let parts = Arc::new(Admin { log, ingest: Arc::clone(&ingest), forwarder, parked, guard });
 
         let report = parts.report();
         tracing::info!(
@@ -108,9 +132,12 @@ impl Gateway {
             report.backlog_records,
             report.backlog_bytes,
         );
+        let (for_vehicles, for_operators) =
+            (ingest::router(ingest), admin::router(Arc::clone(&parts)));
+        let for_operator = move |peer| for_operators.clone().layer(axum::Extension(peer));
         Ok(Self {
-            vehicles: Port::serve(vehicles, ingest::router(ingest), stopping),
-            admin: Port::serve(admin, admin::router(Arc::clone(&parts)), CancellationToken::new()),
+            vehicles: Port::serve(vehicles, move |_| for_vehicles.clone(), stopping),
+            admin: Port::serve(admin, for_operator, CancellationToken::new()),
             parts,
         })
     }
@@ -132,7 +159,7 @@ impl Gateway {
 
     /// Pauses or resumes every lane.
     pub fn set_paused(&self, paused: bool) {
-        self.parts.forwarder.controls().for_each(|lane| lane.set_paused(paused));
+        self.parts.forwarder.controls().into_iter().for_each(|lane| lane.set_paused(paused));
     }
 
     /// Finishes the requests under way, forwards for a few seconds and saves the cursors. A lane

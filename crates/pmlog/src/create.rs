@@ -5,6 +5,7 @@ use std::path::Path;
 use crate::error::while_trying_to;
 use crate::format::{Checkpoint, LogId, Superblock};
 use crate::media::{Media, Place};
+use crate::position::BLOCK;
 use crate::ring::{self, Survey};
 use crate::{FormatError, MediaKind, OpenError, Options};
 
@@ -12,23 +13,33 @@ pub(crate) fn random() -> Result<u64, OpenError> {
     getrandom::u64().map_err(while_trying_to("draw a random number"))
 }
 
-fn new_superblock(size: u64) -> Result<Superblock, OpenError> {
+pub(crate) fn random_id() -> Result<LogId, OpenError> {
+    Ok(LogId(u128::from(random()?) << 64 | u128::from(random()?)))
+}
+
+fn new_superblock(size: u64, options: &Options) -> Result<Superblock, OpenError> {
     if size < Options::MIN_SIZE {
         return Err(OpenError::TooSmall(size));
     }
-    let id = LogId(u128::from(random()?) << 64 | u128::from(random()?));
-    Ok(Superblock::new(id, random()? as u32, Checkpoint::SLOT_LEN, size))
+    let keys_len = options.keys_len().unwrap_or(size / 32 / BLOCK * BLOCK);
+    let (id, secret, seed) = (random_id()?, random_id()?.0, random()? as u32);
+    let superblock = Superblock::new(id, secret, seed, Checkpoint::SLOT_LEN, keys_len, size);
+    if superblock.leaves_room_for_the_ring() { Ok(superblock) } else { Err(OpenError::TooManyKeys) }
 }
 
 pub(crate) fn create_file(path: &Path, options: &Options, replace: bool) -> Result<(), OpenError> {
-    let superblock = new_superblock(options.size.unwrap_or(Options::DEFAULT_SIZE))?;
+    let superblock = new_superblock(options.size.unwrap_or(Options::DEFAULT_SIZE), options)?;
     // Refused now, a path that is not DAX is not left with a log on it.
     let media = options.media.filter(|&media| media == MediaKind::Dax).or(Some(MediaKind::File));
     Place::create(path, superblock.size(), replace, media, |media| ring::format(media, &superblock))
 }
 
-pub(crate) fn format_device(media: &mut dyn Media, size: u64) -> Result<(), OpenError> {
-    let superblock = new_superblock(size)?;
+pub(crate) fn format_device(
+    media: &mut dyn Media,
+    size: u64,
+    options: &Options,
+) -> Result<(), OpenError> {
+    let superblock = new_superblock(size, options)?;
     media
         .mend()
         .and_then(|()| ring::format(media, &superblock))
@@ -69,7 +80,7 @@ pub(crate) fn format(path: &Path, options: &Options, force: bool) -> Result<(), 
         Err(_) => return Err(FormatError::InUse("a log that this version cannot open".into())),
     }
     match device_len {
-        Some(len) => Ok(format_device(&mut *place.into_media(options.media)?, len)?),
+        Some(len) => Ok(format_device(&mut *place.into_media(options.media)?, len, options)?),
         None => Ok(create_file(
             &path.canonicalize().map_err(while_trying_to("find it"))?,
             options,

@@ -12,6 +12,9 @@ pub enum OpenError {
     /// Another handle, in this process or another, has the log open.
     #[error("another process holds its lock; stop that process or choose another log")]
     Locked,
+    /// There is no log at the path, and none was to be made.
+    #[error("it does not exist")]
+    Absent,
     /// The path holds something else. It was not changed.
     #[error("it is not a log, and was left untouched")]
     Foreign,
@@ -32,6 +35,9 @@ pub enum OpenError {
     /// The requested size is below [`Options::MIN_SIZE`](crate::Options::MIN_SIZE).
     #[error("a log needs at least 16 MiB, not {0} bytes")]
     TooSmall(u64),
+    /// The index for so many keys would take more than half of the log.
+    #[error("an index of so many keys would take more than half of it")]
+    TooManyKeys,
     /// The path cannot be used as the requested media.
     #[error("{0}")]
     WrongMedia(String),
@@ -83,17 +89,32 @@ pub enum AppendError {
         /// The most that this log takes.
         limit: u64,
     },
+    /// The index of keys could not be read, so nothing was stored.
+    #[error("cannot read the index of keys: {0}")]
+    Index(Arc<io::Error>),
     /// The media failed. The record may or may not be there after the next open.
     #[error(transparent)]
     Failed(#[from] MediaFailure),
 }
 
-/// Why a lane could not be added.
+/// Why a cursor could not read on. Either may pass.
+#[derive(Debug, Error)]
+#[non_exhaustive]
+pub enum ReadError {
+    /// The next record is in the spill, which is missing or cannot be read.
+    #[error("{0}")]
+    Spill(String),
+    /// The ring could not be read.
+    #[error("cannot read the log: {0}")]
+    Io(io::Error),
+}
+
+/// Why a lane could not be added or changed.
 #[derive(Clone, Debug, Error)]
 #[non_exhaustive]
 pub enum LaneError {
-    /// The name is empty or too long.
-    #[error("a lane's name has 1 to 255 bytes")]
+    /// The name is empty, or it or the note is too long.
+    #[error("a lane's name has 1 to 255 bytes, and its note up to 255")]
     BadName,
     /// The table of lanes is full.
     #[error("the log has room for {0} lanes, and all are taken")]

@@ -1,22 +1,45 @@
 //! Reading a stopped log without changing it.
 
-use std::io::{self, Write};
+use std::io;
+use std::iter::once;
 use std::path::Path;
 
 use crate::error::while_trying_to;
 use crate::media::Place;
-use crate::ring::{Survey, copy_readable};
-use crate::{Damage, Entry, MediaInfo, OpenError, Status};
+use crate::ring::{Survey, walk_segment};
+use crate::spill::{self, DiskFolder, Spill};
+use crate::{Entry, MediaInfo, OpenError, Status};
 
 /// A log as the next open would find it. While this lives, the log cannot be opened for writing.
-pub struct Inspection(Survey);
+pub struct Inspection {
+    survey: Survey,
+    spill: Spill,
+}
 
 impl Inspection {
-    /// Opens the log at `path` read-only. It reads past any damage but that of both superblocks.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
-        let place = Place::open(path.as_ref(), false)?;
-        let place = place.ok_or_else(|| while_trying_to("open it")(rustix::io::Errno::NOENT))?;
-        Survey::even_without_checkpoint(place.into_media(None)?).map(Self)
+    /// Opens the log at `path` read-only, with the folder of its spill, which need not exist.
+    /// It reads past any damage but that of both superblocks.
+    pub fn open(path: impl AsRef<Path>, spill_dir: impl AsRef<Path>) -> Result<Self, OpenError> {
+        let place = Place::open(path.as_ref(), false)?.ok_or(OpenError::Absent)?;
+        let survey = Survey::even_without_checkpoint(place.into_media(None)?)?;
+        let spill =
+            Spill::new(Box::new(DiskFolder(spill_dir.as_ref().into())), &survey.area.superblock);
+        spill
+            .discover(&survey.state.runs, survey.state.end)
+            .map_err(while_trying_to("list its spill"))?;
+        Ok(Self { survey, spill })
+    }
+
+    /// Reads every segment in a spill whose log is lost. Some records may have been released.
+    pub fn spill_alone(
+        spill_dir: impl AsRef<Path>,
+    ) -> io::Result<impl Iterator<Item = io::Result<Entry<'static>>>> {
+        Ok(spill::standalone(DiskFolder(spill_dir.as_ref().into()))?.flat_map(
+            |opened| match opened {
+                Ok((reader, lane)) => walk_segment(reader, lane, 0),
+                Err(error) => Box::new(once(Err(error))),
+            },
+        ))
     }
 
     /// The version of the format.
@@ -26,34 +49,38 @@ impl Inspection {
 
     /// The media that the log is on now.
     pub fn media(&self) -> MediaInfo {
-        self.0.area.media.info()
+        self.survey.area.media.info()
     }
 
     /// What the log holds, by its own counts.
     pub fn status(&self) -> Status {
-        let Survey { area, state, .. } = &self.0;
-        let lanes = state.lanes.iter().map(|lane| (lane.name.clone(), lane.account));
-        Status::new(&area.superblock, state.end, self.0.findings(), lanes, None)
+        let Survey { area, state, .. } = &self.survey;
+        let mut status =
+            Status::new(&area.superblock, state.end, self.survey.findings(), state.lanes.clone());
+        (status.spill_used, status.keys_forgotten_until) =
+            (self.spill.size(), state.keys_forgotten_until.filter(|&it| it > 0));
+        status
     }
 
     /// Whether both checkpoints are lost. The log then cannot be opened for writing, its lanes
     /// have no names, and its backlog is all that the ring still holds, released or not.
     pub fn is_salvaged(&self) -> bool {
-        self.0.salvaged
+        self.survey.salvaged
+    }
+
+    /// How many bytes the file is shorter than its log. They count as damaged.
+    pub fn cut_off_bytes(&self) -> u64 {
+        self.survey.area.superblock.size().saturating_sub(self.survey.area.media.len())
     }
 
     /// The bytes past the end that belong to appends which a crash cut off.
     pub fn torn_bytes(&self) -> u64 {
-        self.0.torn_bytes
+        self.survey.torn_bytes
     }
 
-    /// Reads and checks the backlog, in order. It ends at an error that is not damage.
+    /// Reads and checks the backlog: the spill and then the ring, so each lane's in order. An
+    /// error is a failure to read, which says nothing about the bytes.
     pub fn backlog(&self) -> impl Iterator<Item = io::Result<Entry<'_>>> {
-        self.0.walk()
-    }
-
-    /// Writes damaged bytes as they are, with zeroes where the media cannot read them.
-    pub fn copy_damage(&self, damage: &Damage, out: &mut dyn Write) -> io::Result<()> {
-        copy_readable(&mut self.0.scanner(), damage.range.clone(), out)
+        self.survey.walk_spill(&self.spill).chain(self.survey.walk())
     }
 }

@@ -28,8 +28,8 @@
 //! ```
 //!
 //! The crate has three layers, each knowing only those below it: `media` makes bytes durable,
-//! `format` says what the bytes mean, and `ring` appends, reads and recovers. [`Log`] adds the
-//! threads.
+//! `format` says what the bytes mean, and `ring` appends, reads and recovers. Beside the ring,
+//! `spill` keeps the files that take its oldest backlog. [`Log`] adds the threads.
 
 mod checksum;
 mod create;
@@ -43,14 +43,20 @@ mod position;
 mod ring;
 #[cfg(test)]
 mod simulation;
+mod spill;
 mod status;
 
-pub use error::{AppendError, FormatError, LaneError, MediaFailure, OpenError};
-pub use format::{Lane, LogId, RecordId};
+pub use error::{AppendError, FormatError, LaneError, MediaFailure, OpenError, ReadError};
+pub use format::{Bookmark, Lane, LogId, RecordId};
 pub use inspection::Inspection;
 pub use log::Log;
 pub use media::{MediaInfo, MediaKind};
 pub use options::Options;
 pub use position::{Position, Tally};
-pub use ring::{Cursor, Damage, Entry, Pending, Record};
+pub use ring::{Cursor, Damage, Entry, Keyed, Pending, Record};
 pub use status::{LaneStatus, Status};
+
+/// No code here leaves shared state half changed where it can panic, so poison means nothing.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -6,21 +6,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
-use crate::create::{self, create_file, format_device, is_blank, random};
+use crate::create::{self, create_file, format_device, is_blank, random, random_id};
 use crate::error::while_trying_to;
 use crate::format::RunId;
 use crate::media::Place;
-use crate::ring::{Plan, Ring};
+use crate::ring::{CHECKPOINT_INTERVAL, Claim, Plan, Ring};
+use crate::spill::DiskFolder;
 use crate::{
-    AppendError, Cursor, FormatError, Lane, LaneError, MediaFailure, MediaInfo, OpenError, Options,
-    Pending, Status,
+    AppendError, Bookmark, Cursor, FormatError, Keyed, Lane, LaneError, LogId, MediaFailure,
+    MediaInfo, OpenError, Options, Pending, Position, RecordId, Status,
 };
 
 /// Bytes in flight beyond which appends wait. Two groups of a file fit in it, each large enough
 /// for a fast disk, and recovery searches only this far.
 const WINDOW: u64 = 8 << 20;
-/// Bounds both the scan at recovery and what a reader is given twice after a crash.
-const CHECKPOINT_INTERVAL: u64 = 32 << 20;
 const PREFAULT_STEP: u64 = 2 << 20;
 
 /// An open log. It holds the log's lock until it and all its cursors and records are dropped.
@@ -37,13 +36,23 @@ impl Log {
     ///
     /// The time that this takes does not depend on the backlog.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self, OpenError> {
-        let path = path.as_ref();
+        Self::open_as(path.as_ref(), options, None)
+    }
+
+    /// Gives the log at `path` a new identity, as a copy needs. Its records keep their ids.
+    pub fn reidentify(path: impl AsRef<Path>) -> Result<LogId, OpenError> {
+        let log = Self::open_as(path.as_ref(), &Options::new().create(false), Some(random_id()?))?;
+        Ok(log.status().id)
+    }
+
+    fn open_as(path: &Path, options: &Options, new_id: Option<LogId>) -> Result<Self, OpenError> {
         if let Some(size) = options.size.filter(|&size| size < Options::MIN_SIZE) {
             return Err(OpenError::TooSmall(size));
         }
         let mut is_new = false;
         let place = match Place::open(path, true)? {
             Some(place) => place,
+            None if !options.create => return Err(OpenError::Absent),
             None => {
                 create_file(path, options, false)?;
                 is_new = true;
@@ -53,12 +62,22 @@ impl Log {
         let device_len = place.device_len();
         let mut media = place.into_media(options.media)?;
         if let Some(len) = device_len.filter(|_| is_blank(&*media)) {
-            format_device(&mut *media, len)?;
+            if !options.create {
+                return Err(OpenError::Absent);
+            }
+            format_device(&mut *media, len, options)?;
             is_new = true;
         }
         let plan = Plan {
             run: RunId(random()?),
             size: device_len.or(options.size),
+            keys_len: options.keys_len(),
+            new_id,
+            now: unix_millis(),
+            spill: options
+                .spill
+                .clone()
+                .map(|(folder, size)| (Box::new(DiskFolder(folder)) as _, size)),
             max_record: options.max_record,
             window: WINDOW,
             checkpoint_interval: CHECKPOINT_INTERVAL,
@@ -75,12 +94,21 @@ impl Log {
         log.spawn("pmlog-keeper", Ring::run_keeper)?;
         if log.ring.commits_in_groups() {
             log.spawn("pmlog-commit", Ring::run_committer)?;
-        } else if is_new {
-            prefault(&log.ring, &log.closing);
+        }
+        if options.spill.is_some() {
+            log.spawn("pmlog-spill", Ring::run_spiller)?;
+        }
+        let closing = Arc::clone(&log.closing);
+        let warm_up = move |ring: &Ring| {
+            let keep_going = || !closing.load(Ordering::Relaxed);
+            ring.warm_keys(keep_going);
+            prefault(ring, keep_going);
+        };
+        // In the background if the log is not new, because then its users are waiting.
+        if is_new {
+            warm_up(&log.ring)
         } else {
-            // In the background, because vehicles are waiting for a log that is not new.
-            let closing = Arc::clone(&log.closing);
-            log.spawn("pmlog-prefault", move |ring| prefault(ring, &closing))?;
+            log.spawn("pmlog-warm", warm_up)?
         }
         Ok(log)
     }
@@ -130,8 +158,8 @@ impl Log {
 
     /// Copies a record into the log. The parts of `payload` are joined.
     ///
-    /// It waits only if many earlier appends are not yet durable, or for a checkpoint that is about
-    /// to free space, and never blocks its thread on a sync. Cancelled, it has stored nothing.
+    /// It waits only if many earlier appends are not yet durable, or for space that a checkpoint or
+    /// the spill is about to free, and never blocks its thread on a sync. Cancelled, it has stored nothing.
     ///
     /// # Panics
     /// May panic if the lane is another log's.
@@ -141,12 +169,53 @@ impl Log {
         meta: &[u8],
         payload: &[&[u8]],
     ) -> Result<Pending<'_>, AppendError> {
-        let payload_len = payload.iter().map(|part| part.len()).sum();
-        poll_fn(|context| {
-            let claim = self.ring.poll_claim(lane, meta.len(), payload_len, context.waker());
-            claim.map_ok(|claim| claim.commit(meta, payload))
+        Ok(self.claim(lane, false, meta, payload).await?.commit(None, meta, payload))
+    }
+
+    /// Like [`append`](Self::append), unless a record with this `key` is among the last so many
+    /// ([`Options::keys`]). Keys survive a crash. A repeat may wait for one read of the disk.
+    pub async fn append_once(
+        &self,
+        lane: Lane,
+        key: &[u8],
+        meta: &[u8],
+        payload: &[&[u8]],
+    ) -> Result<Keyed<'_>, AppendError> {
+        let key = self.ring.key(key, unix_millis());
+        Ok(match self.ring.reserve(key, payload)? {
+            Ok(reservation) => {
+                let claim = self.claim(lane, true, meta, payload).await?;
+                Keyed::New(claim.commit(Some((key, reservation)), meta, payload))
+            }
+            Err(known) => known,
         })
-        .await
+    }
+
+    async fn claim(
+        &self,
+        lane: Lane,
+        keyed: bool,
+        meta: &[u8],
+        payload: &[&[u8]],
+    ) -> Result<Claim<'_>, AppendError> {
+        let lengths = (meta.len(), payload.iter().map(|part| part.len()).sum());
+        poll_fn(|context| self.ring.poll_claim(lane, keyed, lengths, context.waker())).await
+    }
+
+    /// Keeps up to 255 bytes with a lane, durably.
+    pub fn set_note(&self, lane: Lane, note: &str) -> Result<(), LaneError> {
+        self.ring.set_note(lane, note)
+    }
+
+    /// Points at one of this log's records.
+    pub fn bookmark(&self, record: RecordId) -> Bookmark {
+        self.ring.bookmark(record)
+    }
+
+    /// The position that `bookmark` points at. `None` if it is from a run or a record that this
+    /// log does not have, as when the log is a copy or was restored from a backup.
+    pub fn locate(&self, bookmark: &Bookmark) -> Option<Position> {
+        self.ring.locate(bookmark)
     }
 
     /// The error that an append of `size` bytes would get now, if any.
@@ -178,12 +247,21 @@ impl Drop for Log {
     }
 }
 
+fn unix_millis() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
+
 /// Takes the first lap's page faults, which would otherwise halve its speed, from the head on.
-fn prefault(ring: &Ring, closing: &AtomicBool) {
+fn prefault(ring: &Ring, keep_going: impl Fn() -> bool) {
     let head = ring.sequencer.snapshot().durable.block_start();
-    for extent in ring.area.extents(head..head + ring.area.capacity()) {
+    for extent in ring.area.extents(head..head + ring.area.capacity()).chain([ring
+        .area
+        .superblock
+        .keys
+        .clone()])
+    {
         for start in extent.clone().step_by(PREFAULT_STEP as usize) {
-            if closing.load(Ordering::Relaxed) {
+            if !keep_going() {
                 return;
             }
             ring.area.media.prefault(start..extent.end.min(start + PREFAULT_STEP));

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use crate::MediaKind;
+use crate::position::BLOCK;
+use crate::ring::KEYS_PER_BLOCK;
 
 /// The choices for [`Log::open`](crate::Log::open).
 #[derive(Clone, Debug)]
@@ -11,6 +13,9 @@ pub struct Options {
     pub(crate) media: Option<MediaKind>,
     pub(crate) max_record: u64,
     pub(crate) damage_dir: Option<PathBuf>,
+    pub(crate) spill: Option<(PathBuf, u64)>,
+    pub(crate) keys: Option<u64>,
+    pub(crate) create: bool,
 }
 
 impl Options {
@@ -21,7 +26,15 @@ impl Options {
 
     /// DAX where the path is DAX and a file otherwise, with records of up to 1 MiB.
     pub fn new() -> Self {
-        Self { size: None, media: None, max_record: 1 << 20, damage_dir: None }
+        Self {
+            size: None,
+            media: None,
+            max_record: 1 << 20,
+            damage_dir: None,
+            spill: None,
+            keys: None,
+            create: true,
+        }
     }
 
     /// The size of the log's file, rounded down to 64 KiB, the largest common page. An existing
@@ -42,6 +55,32 @@ impl Options {
     pub fn max_record(mut self, bytes: u64) -> Self {
         self.max_record = bytes.min(256 << 20);
         self
+    }
+
+    /// An existing folder that takes the oldest backlog once the ring is half full, up to `bytes`.
+    /// With 0 nothing more goes there, and what is there is still read.
+    pub fn spill(mut self, folder: impl Into<PathBuf>, bytes: u64) -> Self {
+        self.spill = Some((folder.into(), bytes));
+        self
+    }
+
+    /// How many keys of [`append_once`](crate::Log::append_once) to remember, at 128 bytes each.
+    /// A new log gives them 1/32 of its size otherwise. An existing log takes a new number at an
+    /// open that finds its ring empty, and then forgets the keys that it had.
+    pub fn keys(mut self, count: u64) -> Self {
+        self.keys = Some(count);
+        self
+    }
+
+    /// Whether to make a log where there is none, as is the default.
+    pub fn create(mut self, create: bool) -> Self {
+        self.create = create;
+        self
+    }
+
+    /// The bytes of an index for the keys asked for.
+    pub(crate) fn keys_len(&self) -> Option<u64> {
+        self.keys.map(|count| count.div_ceil(KEYS_PER_BLOCK).clamp(1, 1 << 48) * BLOCK)
     }
 
     /// A folder, made when needed, that gets a copy of any damaged bytes before they are reused.

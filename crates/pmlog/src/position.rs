@@ -62,7 +62,8 @@ impl Tally {
         self + Self { records: 1, bytes }
     }
 
-    pub(crate) fn since(self, earlier: Self) -> Self {
+    /// The difference, or zero where that would be negative.
+    pub fn since(self, earlier: Self) -> Self {
         Self {
             records: self.records.saturating_sub(earlier.records),
             bytes: self.bytes.saturating_sub(earlier.bytes),
@@ -96,6 +97,8 @@ pub(crate) struct Account {
     pub cursor: Mark,
     /// How many of those were damaged.
     pub damaged: u64,
+    /// The lane's records from the cursor to here are in the spill, and the rest in the ring.
+    pub ring: Mark,
     /// The lane's durable records.
     pub appended: Tally,
 }
@@ -105,12 +108,27 @@ impl Account {
         self.appended.since(self.cursor.tally)
     }
 
-    /// The account with the log's durable end at `end`. A lane without a backlog is there too,
-    /// so it needs no reader to pass the records of others.
+    pub(crate) fn spilled(&self) -> Tally {
+        self.ring.tally.since(self.cursor.tally)
+    }
+
+    /// The account with the log's durable end at `end`. A lane with nothing in the ring is there
+    /// too, so it needs no reader to pass the records of others.
     pub(crate) fn at(mut self, end: Position) -> Self {
-        if self.backlog().records == 0 {
-            self.cursor.position = end;
+        for mark in [&mut self.cursor, &mut self.ring] {
+            if mark.tally.records >= self.appended.records {
+                mark.position = end;
+            }
         }
         self
+    }
+}
+
+impl Mark {
+    /// Moves on to `to`, unless that has fewer of the lane's records before it.
+    pub(crate) fn advance(&mut self, to: Self) {
+        if to.tally.records >= self.tally.records {
+            *self = Self { position: self.position.max(to.position), tally: to.tally };
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! What a log holds.
 
-use crate::format::Superblock;
-use crate::position::Account;
+use crate::format::{LaneEntry, Superblock};
+use crate::position::BLOCK;
+use crate::ring::KEYS_PER_BLOCK;
 use crate::{Lane, LogId, MediaFailure, Position, Tally};
 
 /// The state of a log at one moment.
@@ -10,12 +11,22 @@ use crate::{Lane, LogId, MediaFailure, Position, Tally};
 pub struct Status {
     /// The log's identity.
     pub id: LogId,
+    /// The identity with which it was made, which [`reidentify`](crate::Log::reidentify) keeps.
+    pub origin: LogId,
     /// Bytes of the whole log.
     pub size: u64,
     /// Bytes of its ring.
     pub capacity: u64,
-    /// Bytes of the ring from the oldest cursor on.
+    /// Bytes of the ring from its oldest unreleased record on.
     pub used: u64,
+    /// Bytes of the spill's files.
+    pub spill_used: u64,
+    /// Why the spill takes nothing more just now, if so.
+    pub spill_trouble: Option<String>,
+    /// How many keys the index is sized for. It remembers up to twice as many.
+    pub keys: u64,
+    /// Every key since this time, in milliseconds since 1970, is remembered. `None` if all are.
+    pub keys_forgotten_until: Option<u64>,
     /// Records lost to damage since the log was made.
     pub damaged_records: u64,
     /// Copies of the superblock or the checkpoint that were torn or damaged when the log was
@@ -44,32 +55,43 @@ impl Status {
         superblock: &Superblock,
         end: Position,
         findings: Findings,
-        lanes: impl Iterator<Item = (String, Account)>,
-        failure: Option<MediaFailure>,
+        lanes: Vec<LaneEntry>,
     ) -> Self {
         let mut status = Self {
             id: superblock.id,
+            origin: superblock.origin,
             size: superblock.size(),
             capacity: superblock.capacity(),
             used: 0,
+            spill_used: 0,
+            spill_trouble: None,
+            keys: (superblock.keys.end - superblock.keys.start) / BLOCK * KEYS_PER_BLOCK,
+            keys_forgotten_until: None,
             damaged_records: findings.damaged_records,
             damaged_slots: findings.damaged_slots,
             unsafe_shutdown: findings.unsafe_shutdown,
             lanes: Vec::new(),
-            failure,
+            failure: None,
         };
-        for (number, (name, account)) in (0..).zip(lanes) {
-            status.used = status.used.max(end - account.cursor.position);
+        for (number, LaneEntry { label, account }) in (0..).zip(lanes) {
+            status.used = status.used.max(end - account.ring.position);
             status.damaged_records = status.damaged_records.saturating_add(account.damaged);
             status.lanes.push(LaneStatus {
                 lane: Lane(number),
-                name,
+                name: label.name,
+                note: label.note,
                 backlog: account.backlog(),
+                spilled: account.spilled(),
                 passed: account.cursor.tally,
                 damaged_records: account.damaged,
             });
         }
         status
+    }
+
+    /// The part of the backlog that is in the spill.
+    pub fn spilled(&self) -> Tally {
+        self.lanes.iter().fold(Tally::default(), |sum, lane| sum + lane.spilled)
     }
 
     /// The backlog of all lanes.
@@ -86,8 +108,12 @@ pub struct LaneStatus {
     pub lane: Lane,
     /// Its name.
     pub name: String,
+    /// What [`set_note`](crate::Log::set_note) was last given.
+    pub note: String,
     /// Its durable records that the cursor has not passed.
     pub backlog: Tally,
+    /// The part of that which is in the spill.
+    pub spilled: Tally,
     /// Its records that the cursor has passed since the log was made, damaged ones included.
     pub passed: Tally,
     /// Its records lost to damage since the log was made.

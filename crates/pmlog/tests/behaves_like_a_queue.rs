@@ -78,7 +78,7 @@ fn play(steps: Vec<Step>) {
                         log.append(readers[lane].lane, head, &[head, rest]).await?.durable().await
                     }) {
                         Ok(id) => queues[lane].push_back(Expected { id, payload, released: false }),
-                        Err(AppendError::Full) => assert!(log.status().used > 13 << 20),
+                        Err(AppendError::Full) => assert!(log.status().used > 12 << 20),
                         Err(AppendError::TooLarge { .. }) => assert!(len + len / 3 > 1 << 20),
                         Err(error) => panic!("{error}"),
                     }

@@ -9,7 +9,7 @@
 mod error;
 #[path = "../src/position.rs"]
 mod position;
-#[path = "../src/ring/sequencer.rs"]
+#[path = "../src/ring/sequencer/mod.rs"]
 mod sequencer;
 mod sync {
     pub use loom::sync::{Condvar, Mutex, MutexGuard};
@@ -39,8 +39,13 @@ unsafe impl Sync for Ring {}
 
 impl Ring {
     fn new(blocks: u64, window: u64, grouped: bool) -> Arc<Self> {
-        let limits =
-            Limits { capacity: blocks * BLOCK, window, checkpoint_interval: u64::MAX, grouped };
+        let limits = Limits {
+            capacity: blocks * BLOCK,
+            window,
+            checkpoint_interval: u64::MAX,
+            high_water: u64::MAX,
+            grouped,
+        };
         let empty = Snapshot { durable: Position(0), accounts: vec![Account::default()] };
         let blocks = (0..blocks).map(|_| UnsafeCell::new(0)).collect();
         Arc::new(Self { sequencer: Sequencer::new(limits, Position(0), empty), blocks })
@@ -77,16 +82,19 @@ impl Ring {
     /// Waits for a record and reads it.
     fn read(&self, serial: u64) {
         block_on(poll_fn(|context| {
-            let (account, _) = self.sequencer.watch(0, serial, Some(context.waker()));
+            let (account, _) = self.sequencer.watch(0, after(serial), Some(context.waker()));
             if account.appended.records > serial { Poll::Ready(()) } else { Poll::Pending }
         }));
         self.assert_written(serial);
     }
 
     fn release_first(&self) {
-        let past = Mark { position: Position(BLOCK), tally: Tally { records: 1, bytes: 1 } };
-        self.sequencer.move_cursor(0, past, 0);
+        self.sequencer.move_cursor(0, after(1), 0, None);
     }
+}
+
+fn after(records: u64) -> Mark {
+    Mark { position: Position(records * BLOCK), tally: Tally { records, bytes: records } }
 }
 
 fn spawn(ring: &Arc<Ring>, job: fn(&Ring)) -> JoinHandle<()> {

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use ureq::Agent;
 use ureq::http::{HeaderMap, Response};
 
-use super::{Acked, Door, PATIENCE, blob, scratch, signal, spawn, tethered, wait_for};
+use super::{Acked, Door, PATIENCE, blob, run, scratch, signal, spawn, tethered, wait_for};
 
 pub fn pmgate(arguments: &str) -> Command {
     let mut command = tethered(env!("CARGO_BIN_EXE_pmgate"));
@@ -78,6 +78,21 @@ impl Host {
         let mut command = self.serve(flags);
         command.env("FAILPOINTS", faults);
         self.launch(command)
+    }
+
+    /// Starts with a full volume of its own at `folder` in the state directory. Returns the file
+    /// that fills it.
+    pub fn start_with_full_volume(&self, folder: &str, flags: &str) -> (Gateway, PathBuf) {
+        let (serve, mount) = (self.serve(flags), self.state_dir().join(folder));
+        fs::create_dir_all(&mount).unwrap();
+        let script =
+            r#"mount -t tmpfs -o size=32M none "$0" && fallocate -l 32M "$0/filler" && exec "$@""#;
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(&mount);
+        command.arg(serve.get_program()).args(serve.get_args()).current_dir(&self.folder);
+        let gateway = self.launch(command);
+        let filler = format!("/proc/{}/root{}/filler", gateway.process.id(), mount.display());
+        (gateway, filler.into())
     }
 
     pub fn launch(&self, mut command: Command) -> Gateway {
@@ -159,7 +174,7 @@ impl Gateway {
     pub fn try_store(&self, path: &str, len: usize) -> Result<Acked, Answer> {
         let seed = fastrand::u64(..);
         let answer = self.post(path, &[], &blob(seed, len));
-        let vehicle = path.split('/').next().unwrap().to_owned();
+        let vehicle = path.split(['/', '?']).next().unwrap().to_owned();
         if answer.status == 202 {
             Ok(Acked { vehicle, seed, len, id: answer.id() })
         } else {
@@ -175,6 +190,24 @@ impl Gateway {
     /// Stores `count` blobs for a few vehicles in turn.
     pub fn store_many(&self, count: usize, len: usize) -> Vec<Acked> {
         (0..count).map(|number| self.store(&format!("car-{}", number % 5), len)).collect()
+    }
+
+    /// The same, trying again after a 503.
+    pub fn store_patiently(&self, count: usize, len: usize) -> Vec<Acked> {
+        (0..count)
+            .map(|number| {
+                wait_for("room", || self.try_store(&format!("car-{}", number % 5), len).ok())
+            })
+            .collect()
+    }
+
+    /// Runs a command of `pmgate` against the admin port, and returns what it printed.
+    #[track_caller]
+    pub fn command(&self, arguments: &str) -> String {
+        let (status, output, errors) =
+            run(&mut pmgate(&format!("{arguments} --admin {}", self.admin)));
+        assert_eq!(status, 0, "{arguments}: {errors}");
+        output
     }
 
     pub fn get(&self, path: &str) -> Answer {

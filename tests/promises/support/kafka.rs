@@ -101,6 +101,10 @@ impl Broker {
         }
     }
 
+    pub fn signal(&self, which: rustix::process::Signal) {
+        super::signal(self.process.lock().unwrap().as_ref().unwrap(), which);
+    }
+
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", self.port)
     }

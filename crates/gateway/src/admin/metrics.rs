@@ -20,6 +20,9 @@ const OF_THE_GATEWAY: &[Metric<Report>] = &[
     ("pmgate_durable", Gauge, "Whether the log survives a power cut.", |it| it.durable.into()),
     ("pmgate_ring_bytes", Gauge, "The size of the ring.", |it| it.ring_bytes),
     ("pmgate_ring_used_bytes", Gauge, "The part of the ring that is not free.", |it| it.ring_used_bytes),
+    ("pmgate_spill_disk_bytes", Gauge, "The disk that the spill takes.", |it| it.spill_disk_bytes),
+    ("pmgate_parked_records", Gauge, "Blobs that Kafka refused for good.", |it| it.parked_records),
+    ("pmgate_parked_disk_bytes", Gauge, "The disk that parked blobs take.", |it| it.parked_disk_bytes),
     ("pmgate_damaged_records", Counter, "Blobs lost to damage since the log was made.", |it| it.damaged_records),
     ("pmgate_damaged_slots", Gauge, "Copies of the superblock or checkpoint that this start restored.", |it| it.damaged_slots),
     ("pmgate_unsafe_shutdown", Gauge, "Whether this start followed an unsafe shutdown of the memory.", |it| it.unsafe_shutdown.into()),
@@ -29,6 +32,7 @@ const OF_THE_GATEWAY: &[Metric<Report>] = &[
 const OF_EACH_LANE: &[Metric<LaneReport>] = &[
     ("pmgate_backlog_records", Gauge, "Blobs acknowledged and not yet in Kafka.", |it| it.backlog_records),
     ("pmgate_backlog_bytes", Gauge, "Payload bytes acknowledged and not yet in Kafka.", |it| it.backlog_bytes),
+    ("pmgate_spilled_bytes", Gauge, "The part of the backlog that is in the spill.", |it| it.spilled_bytes),
     ("pmgate_producer_restarts", Counter, "Producers replaced after a failure.", |it| it.producer_restarts),
 ];
 

@@ -1,6 +1,9 @@
-//! The admin port: health, readiness, status and metrics.
+//! The admin port: health, status and metrics for anyone, and the operator's routes behind a guard.
 
+mod guard;
+mod lanes;
 mod metrics;
+mod parked;
 mod report;
 
 use std::sync::Arc;
@@ -14,7 +17,10 @@ use pmlog::Log;
 
 use crate::forward::Forwarder;
 use crate::ingest::Ingest;
+use crate::parked::Parked;
 use crate::problem::problem;
+pub(crate) use guard::Guard;
+pub use guard::tokens_in;
 pub use report::{LaneReport, Report};
 
 /// The parts of a running gateway, for those who watch or steer it.
@@ -22,12 +28,16 @@ pub(crate) struct Admin {
     pub log: Arc<Log>,
     pub ingest: Arc<Ingest>,
     pub forwarder: Forwarder,
+    pub parked: Arc<Parked>,
+    pub guard: Guard,
 }
 
 type Shared = State<Arc<Admin>>;
 
 pub(crate) fn router(admin: Arc<Admin>) -> Router {
+    let guard = axum::middleware::from_fn_with_state(Arc::clone(&admin), guard::check);
     Router::new()
+        .merge(lanes::routes().merge(parked::routes()).route_layer(guard))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/v1/status", get(async |State(admin): Shared| Json(admin.report())))

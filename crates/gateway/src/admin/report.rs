@@ -32,8 +32,22 @@ pub struct Report {
     pub backlog_bytes: u64,
     /// The part of those bytes that is in the spill.
     pub spilled_bytes: u64,
+    /// The disk that the spill takes.
+    pub spill_disk_bytes: u64,
+    /// Why the spill takes nothing more, if so.
+    pub spill_error: Option<String>,
     /// Blobs that Kafka refused for good.
     pub parked_records: u64,
+    /// The disk that they take.
+    pub parked_disk_bytes: u64,
+    /// `at-least-once` or `exactly-once`.
+    pub delivery: String,
+    /// The most payload bytes a second that go to Kafka.
+    pub forward_rate: Option<u64>,
+    /// How many idempotency keys the index is sized for.
+    pub idempotency_keys: u64,
+    /// Every key after this time, in Unix milliseconds, is remembered. With none, all are.
+    pub idempotency_since: Option<u64>,
     /// Blobs lost to damage since the log was made.
     pub damaged_records: u64,
     /// Copies of the superblock or the checkpoint that this start found bad, and restored.
@@ -49,6 +63,8 @@ pub struct Report {
 pub struct LaneReport {
     /// The topic.
     pub topic: String,
+    /// Where its blobs go instead, if an operator said so.
+    pub redirected_to: Option<String>,
     /// What the lane is doing.
     pub state: LaneState,
     /// Its latest trouble, which may be over.
@@ -57,6 +73,8 @@ pub struct LaneReport {
     pub backlog_records: u64,
     /// The same in bytes.
     pub backlog_bytes: u64,
+    /// The part of those bytes that is in the spill.
+    pub spilled_bytes: u64,
     /// Blobs that have left its backlog since the log was made.
     pub passed_records: u64,
     /// The same in bytes.
@@ -69,8 +87,12 @@ impl Admin {
     pub(crate) fn report(&self) -> Report {
         let (status, media) = (self.log.status(), self.log.media());
         let lanes = status.lanes.iter();
-        let lanes =
-            lanes.filter_map(|lane| Some(lane_report(lane, self.forwarder.control(lane.lane)?)));
+        let lanes = lanes.filter_map(|lane| {
+            let control = self.forwarder.control(lane.lane)?;
+            (control.routed || lane.backlog.records > 0 || control.is_paused())
+                .then(|| lane_report(lane, &control))
+        });
+        let parked = self.parked.totals();
         Report {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             media: media.kind.to_string(),
@@ -83,8 +105,20 @@ impl Admin {
             ring_used_bytes: status.used,
             backlog_records: status.backlog().records,
             backlog_bytes: status.backlog().bytes,
-            spilled_bytes: 0,
-            parked_records: 0,
+            spilled_bytes: status.spilled().bytes,
+            spill_disk_bytes: status.spill_used,
+            spill_error: status.spill_trouble.clone(),
+            parked_records: parked.records,
+            parked_disk_bytes: parked.bytes,
+            delivery: if self.forwarder.is_exactly_once() {
+                "exactly-once"
+            } else {
+                "at-least-once"
+            }
+            .to_owned(),
+            forward_rate: self.forwarder.pacer().rate(),
+            idempotency_keys: status.keys,
+            idempotency_since: status.keys_forgotten_until,
             damaged_records: status.damaged_records,
             damaged_slots: status.damaged_slots,
             unsafe_shutdown: status.unsafe_shutdown,
@@ -97,6 +131,8 @@ fn lane_report(lane: &pmlog::LaneStatus, control: &Control) -> LaneReport {
     let condition = control.condition();
     LaneReport {
         topic: lane.name.clone(),
+        redirected_to: control.redirect(),
+        spilled_bytes: lane.spilled.bytes,
         state: match (control.is_paused(), lane.backlog.records) {
             (true, _) => LaneState::Paused,
             (false, 0) => LaneState::Idle,

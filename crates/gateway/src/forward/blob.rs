@@ -1,21 +1,25 @@
 //! A record of the log as a message for Kafka.
 
-use pmlog::Record;
+use std::time::Instant;
+
+use pmlog::{Position, Record};
 
 use crate::envelope::{Envelope, EnvelopeError};
 
 /// The start of 2025. A clock that says less was never set.
 const EARLIEST_PLAUSIBLE: u64 = 1_735_689_600_000;
 /// Kafka's "no timestamp", which a broker takes whatever its own clock says.
-const NO_TIMESTAMP: i64 = -1;
+pub(super) const NO_TIMESTAMP: i64 = -1;
 /// A broker refuses a time that is an hour ahead of its own; this stays well within that.
 const TOLERATED_LEAD: u64 = 30 * 60 * 1000;
 
 /// A record that Kafka has not confirmed.
 pub(super) struct Blob {
     pub record: Record,
-    /// It failed for what may be its own fault or a neighbour's, so it goes next with no other.
-    pub suspect: bool,
+    /// When its checksum was last found right.
+    pub checked_at: Instant,
+    /// From its envelope, once that has been read: the request that waits for it.
+    pub ticket: Option<u64>,
 }
 
 pub(super) struct Message<'a> {
@@ -24,6 +28,10 @@ pub(super) struct Message<'a> {
 }
 
 impl Blob {
+    pub(super) fn position(&self) -> Position {
+        self.record.id().position()
+    }
+
     pub(super) fn len(&self) -> usize {
         self.record.meta().len() + self.record.payload().len()
     }

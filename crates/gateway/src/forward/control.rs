@@ -41,12 +41,21 @@ pub(crate) struct Condition {
 #[derive(Default)]
 pub(crate) struct Control {
     pub(super) thread: OnceLock<Thread>,
+    /// Whether a stream leads to the lane in this run.
+    pub routed: bool,
     paused: AtomicBool,
     stopping: AtomicBool,
+    give_up_spill: AtomicBool,
+    /// Where the lane sends, if that is not its own topic.
+    redirect: Mutex<Option<String>>,
     condition: Mutex<Condition>,
 }
 
 impl Control {
+    pub(super) fn new(routed: bool, redirect: Option<String>) -> Self {
+        Self { routed, redirect: Mutex::new(redirect), ..Self::default() }
+    }
+
     pub(crate) fn set_paused(&self, paused: bool) {
         self.paused.store(paused, Ordering::SeqCst);
         self.unpark();
@@ -54,6 +63,24 @@ impl Control {
 
     pub(crate) fn is_paused(&self) -> bool {
         self.paused.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn redirect(&self) -> Option<String> {
+        lock(&self.redirect).clone()
+    }
+
+    pub(super) fn set_redirect(&self, topic: Option<String>) {
+        *lock(&self.redirect) = topic;
+        self.unpark();
+    }
+
+    pub(crate) fn order_to_give_up_spill(&self) {
+        self.give_up_spill.store(true, Ordering::SeqCst);
+        self.unpark();
+    }
+
+    pub(super) fn take_order_to_give_up_spill(&self) -> bool {
+        self.give_up_spill.swap(false, Ordering::SeqCst)
     }
 
     pub(super) fn stop(&self) {

@@ -1,153 +1,189 @@
-//! The thread of one topic: one producer after another, and what it learns from each failure.
+//! The thread of one topic: one producer after another.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pmlog::Cursor;
-use rdkafka::error::RDKafkaErrorCode;
+use pmlog::{Cursor, ReadError};
 
+use super::Shared;
 use super::backlog::Backlog;
+use super::blob::Blob;
 use super::control::{Control, LaneState};
-use super::producer::{Producer, Report};
-use super::properties::producer_config;
+use super::pacer::Share;
+use super::producer::Producer;
+use super::properties::{compresses, producer_config};
+use super::refusals::Refusals;
 use super::session::{Ending, Session};
-use crate::settings::Kafka;
+use super::transaction::Transactions;
+use crate::parked::Slip;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
-/// How long blobs go without a timestamp after a broker refused one.
-const CLOCK_DISTRUST: Duration = Duration::from_secs(600);
 
 pub(super) struct Lane {
-    pub kafka: Kafka,
-    pub backlog: Backlog,
+    pub shared: Arc<Shared>,
     pub control: Arc<Control>,
-    topic: String,
+    pub backlog: Backlog,
+    pub refusals: Refusals,
+    pub share: Share,
+    /// Where it sends now: its name, unless it is redirected.
+    pub topic: String,
+    name: String,
     backoff: Duration,
-    /// Set once the topic has refused a batch for its size.
-    batch_limit: Option<usize>,
-    timestamp_refused_at: Option<Instant>,
-}
-
-/// Whose fault a failure is.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fault {
-    /// Nobody's: it was taken back because another record failed.
-    Bystander,
-    /// The cluster's or the network's. Time or an operator will mend it.
-    Cluster,
-    /// This gateway's clock, or the broker's.
-    Clock,
-    /// A record's, or that of one in its batch.
-    Record,
-}
-
-fn fault(report: &Report) -> Fault {
-    use RDKafkaErrorCode::*;
-    match report.outcome {
-        Ok(_) | Err(PurgeQueue | PurgeInflight | Fatal) => Fault::Bystander,
-        Err(MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord) => Fault::Record,
-        Err(InvalidTimestamp) => Fault::Clock,
-        Err(_) => Fault::Cluster,
-    }
+    /// Why a blob that Kafka refuses is not parked, while that is so.
+    cannot_park: Option<String>,
 }
 
 impl Lane {
-    pub(super) fn new(topic: String, kafka: Kafka, cursor: Cursor, control: Arc<Control>) -> Self {
+    pub(super) fn new(
+        name: String,
+        shared: Arc<Shared>,
+        cursor: Cursor,
+        control: Arc<Control>,
+    ) -> Self {
         Self {
             backlog: Backlog::new(cursor, Arc::clone(&control).into()),
-            kafka,
+            refusals: Refusals::default(),
+            share: Share::default(),
+            topic: String::new(),
+            shared,
             control,
-            topic,
+            name,
             backoff: FIRST_BACKOFF,
-            batch_limit: None,
-            timestamp_refused_at: None,
+            cannot_park: None,
         }
     }
 
     pub(super) fn run(mut self) {
         self.control.thread.get_or_init(thread::current);
+        // A lane that no stream leads to needs no producer unless it has a backlog or gets a replay.
+        while !self.control.routed && !self.control.is_stopping() && self.is_empty() {
+            thread::park();
+        }
         while !self.control.is_stopping() {
-            let mut config = producer_config(&self.kafka);
-            if let Some(limit) = self.batch_limit {
-                config.set("batch.size", limit.to_string());
+            if self.topic != self.wanted_topic() {
+                (self.topic, self.backoff) = (self.wanted_topic(), FIRST_BACKOFF);
+                self.refusals = Refusals::new(!compresses(&self.shared.kafka));
             }
-            match Producer::new(&config, &self.topic) {
-                Ok(producer) => {
-                    let ending = Session::new(&mut self, producer).run();
-                    if !self.control.is_stopping() {
-                        self.learn_from(ending);
+            match self.run_producer() {
+                Ok(ending) => self.learn_from(ending),
+                Err((state, error)) => {
+                    self.note_trouble(state, error);
+                    // Another try would fence the gateway that this log is a copy of.
+                    while state == LaneState::Held && !self.control.is_stopping() {
+                        thread::park();
                     }
                 }
-                Err(error) => self.note_trouble(LaneState::Held, format!("no producer: {error}")),
             }
             self.back_off();
         }
     }
 
+    fn is_empty(&mut self) -> bool {
+        let next = self.backlog.take(Instant::now());
+        next.is_ok_and(|blob| blob.map(|blob| self.backlog.put_back(blob)).is_none())
+    }
+
+    fn wanted_topic(&self) -> String {
+        self.control.redirect().unwrap_or_else(|| self.name.clone())
+    }
+
+    pub(super) fn must_change_course(&self) -> bool {
+        self.control.is_stopping()
+            || self.control.redirect().as_ref().unwrap_or(&self.name) != &self.topic
+    }
+
+    pub(super) fn transactional_id(&self) -> String {
+        format!("pmgate-{}-{}", self.shared.log.status().id, self.name)
+    }
+
+    fn run_producer(&mut self) -> Result<Ending, (LaneState, String)> {
+        let progress_topic = self.shared.progress_topic.clone();
+        let transactional_id = progress_topic.as_ref().map(|_| self.transactional_id());
+        let mut config = producer_config(&self.shared.kafka, transactional_id.as_deref());
+        if let Some(limit) = self.refusals.batch_limit {
+            config.set("batch.size", limit.to_string());
+        }
+        if progress_topic.is_some() {
+            self.backlog.rewind();
+        }
+        let producer = Producer::new(&config, &self.topic);
+        let mut producer =
+            producer.map_err(|error| (LaneState::Retrying, format!("no producer: {error}")))?;
+        let transactions =
+            progress_topic.map(|topic| Transactions::resume(self, &mut producer, &topic));
+        Ok(Session::new(self, producer, transactions.transpose()?).run())
+    }
+
+    fn learn_from(&mut self, Ending { failures, error, alone }: Ending) {
+        if let Some(cause) = self.refusals.learn(&failures, alone).or(error) {
+            self.control.note_restart();
+            match self.cannot_park.clone() {
+                Some(held) => self.note_trouble(LaneState::Held, held),
+                None => self.note_trouble(LaneState::Retrying, cause),
+            }
+        }
+        failures.into_iter().for_each(|report| self.backlog.put_back(report.blob));
+    }
+
     fn back_off(&mut self) {
+        self.backlog.detach_unsent();
         let until = Instant::now() + self.backoff;
         self.backoff = (self.backoff * 2).min(LONGEST_BACKOFF);
-        while !self.control.is_stopping() && Instant::now() < until {
+        while !self.must_change_course() && Instant::now() < until {
             thread::park_timeout(until.saturating_duration_since(Instant::now()));
         }
     }
 
-    fn learn_from(&mut self, Ending { mut failures, fatal_error }: Ending) {
-        self.control.note_restart();
-        self.shrink_batches(&failures);
-        let worst = failures.iter().rev().max_by_key(|report| fault(report));
-        match worst.and_then(|report| Some((report, fault(report), report.outcome.err()?))) {
-            Some((Report { blob, .. }, Fault::Record, error)) if blob.suspect => {
-                let (id, bytes) = (blob.record.id(), blob.record.payload().len());
-                let error = format!("Kafka refuses the blob {id} of {bytes} bytes: {error}");
-                self.note_trouble(LaneState::Held, error);
-            }
-            Some((_, Fault::Clock, error)) => {
-                self.timestamp_refused_at = Some(Instant::now());
-                let error = format!("{error}; sending without timestamps. Check this host's clock");
-                self.note_trouble(LaneState::Retrying, error);
-            }
-            Some((_, Fault::Record | Fault::Cluster, error)) => {
-                self.note_trouble(LaneState::Retrying, error.to_string());
-            }
-            _ => self.note_trouble(LaneState::Retrying, fatal_error.unwrap_or_default()),
+    /// Moves the oldest blob out of the lane's way, or puts it back and returns false.
+    pub(super) fn park(&mut self, mut blob: Blob, reason: String) -> bool {
+        self.backlog.cursor.detach(&mut blob.record);
+        self.backlog.detach_unsent();
+        let id = blob.message().map(|message| message.id).unwrap_or_default();
+        let what = format!(
+            "the blob {id} of {} bytes, which {} refuses",
+            blob.record.payload().len(),
+            self.topic
+        );
+        let slip = Slip { lane: self.name.clone(), reason, envelope: blob.record.meta().to_vec() };
+        if let Err(error) = self.shared.parked.park(&id, &slip, blob.record.payload()) {
+            let held = format!("cannot park {what} ({}): {error}", slip.reason);
+            self.note_trouble(LaneState::Held, held.clone());
+            self.cannot_park = Some(held);
+            self.refusals.reprieve(&blob);
+            self.backlog.put_back(blob);
+            return false;
         }
-        for report in &mut failures {
-            report.blob.suspect |= fault(report) == Fault::Record;
-        }
-        self.backlog.put_back(failures.into_iter().map(|report| report.blob));
+        tracing::warn!("parked {what}: {}. See `pmgate parked list`", slip.reason);
+        blob.ticket.inspect(|&ticket| self.shared.confirmations.settle(ticket, None));
+        self.backlog.release(blob);
+        // Or a crash could deliver it and leave it parked too. A failure has been logged.
+        let _ = self.shared.log.checkpoint();
+        self.note_progress();
+        true
     }
 
-    /// A batch that was too large is more than the topic's limit, so half of it is a size that
-    /// either passes or is halved again, and never falls below half of that limit.
-    fn shrink_batches(&mut self, failures: &[Report]) {
-        let mut batches = BTreeMap::<i32, Vec<usize>>::new();
-        for report in failures {
-            use RDKafkaErrorCode::{MessageBatchTooLarge, MessageSizeTooLarge};
-            if matches!(report.outcome, Err(MessageSizeTooLarge | MessageBatchTooLarge)) {
-                batches.entry(report.partition).or_default().push(report.blob.len());
-            }
-        }
-        let of_several = batches.values().filter(|batch| batch.len() > 1);
-        if let Some(bytes) = of_several.map(|batch| batch.iter().sum::<usize>()).min() {
-            let limit = self.batch_limit.map_or(bytes, |limit| limit.min(bytes)) / 2;
-            tracing::info!(
-                "{} refused a batch for its size; batches now end at {limit} bytes",
-                self.topic
-            );
-            self.batch_limit = Some(limit.max(1));
+    pub(super) fn obey_order_to_give_up_spill(&mut self) {
+        if self.control.take_order_to_give_up_spill() {
+            let lost = self.backlog.cursor.give_up_unreadable_spill();
+            tracing::warn!("gave up {lost} spilled blobs of {}, as ordered", self.name);
         }
     }
 
-    pub(super) fn broker_disagrees_on_time(&self) -> bool {
-        self.timestamp_refused_at.is_some_and(|at| at.elapsed() < CLOCK_DISTRUST)
+    pub(super) fn note_unreadable(&self, error: &ReadError) {
+        match error {
+            ReadError::Spill(_) => {
+                let advice =
+                    format!("Bring them back, or run `pmgate lane give-up-spill {}`", self.name);
+                self.note_trouble(LaneState::Held, format!("{error}. {advice}"));
+            }
+            _ => self.note_trouble(LaneState::Retrying, error.to_string()),
+        }
     }
 
     pub(super) fn note_progress(&mut self) {
-        self.backoff = FIRST_BACKOFF;
+        (self.backoff, self.cannot_park) = (FIRST_BACKOFF, None);
         self.control.note_progress(&self.topic);
     }
 

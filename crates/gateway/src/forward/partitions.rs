@@ -39,16 +39,16 @@ impl Partitions {
         self.partitions.resize(count.max(self.count()), Partition::default());
     }
 
-    /// The partition for `vehicle`, now counted as in flight. `None` if it must wait.
-    pub(super) fn enter(&mut self, vehicle: &str, now: Instant) -> Option<i32> {
+    /// The partition for `vehicle`. `None` if it must wait.
+    pub(super) fn open_for(&self, vehicle: &str, now: Instant) -> Option<i32> {
         let number = partition_of(vehicle.as_bytes(), self.count());
-        let partition = self.partitions.get_mut(number as usize)?;
+        let partition = self.partitions.get(number as usize)?;
         let known = partition.confirmed_at.is_some_and(|at| now - at < BROKER_MEMORY);
-        if partition.in_flight > 0 && (!known || self.records_expire) {
-            return None;
-        }
-        partition.in_flight += 1;
-        Some(number)
+        (partition.in_flight == 0 || (known && !self.records_expire)).then_some(number)
+    }
+
+    pub(super) fn enter(&mut self, number: i32) {
+        self.partitions[number as usize].in_flight += 1;
     }
 
     pub(super) fn leave(&mut self, number: i32, confirmed_at: Option<Instant>) {
@@ -65,10 +65,14 @@ mod tests {
     #[test]
     fn one_record_goes_alone_at_first_and_after_an_hour_of_silence() {
         let (mut partitions, start) = (Partitions::new(false), Instant::now());
-        assert_eq!(partitions.enter("TT0124", start), None);
+        assert_eq!(partitions.open_for("TT0124", start), None);
         partitions.grow_to(15);
         let mut burst = |now, confirmed| {
-            let sent: Vec<_> = (0..3).map_while(|_| partitions.enter("TT0124", now)).collect();
+            let sent: Vec<_> = (0..3)
+                .map_while(|_| {
+                    partitions.open_for("TT0124", now).inspect(|&to| partitions.enter(to))
+                })
+                .collect();
             sent.iter().for_each(|&partition| partitions.leave(partition, confirmed));
             sent
         };

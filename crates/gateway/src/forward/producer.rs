@@ -4,22 +4,22 @@
 //! of it until its delivery report has been served or the client is destroyed.
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::{CString, c_int, c_void};
 use std::sync::Mutex;
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::bindings as sys;
 use rdkafka::bindings::rd_kafka_vtype_t as Field;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{
-    BaseProducer, DeliveryResult, Producer as _, ProducerContext, PurgeConfig,
+    BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig,
 };
 use rdkafka::{ClientConfig, ClientContext, Message as _};
 
-use super::blob::{Blob, Message};
+use super::blob::{Blob, Message, NO_TIMESTAMP};
 use crate::lock;
 
 /// The broker's word on one blob: its offset, or why there is none.
@@ -29,7 +29,17 @@ pub(super) struct Report {
     pub blob: Blob,
     pub partition: i32,
     pub outcome: Outcome,
+    pub latency: Duration,
 }
+
+struct Loan {
+    blob: Blob,
+    partition: i32,
+    since: Instant,
+}
+
+/// The ticket of a progress record, which is no loan.
+const PROGRESS: usize = usize::MAX;
 
 pub(super) struct Producer {
     /// First, so that it is destroyed before the loans end.
@@ -38,14 +48,15 @@ pub(super) struct Producer {
     /// The thread to wake when the queue has events. librdkafka holds its address.
     _owner: Box<Thread>,
     topic: CString,
-    lent: HashMap<usize, (Blob, i32)>,
+    lent: BTreeMap<usize, Loan>,
     lent_bytes: usize,
     next_ticket: usize,
+    progress: Option<Outcome>,
 }
 
 /// Where the client's callbacks leave what they learn. They run only within `poll`.
 #[derive(Default)]
-struct Events {
+pub(super) struct Events {
     outcomes: Mutex<Vec<(usize, Outcome)>>,
     complaint: Mutex<Option<String>>,
 }
@@ -102,15 +113,45 @@ impl Producer {
             queue,
             _owner: owner,
             topic,
-            lent: HashMap::new(),
+            lent: BTreeMap::new(),
             lent_bytes: 0,
             next_ticket: 0,
+            progress: None,
         })
     }
 
     /// The records and the bytes on loan.
     pub(super) fn in_flight(&self) -> (usize, usize) {
         (self.lent.len(), self.lent_bytes)
+    }
+
+    pub(super) fn oldest_loan(&self) -> Option<Instant> {
+        self.lent.values().next().map(|loan| loan.since)
+    }
+
+    /// For beginning and ending transactions.
+    pub(super) fn transactions(&self) -> &impl rdkafka::producer::Producer<Events> {
+        &self.client
+    }
+
+    /// Sends a lane's progress, which the client copies.
+    pub(super) fn send_progress(
+        &self,
+        topic: &str,
+        partition: i32,
+        key: &str,
+        value: &str,
+    ) -> KafkaResult<()> {
+        let record = BaseRecord::with_opaque_to(topic, PROGRESS)
+            .partition(partition)
+            .key(key)
+            .payload(value);
+        self.client.send(record.timestamp(NO_TIMESTAMP)).map_err(|(error, _)| error)
+    }
+
+    /// The broker's word on that, once, after [`poll`](Self::poll) has met it.
+    pub(super) fn take_progress_outcome(&mut self) -> Option<Outcome> {
+        self.progress.take()
     }
 
     /// Asks the brokers how many partitions the topic has.
@@ -129,10 +170,10 @@ impl Producer {
     /// [`close`](Self::close). Returns false if it has failed already.
     pub(super) fn send(&mut self, blob: Blob, partition: i32, timestamp: i64) -> bool {
         let ticket = self.next_ticket;
-        self.next_ticket = ticket.wrapping_add(1);
+        self.next_ticket = (ticket + 1) % PROGRESS;
         self.lent_bytes += blob.len();
-        self.lent.insert(ticket, (blob, partition));
-        let blob = &self.lent[&ticket].0;
+        self.lent.insert(ticket, Loan { blob, partition, since: Instant::now() });
+        let blob = &self.lent[&ticket].blob;
         let queued = blob.message().map_err(|_| RDKafkaErrorCode::BadMessage).and_then(|message| {
             // SAFETY: the blob is in `lent`, and moving it does not move its payload.
             unsafe { self.produce(&message, blob.record.payload(), partition, timestamp, ticket) }
@@ -204,9 +245,12 @@ impl Producer {
         }
         let outcomes = std::mem::take(&mut *lock(&self.client.context().outcomes));
         let reports = outcomes.into_iter().filter_map(|(ticket, outcome)| {
-            let (blob, partition) = self.lent.remove(&ticket)?;
+            if ticket == PROGRESS {
+                self.progress = Some(outcome);
+            }
+            let Loan { blob, partition, since } = self.lent.remove(&ticket)?;
             self.lent_bytes -= blob.len();
-            Some(Report { blob, partition, outcome })
+            Some(Report { blob, partition, outcome, latency: since.elapsed() })
         });
         reports.collect()
     }
@@ -230,7 +274,7 @@ impl Producer {
     pub(super) fn close(mut self) -> Vec<Blob> {
         let lent = std::mem::take(&mut self.lent);
         drop(self);
-        lent.into_values().map(|(blob, _)| blob).collect()
+        lent.into_values().map(|loan| loan.blob).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! librdkafka's properties: those that the promises rest on, and those that an operator may set.
 
 use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
 use crate::settings::Kafka;
@@ -67,14 +68,19 @@ pub fn client_config(kafka: &Kafka) -> ClientConfig {
     config
 }
 
-pub(super) fn producer_config(kafka: &Kafka) -> ClientConfig {
+pub(super) fn producer_config(kafka: &Kafka, transactional_id: Option<&str>) -> ClientConfig {
     let mut config = client_config(kafka);
     for (names, values, _) in FIXED {
         if let Some(value) = values.first() {
             config.set(names[0], *value);
         }
     }
-    if timeout(kafka).is_none() {
+    // Or `-X debug` would show nothing.
+    config.set_log_level(RDKafkaLogLevel::Debug);
+    if let Some(id) = transactional_id {
+        // A record then lives as long as its transaction, and one that expires aborts it.
+        config.set("transactional.id", id);
+    } else if timeout(kafka).is_none() {
         config.set(TIMEOUTS[0], "0");
     }
     config
@@ -88,4 +94,11 @@ fn timeout(kafka: &Kafka) -> Option<&str> {
 /// Whether the client may give up on a record while later ones go on.
 pub(super) fn records_expire(kafka: &Kafka) -> bool {
     timeout(kafka).is_some_and(|millis| millis != "0")
+}
+
+/// Whether a record's size in Kafka may differ from its size here.
+pub(super) fn compresses(kafka: &Kafka) -> bool {
+    let is_codec =
+        |name: &str| name.ends_with("compression.type") || name.ends_with("compression.codec");
+    kafka.properties.iter().any(|(name, codec)| is_codec(name) && codec.trim() != "none")
 }

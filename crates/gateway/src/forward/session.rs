@@ -8,18 +8,25 @@ use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use pmlog::Position;
 use rdkafka::error::RDKafkaErrorCode::{BrokerTransportFailure, OperationTimedOut};
 
-use super::blob::timestamp;
+use super::blob::{Blob, timestamp};
 use super::control::LaneState;
 use super::lane::Lane;
 use super::partitions::Partitions;
 use super::producer::{Producer, Report};
 use super::properties::records_expire;
+use super::refusals::Verdict;
+use super::transaction::Transactions;
+use crate::confirmations::Delivered;
 
-/// What may be in flight. The payloads stay in the log, but after a fault they may be sent twice.
+/// What may be in flight. After a fault it may be sent twice.
 const WINDOW_BYTES: usize = 16 << 20;
 const WINDOW_RECORDS: usize = 16_384;
+/// What waits in the client reaches the brokers all at once when they return. So under a rate, a
+/// lane stops when a record is this much overdue.
+const PACED_OVERDUE: Duration = Duration::from_millis(60);
 
 /// A lookup blocks the lane, so it starts short, and grows for brokers that are slow to answer.
 const METADATA_PATIENCE: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(32);
@@ -29,11 +36,14 @@ const METADATA_REFRESH: Duration = Duration::from_secs(60);
 const SILENCE: Duration = Duration::from_secs(10);
 /// After a failure, how long to wait for reports. What has none by then is sent again.
 const LAST_REPORTS: Duration = Duration::from_secs(5);
-const TICK: Duration = Duration::from_secs(1);
+/// How long the ring waits for loans to end by themselves.
+const RECALL_GRACE: Duration = Duration::from_millis(400);
+const TICK: Duration = Duration::from_millis(100);
 
 pub(super) struct Session<'a> {
     lane: &'a mut Lane,
     producer: Producer,
+    transactions: Option<Transactions>,
     partitions: Partitions,
     metadata_due: Instant,
     metadata_patience: Duration,
@@ -41,43 +51,89 @@ pub(super) struct Session<'a> {
     answered_at: Instant,
     /// What the client has said is wrong since then.
     complaint: Option<String>,
-    suspect_in_flight: bool,
-    failures: Vec<Report>,
+    quickest_answer: Option<Duration>,
+    recalled_at: Option<Instant>,
+    ending: Ending,
 }
 
 /// How a session ended.
+#[derive(Default)]
 pub(super) struct Ending {
     pub failures: Vec<Report>,
-    pub fatal_error: Option<String>,
+    /// What ended it, apart from those.
+    pub error: Option<String>,
+    /// The blob in flight, if it was sent with no other.
+    pub alone: Option<Position>,
+}
+
+/// Why nothing more is sent just now.
+enum Stall {
+    /// There is more, after this time or the next report.
+    Busy(Duration),
+    /// There is nothing that can go with what was sent.
+    Dry,
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn new(lane: &'a mut Lane, producer: Producer) -> Self {
+    pub(super) fn new(
+        lane: &'a mut Lane,
+        producer: Producer,
+        transactions: Option<Transactions>,
+    ) -> Self {
         Self {
-            partitions: Partitions::new(records_expire(&lane.kafka)),
+            partitions: Partitions::new(
+                transactions.is_none() && records_expire(&lane.shared.kafka),
+            ),
             lane,
             producer,
+            transactions,
             metadata_due: Instant::now(),
             metadata_patience: METADATA_PATIENCE.start,
             answered_at: Instant::now(),
             complaint: None,
-            suspect_in_flight: false,
-            failures: Vec::new(),
+            quickest_answer: None,
+            recalled_at: None,
+            ending: Ending::default(),
         }
     }
 
     pub(super) fn run(mut self) -> Ending {
         loop {
             self.collect_reports();
-            let fatal_error = self.producer.fatal_error();
-            if fatal_error.is_some() || !self.failures.is_empty() || self.lane.control.is_stopping()
+            self.ending.error = self.ending.error.take().or_else(|| self.producer.fatal_error());
+            if self.ending.error.is_some()
+                || !self.ending.failures.is_empty()
+                || self.lane.must_change_course()
             {
-                return self.end(fatal_error);
+                return self.end(LAST_REPORTS);
             }
             self.report_trouble();
-            let pause = if self.lane.control.is_paused() { TICK } else { self.send() };
-            thread::park_timeout(pause);
+            if self.loans_must_end() {
+                return self.end(Duration::ZERO);
+            }
+            let stall = if self.lane.control.is_paused() { Stall::Dry } else { self.send() };
+            if !self.commit(&stall) {
+                thread::park_timeout(if let Stall::Busy(wait) = stall {
+                    wait.min(TICK)
+                } else {
+                    TICK
+                });
+            }
         }
+    }
+
+    /// Returns whether to go on at once.
+    fn commit(&mut self, stall: &Stall) -> bool {
+        let Some(transactions) = self.transactions.as_mut().filter(|_| self.ending.error.is_none())
+        else {
+            return false;
+        };
+        match transactions.advance(self.lane, &mut self.producer, matches!(stall, Stall::Busy(_))) {
+            Ok(false) => return false,
+            Ok(true) => self.lane.note_progress(),
+            Err(error) => self.ending.error = Some(error),
+        }
+        true
     }
 
     fn collect_reports(&mut self) {
@@ -87,18 +143,31 @@ impl<'a> Session<'a> {
         }
         for report in self.producer.poll() {
             self.partitions.leave(report.partition, report.outcome.is_ok().then_some(now));
-            self.suspect_in_flight = false;
-            match report.outcome {
-                Ok(_) => {
-                    self.lane.backlog.release(report.blob);
-                    progressed = true;
+            let Ok(offset) = report.outcome else {
+                self.ending.failures.push(report);
+                continue;
+            };
+            if let Some(ticket) = report.blob.ticket {
+                let delivered = Delivered {
+                    topic: self.lane.topic.clone(),
+                    partition: report.partition,
+                    offset,
+                };
+                match &mut self.transactions {
+                    Some(transactions) => transactions.tell_on_commit(ticket, delivered),
+                    None => self.lane.shared.confirmations.settle(ticket, Some(delivered)),
                 }
-                Err(_) => self.failures.push(report),
             }
+            self.quickest_answer =
+                Some(self.quickest_answer.map_or(report.latency, |it| it.min(report.latency)));
+            self.lane.backlog.release(report.blob);
+            progressed = true;
         }
         if progressed {
-            (self.answered_at, self.complaint) = (now, None);
-            self.lane.note_progress();
+            (self.answered_at, self.complaint, self.ending.alone) = (now, None, None);
+            if self.transactions.is_none() {
+                self.lane.note_progress();
+            }
         }
     }
 
@@ -113,58 +182,131 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Sends as much as may be in flight. Returns how long to sleep if nothing happens.
-    fn send(&mut self) -> Duration {
-        let (now, unix_now) = (Instant::now(), crate::unix_millis());
-        if now >= self.metadata_due && matches!(self.lane.backlog.peek(), Ok(Some(_))) {
-            self.ask_for_partitions();
-        }
-        let broker_disagrees = self.lane.broker_disagrees_on_time();
+    /// Only the end of a producer ends its loans. They must end when the ring needs the space, and
+    /// when an outage would leave them unchecked for long.
+    fn loans_must_end(&mut self) -> bool {
+        let now = Instant::now();
+        self.recalled_at =
+            self.lane.backlog.is_recalled(now).then(|| self.recalled_at.unwrap_or(now));
+        self.recalled_at.is_some_and(|at| now - at > RECALL_GRACE)
+            || (self.complaint.is_some() && now - self.answered_at > SILENCE)
+    }
+
+    /// Sends as much as may be in flight.
+    fn send(&mut self) -> Stall {
+        self.lane.obey_order_to_give_up_spill();
+        let unix_now = crate::unix_millis();
+        let is_paced = self.lane.shared.pacer.rate().is_some();
         loop {
-            let (records, bytes) = self.producer.in_flight();
-            if records >= WINDOW_RECORDS || bytes >= WINDOW_BYTES || self.suspect_in_flight {
-                return TICK;
+            let (now, (records, bytes)) = (Instant::now(), self.producer.in_flight());
+            let overdue = PACED_OVERDUE + 2 * self.quickest_answer.unwrap_or_default();
+            if records >= WINDOW_RECORDS
+                || bytes >= WINDOW_BYTES
+                || self.ending.alone.is_some()
+                || self.transactions.as_ref().is_some_and(|it| it.is_full(now))
+                || (is_paced
+                    && self.producer.oldest_loan().is_some_and(|since| now - since > overdue))
+            {
+                return Stall::Busy(TICK);
             }
-            let blob = match self.lane.backlog.peek() {
-                Ok(Some(blob)) if !blob.suspect || records == 0 => blob,
-                Ok(_) => return TICK,
+            let sent = match self.lane.backlog.take(now) {
+                Ok(Some(blob)) => self.dispatch(blob, now, unix_now),
+                Ok(None) => Err(Stall::Dry),
                 Err(error) => {
-                    self.lane
-                        .note_trouble(LaneState::Retrying, format!("cannot read the log: {error}"));
-                    return TICK;
+                    self.lane.note_unreadable(&error);
+                    Err(Stall::Dry)
                 }
             };
-            let envelope = match blob.envelope() {
-                Ok(envelope) => envelope,
-                Err(error) => {
-                    let error = format!("cannot read the record {}: {error}", blob.record.id());
-                    self.lane.note_trouble(LaneState::Held, error);
-                    return TICK;
-                }
-            };
-            let timestamp = timestamp(envelope.time, unix_now, broker_disagrees);
-            let partition = self.partitions.enter(envelope.vehicle, now);
-            let Some((partition, blob)) =
-                partition.and_then(|to| Some((to, self.lane.backlog.take()?)))
-            else {
-                return METADATA_RETRY;
-            };
-            self.suspect_in_flight = blob.suspect;
-            if !self.producer.send(blob, partition, timestamp) {
-                // It took no sequence number, so nothing would stop the next from overtaking it.
-                return Duration::ZERO;
+            if let Err(stall) = sent {
+                return stall;
             }
         }
     }
 
-    fn ask_for_partitions(&mut self) {
-        let answer = self.producer.partitions(self.metadata_patience);
-        if answer == Err(OperationTimedOut) {
-            self.metadata_patience = (self.metadata_patience * 2).min(METADATA_PATIENCE.end);
+    /// Sends `blob`, parks it, or puts it back.
+    fn dispatch(&mut self, mut blob: Blob, now: Instant, unix_now: u64) -> Result<(), Stall> {
+        let is_quiet = self.producer.in_flight().0 == 0
+            && !self.transactions.as_ref().is_some_and(Transactions::is_open);
+        let route = match blob.envelope() {
+            Ok(envelope) => {
+                let timestamp = timestamp(
+                    envelope.time,
+                    unix_now,
+                    self.lane.refusals.broker_disagrees_on_time(),
+                );
+                let verdict = self.lane.refusals.verdict(&blob, envelope.first_id.is_some());
+                (
+                    verdict,
+                    self.partitions.open_for(envelope.vehicle, now),
+                    timestamp,
+                    envelope.ticket,
+                )
+            }
+            Err(error) => {
+                self.lane.note_trouble(
+                    LaneState::Held,
+                    format!("cannot read the record {}: {error}", blob.record.id()),
+                );
+                return self.keep(blob, Stall::Dry);
+            }
+        };
+        let (verdict, partition, timestamp);
+        (verdict, partition, timestamp, blob.ticket) = route;
+        if now >= self.metadata_due {
+            self.lane.backlog.put_back(blob);
+            self.ask_for_partitions();
+            return Err(Stall::Busy(Duration::ZERO));
         }
-        match answer {
-            Ok(count) => self.partitions.grow_to(count),
+        match verdict {
+            Verdict::Send => {}
+            _ if !is_quiet => return self.keep(blob, Stall::Dry),
+            Verdict::SendAlone => {}
+            Verdict::Park(reason) => {
+                return self.lane.park(blob, reason).then_some(()).ok_or(Stall::Dry);
+            }
+        }
+        let Some(partition) = partition else {
+            return self.keep(blob, Stall::Busy(TICK));
+        };
+        if let Err(wait) = self.lane.shared.pacer.pay(
+            &mut self.lane.share,
+            blob.record.payload().len() as u64,
+            now,
+        ) {
+            return self.keep(blob, Stall::Busy(wait));
+        }
+        if let Some(transactions) = &mut self.transactions
+            && let Err(error) = transactions.add(self.lane, &self.producer, &blob, now)
+        {
+            self.ending.error = Some(error);
+            return self.keep(blob, Stall::Busy(Duration::ZERO));
+        }
+        self.ending.alone = matches!(verdict, Verdict::SendAlone).then(|| blob.position());
+        self.partitions.enter(partition);
+        // One that fails here took no sequence number, so nothing would stop the next overtaking it.
+        self.producer
+            .send(blob, partition, timestamp)
+            .then_some(())
+            .ok_or(Stall::Busy(Duration::ZERO))
+    }
+
+    fn keep(&mut self, blob: Blob, stall: Stall) -> Result<(), Stall> {
+        self.lane.backlog.put_back(blob);
+        Err(stall)
+    }
+
+    fn ask_for_partitions(&mut self) {
+        self.lane.backlog.detach_unsent();
+        match self.producer.partitions(self.metadata_patience) {
+            Ok(count) => {
+                self.partitions.grow_to(count);
+                self.metadata_patience = METADATA_PATIENCE.start;
+            }
             Err(error) if self.partitions.count() == 0 => {
+                if error == OperationTimedOut {
+                    self.metadata_patience =
+                        (self.metadata_patience * 2).min(METADATA_PATIENCE.end);
+                }
                 // For these the client has a better reason.
                 let is_vague = matches!(error, BrokerTransportFailure | OperationTimedOut);
                 if !is_vague || self.complaint.is_none() {
@@ -177,21 +319,29 @@ impl<'a> Session<'a> {
             Err(_) => {}
         }
         let wait = if self.partitions.count() == 0 { METADATA_RETRY } else { METADATA_REFRESH };
-        self.metadata_due = Instant::now() + wait;
+        (self.metadata_due, self.answered_at) = (Instant::now() + wait, Instant::now());
     }
 
-    fn end(mut self, fatal_error: Option<String>) -> Ending {
-        let deadline = Instant::now() + LAST_REPORTS;
+    fn end(mut self, patience: Duration) -> Ending {
+        let mut deadline = Instant::now() + patience;
         loop {
             // Again each time, since a request that fails puts its records back in the queue.
             self.producer.recall_unsent();
             self.collect_reports();
+            if self.lane.backlog.is_recalled(Instant::now()) {
+                deadline = deadline.min(Instant::now() + RECALL_GRACE);
+            }
             if self.producer.in_flight().0 == 0 || Instant::now() >= deadline {
                 break;
             }
-            thread::park_timeout(Duration::from_millis(50));
+            thread::park_timeout(TICK);
         }
-        self.lane.backlog.put_back(self.producer.close());
-        Ending { failures: self.failures, fatal_error }
+        self.transactions.inspect(|transactions| transactions.abort(&self.producer));
+        if !patience.is_zero() && !self.lane.must_change_course() {
+            self.ending.error =
+                self.ending.error.or(self.producer.take_complaint()).or(self.complaint);
+        }
+        self.producer.close().into_iter().for_each(|blob| self.lane.backlog.put_back(blob));
+        self.ending
     }
 }

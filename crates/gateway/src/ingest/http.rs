@@ -12,10 +12,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http_body_util::BodyExt;
 use percent_encoding::percent_decode_str;
+use serde_json::json;
 use tokio::time::timeout;
 
 use super::upload::Upload;
-use super::{Admitted, Ingest, Refusal};
+use super::{Admitted, Head, Ingest, Receipt, Refusal};
+use crate::confirmations::Delivered;
 use crate::problem::problem;
 use crate::settings::DEFAULT_STREAM;
 
@@ -56,9 +58,7 @@ async fn append(State(ingest): State<Arc<Ingest>>, request: Request) -> Result<R
         }
         return Err(refusal);
     }
-    let id = ingest.store(blob).await?;
-    let json = [(header::CONTENT_TYPE, "application/json")];
-    Ok((StatusCode::ACCEPTED, json, format!("{{\"id\":\"{id}\"}}")).into_response())
+    Ok(ingest.store(blob).await?.into_response())
 }
 
 fn admit<'a>(ingest: &'a Ingest, head: &Parts, len: Option<u64>) -> Result<Admitted<'a>, Refusal> {
@@ -71,7 +71,27 @@ fn admit<'a>(ingest: &'a Ingest, head: &Parts, len: Option<u64>) -> Result<Admit
     }
     let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
     let stream = percent_decode_str(stream).decode_utf8_lossy();
-    ingest.admit(percent_decode_str(vehicle).collect(), &stream, len, headers)
+    let mut keys = head.headers.get_all("idempotency-key").iter().map(|key| key.as_bytes());
+    let (idempotency_key, None) = (keys.next(), keys.next()) else {
+        return Err(Refusal::Invalid("the request has more than one Idempotency-Key".into()));
+    };
+    let wait_for_kafka = wants_kafka(head.uri.query().unwrap_or_default())?;
+    let vehicle = percent_decode_str(vehicle).collect();
+    ingest.admit(
+        Head { vehicle, stream: &stream, declared_len: len, idempotency_key, wait_for_kafka },
+        headers,
+    )
+}
+
+fn wants_kafka(query: &str) -> Result<bool, Refusal> {
+    let mut parameters = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    parameters.try_fold(false, |wanted, (name, value)| {
+        match (name, &*percent_decode_str(value).decode_utf8_lossy()) {
+            ("ack", "kafka") => Ok(true),
+            ("ack", _) => Err(Refusal::Invalid("the only value of ?ack is kafka".into())),
+            _ => Ok(wanted),
+        }
+    })
 }
 
 async fn receive(
@@ -115,12 +135,31 @@ fn discard(mut body: Body) {
     }));
 }
 
+impl IntoResponse for Receipt {
+    fn into_response(self) -> Response {
+        let Self { id, duplicate, kafka } = self;
+        let (status, body) = match kafka {
+            Some(Delivered { topic, partition, offset }) => {
+                let body = json!({ "id": id.to_string(), "topic": topic, "partition": partition, "offset": offset });
+                (StatusCode::OK, body.to_string())
+            }
+            None if duplicate => {
+                (StatusCode::ACCEPTED, format!(r#"{{"id":"{id}","duplicate":true}}"#))
+            }
+            None => (StatusCode::ACCEPTED, format!(r#"{{"id":"{id}"}}"#)),
+        };
+        (status, [(header::CONTENT_TYPE, "application/json")], body).into_response()
+    }
+}
+
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let status = match self {
             Self::Invalid(_) => StatusCode::BAD_REQUEST,
             Self::UnknownStream(_) => StatusCode::NOT_FOUND,
             Self::TooSlow(_) => StatusCode::REQUEST_TIMEOUT,
+            Self::KeyUnderWay => StatusCode::CONFLICT,
+            Self::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::LogFull | Self::MemoryFull(_) | Self::MediaFailed | Self::Stopping => {
                 StatusCode::SERVICE_UNAVAILABLE

@@ -14,9 +14,13 @@ pub(crate) enum Refusal {
     UnknownStream(String),
     #[error("the body was silent for longer than the limit of {}", humantime::format_duration(*.0))]
     TooSlow(Duration),
+    #[error("a request with this idempotency key is still under way")]
+    KeyUnderWay,
+    #[error("this idempotency key was used for another body")]
+    KeyReused,
     #[error("the blob is larger than the limit of {0} bytes (--max-body)")]
     TooLarge(u64),
-    #[error("the log is full until Kafka has taken some of its backlog (--log-size)")]
+    #[error("the log is full until Kafka has taken some of its backlog (--log-size, --spill-size)")]
     LogFull,
     #[error("uploads under way fill the limit of {0} bytes (--max-inflight)")]
     MemoryFull(u64),
@@ -32,10 +36,13 @@ impl Refusal {
     pub(crate) fn retry_after(&self) -> Option<u32> {
         match self {
             Self::MemoryFull(_) | Self::Stopping | Self::LogFull => Some(fastrand::u32(1..=5)),
+            Self::KeyUnderWay => Some(1),
             Self::MediaFailed => Some(fastrand::u32(10..=30)),
-            Self::Invalid(_) | Self::UnknownStream(_) | Self::TooSlow(_) | Self::TooLarge(_) => {
-                None
-            }
+            Self::Invalid(_)
+            | Self::KeyReused
+            | Self::UnknownStream(_)
+            | Self::TooSlow(_)
+            | Self::TooLarge(_) => None,
         }
     }
 }

@@ -29,18 +29,22 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// Serves until `stop` is cancelled, and returns once the requests under way are answered.
-pub(crate) async fn serve(listener: TcpListener, router: Router, stop: CancellationToken) {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    router_for: impl Fn(SocketAddr) -> Router,
+    stop: CancellationToken,
+) {
     let mut http = Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).half_close(true);
     let connections = GracefulShutdown::new();
 
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         match accepted {
-            Ok((socket, _)) => {
+            Ok((socket, peer)) => {
                 let _ = socket.set_nodelay(true);
                 let socket = TokioIo::new(Lingering::new(socket));
                 let connection =
-                    http.serve_connection(socket, TowerToHyperService::new(router.clone()));
+                    http.serve_connection(socket, TowerToHyperService::new(router_for(peer)));
                 // A connection that fails is its client's affair: nothing half sent is stored.
                 tokio::spawn(connections.watch(connection.into_owned()));
             }

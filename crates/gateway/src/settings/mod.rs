@@ -36,7 +36,8 @@ pub struct Settings {
     /// The topic of each stream.
     pub(crate) routes: BTreeMap<String, String>,
     pub(crate) limits: Limits,
-    pub(crate) kafka: Kafka,
+    pub(crate) forwarding: Forwarding,
+    pub(crate) admin_tokens: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +46,9 @@ pub(crate) struct Storage {
     pub log: PathBuf,
     pub log_size: Option<u64>,
     pub media: Option<MediaKind>,
+    pub spill_size: u64,
+    pub parked_size: u64,
+    pub idempotency_keys: Option<u64>,
 }
 
 /// What one request may take.
@@ -53,6 +57,15 @@ pub(crate) struct Limits {
     pub max_body: u64,
     pub max_inflight: u64,
     pub read_timeout: Duration,
+    pub ack_timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Forwarding {
+    pub kafka: Kafka,
+    /// With one, delivery is exactly once.
+    pub progress_topic: Option<String>,
+    pub rate: Option<u64>,
 }
 
 /// How to reach Kafka.
@@ -75,6 +88,7 @@ impl Settings {
     ) -> Result<Self, SettingsError> {
         let sources = Sources::collect(flags, variables)?;
         let storage = storage(&sources, variables)?;
+        let routes = routes(&sources)?;
         let anonymous = sources.optional("allow_anonymous", parse::switch)?.unwrap_or(false);
         Ok(Self {
             listen: sources.get("listen", |text| match parse::address(text)? {
@@ -84,12 +98,10 @@ impl Settings {
                     .to_owned()),
             })?,
             admin_listen: sources.get("admin_listen", parse::address)?,
-            routes: routes(&sources)?,
             limits: limits(&sources, &storage)?,
-            kafka: Kafka {
-                brokers: sources.get("brokers", parse::brokers)?,
-                properties: sources.pairs("kafka", forward::check_property)?,
-            },
+            forwarding: forwarding(&sources, &routes)?,
+            admin_tokens: sources.optional("admin_tokens", parse::path)?,
+            routes,
             storage,
         })
     }
@@ -103,7 +115,7 @@ impl Settings {
 
     /// How the gateway reaches Kafka.
     pub fn kafka(&self) -> &Kafka {
-        &self.kafka
+        &self.forwarding.kafka
     }
 }
 
@@ -119,7 +131,36 @@ fn storage(
         log: sources.optional("log", parse::path)?.unwrap_or_else(|| state_dir.join("log")),
         log_size: sources.optional("log_size", parse::log_size)?,
         media: sources.get("media", parse::media)?,
+        spill_size: sources.get("spill_size", parse::size)?,
+        parked_size: sources.get("parked_size", parse::size)?,
+        idempotency_keys: sources.optional("idempotency_keys", parse::count)?,
         state_dir,
+    })
+}
+
+fn forwarding(
+    sources: &Sources,
+    routes: &BTreeMap<String, String>,
+) -> Result<Forwarding, SettingsError> {
+    let exactly_once =
+        sources.get("delivery", |text| match &text.to_lowercase().replace('_', "-")[..] {
+            "at-least-once" => Ok(false),
+            "exactly-once" => Ok(true),
+            _ => Err("is neither at-least-once nor exactly-once".to_owned()),
+        })?;
+    let progress_topic = sources.get("progress_topic", |text| match parse::topic(text)? {
+        topic if routes.values().any(|routed| *routed == topic) => {
+            Err("is also a stream's topic".to_owned())
+        }
+        topic => Ok(topic),
+    })?;
+    Ok(Forwarding {
+        kafka: Kafka {
+            brokers: sources.get("brokers", parse::brokers)?,
+            properties: sources.pairs("kafka", forward::check_property)?,
+        },
+        progress_topic: exactly_once.then_some(progress_topic),
+        rate: sources.get("forward_rate", parse::byte_rate)?,
     })
 }
 
@@ -154,5 +195,6 @@ fn limits(sources: &Sources, storage: &Storage) -> Result<Limits, SettingsError>
         max_body,
         max_inflight,
         read_timeout: sources.get("read_timeout", parse::duration)?,
+        ack_timeout: sources.get("ack_timeout", parse::duration)?,
     })
 }

@@ -14,6 +14,22 @@ pub fn size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "is not a size such as 245760, 240KiB or 1.5 GB".to_owned())
 }
 
+/// Bytes a second, as in `50MB/s`, or `None` for `none`.
+pub fn byte_rate(text: &str) -> Result<Option<u64>, String> {
+    let text = text.trim().to_lowercase();
+    if ["none", "off", "unlimited"].contains(&&text[..]) {
+        return Ok(None);
+    }
+    let rate = size(text.strip_suffix("/s").unwrap_or(&text)).ok().filter(|&rate| rate > 0);
+    rate.map(Some).ok_or_else(|| "is not a rate above zero such as 50MB/s, nor `none`".to_owned())
+}
+
+/// A whole number above zero.
+pub fn count(text: &str) -> Result<u64, String> {
+    let count = text.replace('_', "").parse().ok().filter(|&count| count > 0);
+    count.ok_or_else(|| "is not a whole number above zero".to_owned())
+}
+
 /// A time above zero, as in `500ms` or `2 min`.
 pub fn duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);

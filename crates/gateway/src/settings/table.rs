@@ -46,9 +46,17 @@ pub(super) const SETTINGS: &[Setting] = &[
     value("topic", "NAME", "The topic of the stream `telemetry`").or("vehicle-telemetry"),
     other("routes", Form::Pairs("--route", "STREAM=TOPIC"), "A further stream; repeatable"),
     other("kafka", Form::Pairs("-X", "KEY=VALUE"), "A librdkafka property; repeatable"),
+    value("delivery", "MODE", "at-least-once, or exactly-once by Kafka transactions").or("at-least-once"),
+    value("progress_topic", "NAME", "Where exactly-once keeps each lane's progress; made if absent").or("pmgate-progress"),
+    value("ack_timeout", "TIME", "The longest wait for Kafka under ?ack=kafka").or("10s"),
+    value("forward_rate", "RATE", "The most payload bytes a second sent to Kafka, as in 50MB/s").or("none"),
+    value("spill_size", "SIZE", "Disk that takes the oldest backlog once the ring is half full; 0 is off").or("0"),
+    value("parked_size", "SIZE", "Disk for blobs that Kafka refuses for good").or("1GiB"),
+    value("idempotency_keys", "N", "How many keys are remembered [default: what fits in 1/32 of a new log]"),
     value("max_body", "SIZE", "The largest blob: up to 64MiB, and an eighth of the log").or("1MB"),
     value("max_inflight", "SIZE", "Memory for bodies still arriving").or("256MiB"),
     value("read_timeout", "TIME", "The longest silence within a request's body").or("30s"),
+    value("admin_tokens", "FILE", "Bearer tokens, one a line, for the admin routes that change something or show a payload"),
     other("allow_anonymous", Form::Switch, "Listen beyond loopback though vehicles show no credential"),
 ];
 

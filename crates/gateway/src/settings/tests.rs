@@ -28,7 +28,7 @@ fn a_flag_wins_over_a_variable_and_that_over_the_file() {
     assert_eq!(settings.limits.read_timeout, Duration::from_secs(1));
     assert_eq!(settings.storage.log, PathBuf::from("/var/lib/a/log"));
     let properties: Vec<_> =
-        settings.kafka.properties.iter().map(|(k, v)| format!("{k}={v}")).collect();
+        settings.kafka().properties.iter().map(|(k, v)| format!("{k}={v}")).collect();
     assert_eq!(properties, ["client.id=flag", "debug=broker,topic", "linger.ms=1"]);
 }
 
@@ -44,6 +44,7 @@ fn sizes_and_times_read_as_people_write_them() {
     for (text, bytes) in [("245760", 245_760), ("240KiB", 245_760), ("240 kib", 245_760)] {
         assert_eq!(parse::size(text), Ok(bytes), "{text}");
     }
+    assert_eq!(parse::byte_rate("50 MB/s"), Ok(Some(50_000_000)));
     assert_eq!(parse::size("1 GB"), Ok(1_000_000_000));
     assert_eq!(parse::size("1.5MiB"), Ok(1_572_864));
     for text in ["", "-1", "1,5 MB", "12 parsecs", "1e400", "99999999999 PB"] {

@@ -2,14 +2,13 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{ALIGN, Header, Malformed, POSITION_LIMIT, RunId, Slots, Superblock};
+use super::{ALIGN, Malformed, POSITION_LIMIT, Run, RunId, Runs, Slots, Superblock};
 use crate::OpenError;
 use crate::media::Media;
 use crate::position::{Account, Mark, Position, Tally};
 
 const MAGIC: [u8; 8] = *b"PMLOG\0CP";
 pub(crate) const MAX_LANES: usize = 128;
-const MAX_RUNS: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Checkpoint {
@@ -22,56 +21,27 @@ pub(crate) struct Checkpoint {
     pub damaged: u64,
     /// The media's count of unsafe shutdowns when the run began, where it has one.
     pub unsafe_shutdowns: Option<u64>,
+    /// The time of the newest key that the index has forgotten, or 0. `None` if it never had one.
+    pub keys_forgotten_until: Option<u64>,
     pub runs: Runs,
     pub lanes: Vec<LaneEntry>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct LaneEntry {
-    pub name: String,
+    pub label: Label,
     pub account: Account,
 }
 
-/// The time from one open to the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Run {
-    pub id: RunId,
-    /// Counts the opens.
-    pub epoch: u32,
-    pub start: Position,
-}
-
-/// The latest runs that appended, and the current one, oldest first.
+/// What the log's owner calls a lane, and what it has noted there.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Runs(Vec<Run>);
-
-impl Runs {
-    /// Takes the records of any run before `end`.
-    pub(crate) fn unknown_before(end: Position) -> Self {
-        Self(vec![Run { id: RunId(0), epoch: u32::MAX, start: end }])
-    }
-
-    pub(crate) fn begin(&mut self, id: RunId, start: Position) -> Run {
-        let epoch = self.0.last().map_or(1, |run| run.epoch.saturating_add(1));
-        self.0.pop_if(|run| run.start == start);
-        self.0.drain(..self.0.len().saturating_sub(MAX_RUNS - 1));
-        let run = Run { id, epoch, start };
-        self.0.push(run);
-        run
-    }
-
-    /// Whether the run that wrote `header` is the one that holds its position. If not, the
-    /// record lay beyond a gap at some crash and was given up: it must never come back.
-    pub(crate) fn own(&self, header: &Header) -> bool {
-        match self.0.iter().rev().find(|run| run.start <= header.position) {
-            Some(run) => (run.id, run.epoch) == (header.run, header.epoch),
-            None => self.0.first().is_some_and(|oldest| header.epoch < oldest.epoch),
-        }
-    }
+pub(crate) struct Label {
+    pub name: String,
+    pub note: String,
 }
 
 impl Checkpoint {
-    /// The room for one slot: every lane with the longest name, and every run.
+    /// The room for one slot: every lane with the longest label, and every run.
     pub(crate) const SLOT_LEN: u64 = 96 << 10;
 
     pub(crate) fn slots(superblock: &Superblock) -> Slots {
@@ -85,9 +55,9 @@ impl Checkpoint {
         Ok((newest.ok_or(OpenError::Unrecoverable("checkpoint"))?, found.older.is_some()))
     }
 
-    /// The oldest position that a recovery from this checkpoint needs.
+    /// The oldest position of the ring that a recovery from this checkpoint needs.
     pub(crate) fn tail(&self) -> Position {
-        self.lanes.iter().map(|lane| lane.account.cursor.position).fold(self.end, Position::min)
+        self.lanes.iter().map(|lane| lane.account.ring.position).fold(self.end, Position::min)
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -96,6 +66,7 @@ impl Checkpoint {
         out.put_u32_le(self.bound);
         out.put_u64_le(self.damaged);
         out.put_u64_le(self.unsafe_shutdowns.unwrap_or(u64::MAX));
+        out.put_u64_le(self.keys_forgotten_until.unwrap_or(u64::MAX));
         out.put_u16_le(self.runs.0.len() as u16);
         for run in &self.runs.0 {
             out.put_u64_le(run.id.0);
@@ -104,10 +75,14 @@ impl Checkpoint {
         }
         out.put_u16_le(self.lanes.len() as u16);
         for lane in &self.lanes {
-            out.put_u8(lane.name.len() as u8);
-            out.put_slice(lane.name.as_bytes());
-            out.put_u64_le(lane.account.cursor.position.0);
-            put_tally(&mut out, lane.account.cursor.tally);
+            for text in [&lane.label.name, &lane.label.note] {
+                out.put_u8(text.len() as u8);
+                out.put_slice(text.as_bytes());
+            }
+            for mark in [lane.account.cursor, lane.account.ring] {
+                out.put_u64_le(mark.position.0);
+                put_tally(&mut out, mark.tally);
+            }
             out.put_u64_le(lane.account.damaged);
             put_tally(&mut out, lane.account.appended);
         }
@@ -119,6 +94,7 @@ impl Checkpoint {
         let end = get_position(body, Position(POSITION_LIMIT))?;
         let (bound, damaged) = (body.try_get_u32_le()?, body.try_get_u64_le()?);
         let unsafe_shutdowns = Some(body.try_get_u64_le()?).filter(|&count| count != u64::MAX);
+        let keys_forgotten_until = Some(body.try_get_u64_le()?).filter(|&time| time != u64::MAX);
         let runs = (0..body.try_get_u16_le()?)
             .map(|_| {
                 let (id, epoch) = (RunId(body.try_get_u64_le()?), body.try_get_u32_le()?);
@@ -127,13 +103,27 @@ impl Checkpoint {
             .collect::<Result<_, Malformed>>()?;
         let lanes = (0..body.try_get_u16_le()?)
             .map(|_| {
-                let name = get_text(body)?;
-                let cursor = Mark { position: get_position(body, end)?, tally: get_tally(body)? };
+                let label = Label { name: get_text(body)?, note: get_text(body)? };
+                let mut mark = || {
+                    Ok::<_, Malformed>(Mark {
+                        position: get_position(body, end)?,
+                        tally: get_tally(body)?,
+                    })
+                };
+                let (cursor, ring) = (mark()?, mark()?);
                 let (damaged, appended) = (body.try_get_u64_le()?, get_tally(body)?);
-                Ok(LaneEntry { name, account: Account { cursor, damaged, appended } })
+                Ok(LaneEntry { label, account: Account { cursor, ring, damaged, appended } })
             })
             .collect::<Result<_, Malformed>>()?;
-        Ok(Self { end, bound, damaged, unsafe_shutdowns, runs: Runs(runs), lanes })
+        Ok(Self {
+            end,
+            bound,
+            damaged,
+            unsafe_shutdowns,
+            keys_forgotten_until,
+            runs: Runs(runs),
+            lanes,
+        })
     }
 }
 
@@ -163,6 +153,7 @@ fn get_text(body: &mut &[u8]) -> Result<String, Malformed> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::runs::MAX_RUNS;
     use super::*;
 
     #[test]
@@ -173,7 +164,8 @@ mod tests {
         }
         let appended = Tally { records: 3, bytes: 4 };
         let account = Account { appended, ..Account::default() };
-        let lane = LaneEntry { name: "n".repeat(255), account };
+        let lane =
+            LaneEntry { label: Label { name: "n".repeat(255), note: "m".repeat(255) }, account };
         checkpoint.lanes = vec![lane; MAX_LANES];
 
         let body = checkpoint.encode();

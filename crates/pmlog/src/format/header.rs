@@ -1,8 +1,8 @@
 //! The first cache line of a record.
 //!
 //! ```text
-//! | header, 64 bytes | metadata | payload | zeroes to a line | unused to 256 bytes |
-//!                    |<-------------- the body ------------->|
+//! | header, 64 bytes | key, metadata, zeroes to a line | payload, zeroes to a line | unused |
+//!                    |<------------------------- the body ----------------------->|
 //! ```
 //!
 //! A header holds its own position and its body's checksum, so one fence commits a record: any
@@ -10,7 +10,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{Lane, POSITION_LIMIT, RecordId, RunId};
+use super::{Key, Lane, POSITION_LIMIT, RecordId, RunId};
 use crate::checksum::checksum;
 use crate::media::LINE;
 use crate::position::{Mark, Position, Tally};
@@ -20,9 +20,20 @@ pub(crate) const HEADER_LEN: usize = LINE;
 pub(crate) const ALIGN: u64 = 256;
 const CHECKED_LEN: usize = HEADER_LEN - 4;
 
-/// The room that a record takes whose metadata and payload have `len` bytes.
+/// The most that a header, a key and the zeroes after the metadata add to a record.
+pub(crate) const SPAN_SLACK: u64 = 3 * LINE as u64;
+
+/// Room enough for any record whose metadata and payload have `len` bytes.
 pub(crate) fn span_of(len: u64) -> u64 {
-    (HEADER_LEN as u64 + len).next_multiple_of(ALIGN)
+    (SPAN_SLACK + len).next_multiple_of(ALIGN)
+}
+
+/// The parts of a record's body.
+pub(crate) struct Content<'a> {
+    pub whole: &'a [u8],
+    pub key: Option<Key>,
+    pub meta: &'a [u8],
+    pub payload: &'a [u8],
 }
 
 /// No kind is 0, so a header of zeroes is never valid.
@@ -47,6 +58,8 @@ pub(crate) struct Header {
     pub payload_len: u32,
     pub lane: Lane,
     pub kind: Kind,
+    /// Whether a key comes before the metadata.
+    pub keyed: bool,
     /// The lane's records before this one, so that a reader can count what damage took.
     pub before: Tally,
     pub body_checksum: u32,
@@ -57,17 +70,29 @@ impl Header {
         RecordId { run: self.run, position: self.position }
     }
 
-    fn content_len(&self) -> u64 {
-        u64::from(self.meta_len) + u64::from(self.payload_len)
+    /// Where the payload starts in the body.
+    pub(crate) fn payload_offset(&self) -> u64 {
+        let key_len = if self.keyed { Key::LEN as u64 } else { 0 };
+        (key_len + u64::from(self.meta_len)).next_multiple_of(LINE as u64)
     }
 
     /// The bytes under the body's checksum.
     pub(crate) fn body_len(&self) -> u64 {
-        self.content_len().next_multiple_of(LINE as u64)
+        self.payload_offset() + u64::from(self.payload_len).next_multiple_of(LINE as u64)
+    }
+
+    /// The bytes that were written: the header, and the body if there is one.
+    pub(crate) fn stored_len(&self) -> u64 {
+        HEADER_LEN as u64 + if self.kind == Kind::Record { self.body_len() } else { 0 }
+    }
+
+    /// The room that the record takes in the ring.
+    pub(crate) fn span(&self) -> u64 {
+        (HEADER_LEN as u64 + self.body_len()).next_multiple_of(ALIGN)
     }
 
     pub(crate) fn end(&self) -> Position {
-        self.position + span_of(self.content_len())
+        self.position + self.span()
     }
 
     /// Whether the record counts in `lane`'s tally.
@@ -80,11 +105,23 @@ impl Header {
         Mark { position: self.end(), tally: self.before.with_record(self.payload_len.into()) }
     }
 
-    /// The metadata and the payload, if `body`, of this header's length, passes its checksum.
-    pub(crate) fn content<'a>(&self, body: &'a [u8], seed: u32) -> Option<(&'a [u8], &'a [u8])> {
-        let (meta, rest) = body.split_at(self.meta_len as usize);
-        (checksum(seed, body) == self.body_checksum)
-            .then_some((meta, &rest[..self.payload_len as usize]))
+    /// The parts of `body`, which has this header's length, unchecked.
+    pub(crate) fn split<'a>(&self, body: &'a [u8]) -> Content<'a> {
+        let (mut front, payload) = body.split_at(self.payload_offset() as usize);
+        let key = self.keyed.then(|| Key::take_from(&mut front)).flatten();
+        Content {
+            whole: body,
+            key,
+            meta: &front[..self.meta_len as usize],
+            payload: &payload[..self.payload_len as usize],
+        }
+    }
+
+    /// The same, if `body` passes its checksum. That takes the payload first, so that the
+    /// payload's own checksum comes free on the way.
+    pub(crate) fn content<'a>(&self, body: &'a [u8], seed: u32) -> Option<Content<'a>> {
+        let (front, payload) = body.split_at(self.payload_offset() as usize);
+        (checksum(checksum(seed, payload), front) == self.body_checksum).then(|| self.split(body))
     }
 
     pub(crate) fn encode(&self, seed: u32) -> [u8; HEADER_LEN] {
@@ -98,7 +135,8 @@ impl Header {
         out.put_u32_le(self.payload_len);
         out.put_u16_le(self.lane.0);
         out.put_u8(self.kind as u8);
-        out.put_bytes(0, 5);
+        out.put_u8(self.keyed.into());
+        out.put_u32_le(0);
         out.put_u64_le(self.before.records);
         out.put_u64_le(self.before.bytes);
         out.put_u32_le(self.body_checksum);
@@ -132,8 +170,9 @@ impl Header {
                 3 => Kind::Abandoned,
                 _ => return None,
             },
+            keyed: fields.get_u8() & 1 == 1,
             before: {
-                fields.advance(5);
+                fields.advance(4);
                 Tally { records: fields.get_u64_le(), bytes: fields.get_u64_le() }
             },
             body_checksum: fields.get_u32_le(),
@@ -155,6 +194,7 @@ mod tests {
         payload_len: 1000,
         lane: Lane(2),
         kind: Kind::Record,
+        keyed: true,
         before: Tally { records: 5, bytes: 900 },
         body_checksum: 0xABCD,
     };

@@ -49,3 +49,29 @@ impl fmt::Display for RecordId {
         write!(f, "{:016x}{:016x}", self.run.0, self.position.0)
     }
 }
+
+/// A record, and the run of the log that pointed at it. Kept outside the log as text, it lets a
+/// later run find its place, or find that it is a copy which has gone another way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bookmark {
+    pub(crate) epoch: u32,
+    pub(crate) run: RunId,
+    pub(crate) record: RecordId,
+}
+
+impl fmt::Display for Bookmark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:08x}-{:016x}-{}", self.epoch, self.run.0, self.record)
+    }
+}
+
+impl Bookmark {
+    /// Reads what `Display` wrote.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut fields = text.split('-').map(|hex| u128::from_str_radix(hex, 16).ok());
+        let (epoch, run, record) = (fields.next()??, fields.next()??, fields.next()??);
+        let record =
+            RecordId { run: RunId((record >> 64) as u64), position: Position(record as u64) };
+        Some(Self { epoch: epoch.try_into().ok()?, run: RunId(run.try_into().ok()?), record })
+    }
+}

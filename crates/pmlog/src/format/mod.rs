@@ -1,7 +1,7 @@
 //! What the bytes of a log mean. `docs/format.md` gives every field.
 //!
 //! ```text
-//! | superblock A | superblock B | checkpoint A | checkpoint B | ring ...                |
+//! | superblock A | superblock B | checkpoint A | checkpoint B | index of keys | ring ... |
 //! ```
 //!
 //! Only an aligned 8-byte store is atomic under power loss. So everything is checksummed, and
@@ -11,13 +11,17 @@
 mod checkpoint;
 mod header;
 mod ids;
+mod key;
+mod runs;
 mod slots;
 mod superblock;
 
-pub(crate) use checkpoint::{Checkpoint, LaneEntry, MAX_LANES, Run, Runs};
-pub(crate) use header::{ALIGN, HEADER_LEN, Header, Kind, span_of};
+pub(crate) use checkpoint::{Checkpoint, Label, LaneEntry, MAX_LANES};
+pub(crate) use header::{ALIGN, Content, HEADER_LEN, Header, Kind, SPAN_SLACK, span_of};
 pub(crate) use ids::RunId;
-pub use ids::{Lane, LogId, RecordId};
+pub use ids::{Bookmark, Lane, LogId, RecordId};
+pub(crate) use key::{Fingerprint, Key, KeyEntry};
+pub(crate) use runs::{Run, Runs};
 pub(crate) use slots::Slots;
 pub(crate) use superblock::Superblock;
 

@@ -34,9 +34,13 @@ impl FileMedia {
         Ok(Self { mapping: map(&file, len)?, file, direct, sync_failed: Mutex::new(false) })
     }
 
-    /// Whether a block of `range` fails again and again while the disk reads others. A disk that
-    /// is away for a moment, or a lack of memory, must never pass for damage.
+    /// Whether a block of `range` fails again and again while the disk reads its neighbours. A
+    /// disk or a part of a volume that is away, or a lack of memory, must never pass for damage.
     fn has_lost(&self, range: Range<u64>) -> io::Result<bool> {
+        if !self.direct {
+            // The page cache would answer for the neighbours.
+            return Ok(false);
+        }
         let mut block = MmapMut::map_anon(BLOCK as usize)?;
         let mut reads = |offset| match self.file.read_at(&mut block, offset) {
             Ok(_) => Ok(true),
@@ -52,9 +56,12 @@ impl FileMedia {
                 if reads(offset)? {
                     continue 'blocks;
                 }
-                if !reads(0)? && !reads(BLOCK)? {
+                let neighbours =
+                    [offset.saturating_sub(1 << 20), (offset + (1 << 20)).min(self.len() - BLOCK)];
+                if !reads(neighbours[0])? && !reads(neighbours[1] / BLOCK * BLOCK)? {
                     return Err(Errno::IO.into());
                 }
+                std::thread::sleep(std::time::Duration::from_millis(200));
             }
             return Ok(true);
         }

@@ -21,9 +21,7 @@ mod staging;
 use std::ops::Range;
 use std::{fmt, io};
 
-pub(crate) use lines::LINE;
-#[cfg(test)]
-pub(crate) use lines::gather;
+pub(crate) use lines::{LINE, gather};
 pub(crate) use place::Place;
 pub(crate) use staging::Staging;
 

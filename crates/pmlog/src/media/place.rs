@@ -94,6 +94,12 @@ impl Place {
                 // Whoever makes a log holds the draft's lock, so this is no race with one of us.
                 return Err(while_trying_to("create it")(Errno::EXIST));
             }
+            if let Ok(old) = fs::metadata(path) {
+                // Root may format the log of a service that has a user of its own.
+                std::os::unix::fs::chown(&draft, Some(old.uid()), Some(old.gid()))
+                    .and_then(|()| fs::set_permissions(&draft, old.permissions()))
+                    .map_err(while_trying_to("keep its owner"))?;
+            }
             fs::rename(&draft, path)
                 .and_then(|()| File::open(folder_of(path))?.sync_all())
                 .map_err(while_trying_to("give it its name"))

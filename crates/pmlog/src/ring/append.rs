@@ -5,9 +5,12 @@ use std::iter::once;
 use std::ops::Range;
 use std::task::{Poll, Waker};
 
+use siphasher::sip128::SipHasher13;
+
 use super::Ring;
+use super::keys::{Lookup, Reservation};
 use super::sequencer::{Grant, Stage};
-use crate::format::{HEADER_LEN, Header, Kind, Run, span_of};
+use crate::format::{Fingerprint, HEADER_LEN, Header, Key, KeyEntry, Kind, Run, span_of};
 use crate::media::Streaming;
 use crate::{AppendError, Lane, Position, RecordId, Tally};
 
@@ -30,8 +33,21 @@ pub struct Pending<'a> {
     durable: bool,
 }
 
+/// What became of an append with a key.
+#[must_use = "a new record is not known to be durable until `durable` says so"]
+pub enum Keyed<'a> {
+    /// The key is new, and the record is written.
+    New(Pending<'a>),
+    /// This durable record has the same key and payload, so nothing was written.
+    Duplicate(RecordId),
+    /// A record with another payload has the key.
+    Conflict,
+    /// An append with the same key is not yet durable, and may still fail.
+    UnderWay,
+}
+
 impl Ring {
-    /// The room that a record of `size` bytes takes, if the log takes one so large.
+    /// Room enough for a record of `size` bytes takes, if the log takes one so large.
     pub(crate) fn span_for(&self, size: u64) -> Result<u64, AppendError> {
         if size > self.max_record {
             return Err(AppendError::TooLarge { size, limit: self.max_record });
@@ -42,26 +58,61 @@ impl Ring {
     pub(crate) fn poll_claim(
         &self,
         lane: Lane,
-        meta_len: usize,
-        payload_len: usize,
+        keyed: bool,
+        (meta_len, payload_len): (usize, usize),
         waker: &Waker,
     ) -> Poll<Result<Claim<'_>, AppendError>> {
-        let span = self.span_for(meta_len as u64 + payload_len as u64)?;
-        self.sequencer.claim(lane.index(), span, payload_len as u64, waker).map_ok(|grant| {
-            let header = Header {
-                position: grant.padding.end,
-                run: self.run.id,
-                epoch: self.run.epoch,
-                durable: grant.durable,
-                meta_len: meta_len as u32,
-                payload_len: payload_len as u32,
-                lane,
-                kind: Kind::Abandoned,
-                before: grant.before,
-                body_checksum: 0,
-            };
-            Claim { ring: self, grant, header, finished: false }
-        })
+        self.span_for(meta_len as u64 + payload_len as u64)?;
+        let mut header = Header {
+            position: Position(0),
+            run: self.run.id,
+            epoch: self.run.epoch,
+            durable: Position(0),
+            meta_len: meta_len as u32,
+            payload_len: payload_len as u32,
+            lane,
+            kind: Kind::Abandoned,
+            keyed,
+            before: Tally::default(),
+            body_checksum: 0,
+        };
+        self.sequencer.claim(lane.index(), header.span(), payload_len as u64, waker).map_ok(
+            |grant| {
+                (header.position, header.durable, header.before) =
+                    (grant.padding.end, grant.durable, grant.before);
+                Claim { ring: self, grant, header, finished: false }
+            },
+        )
+    }
+
+    pub(crate) fn key(&self, bytes: &[u8], time: u64) -> Key {
+        let hasher = SipHasher13::new_with_key(&self.area.superblock.secret.to_le_bytes());
+        // A hash of 0 stands for a free entry.
+        Key { hash: hasher.hash(bytes).as_u128().max(1), time }
+    }
+
+    /// Reserves a new key, or says what became of the append that had it first.
+    pub(crate) fn reserve(
+        &self,
+        key: Key,
+        payload: &[&[u8]],
+    ) -> Result<Result<Reservation<'_>, Keyed<'_>>, AppendError> {
+        let first = match self.keys.look_up(&self.area, key.hash) {
+            Err(error) => return Err(AppendError::Index(error.into())),
+            Ok(Lookup::New(reservation)) => return Ok(Ok(reservation)),
+            Ok(Lookup::Entered(entry)) => entry,
+            Ok(Lookup::Recent(Some(entry)))
+                if entry.id.position < self.sequencer.snapshot().durable =>
+            {
+                entry
+            }
+            Ok(Lookup::Recent(_)) => {
+                self.sequencer.failure().map_or(Ok(()), Err)?;
+                return Ok(Err(Keyed::UnderWay));
+            }
+        };
+        let is_same = first.payload == Fingerprint::of(payload, self.area.seed());
+        Ok(Err(if is_same { Keyed::Duplicate(first.id) } else { Keyed::Conflict }))
     }
 
     /// Where the bytes of `position` are written: the media itself, or the group's buffer.
@@ -93,6 +144,7 @@ pub(super) fn padding(run: Run, range: Range<Position>, durable: Position) -> Op
         payload_len: (range.end - range.start) as u32 - HEADER_LEN as u32,
         lane: Lane(0),
         kind: Kind::Padding,
+        keyed: false,
         before: Tally::default(),
         body_checksum: 0,
     })
@@ -104,17 +156,39 @@ impl<'a> Claim<'a> {
     }
 
     /// Copies and checksums the record in one pass. Its lengths must be those claimed.
-    pub(crate) fn commit(mut self, meta: &[u8], payload: &[&[u8]]) -> Pending<'a> {
-        let payload_len: usize = payload.iter().map(|part| part.len()).sum();
-        let claimed = (self.header.meta_len as usize, self.header.payload_len as usize);
-        assert_eq!((meta.len(), payload_len), claimed, "a record must fit its claim");
+    pub(crate) fn commit(
+        mut self,
+        key: Option<(Key, Reservation<'_>)>,
+        meta: &[u8],
+        payload: &[&[u8]],
+    ) -> Pending<'a> {
+        let Header { keyed, meta_len, payload_len, .. } = self.header;
+        let given = (key.is_some(), meta.len(), payload.iter().map(|part| part.len()).sum());
+        assert_eq!(
+            given,
+            (keyed, meta_len as usize, payload_len as usize),
+            "a record must fit its claim"
+        );
 
-        let (target, offset) = self.ring.target(self.grant.stage, self.header.position);
-        let mut body = once(meta).chain(payload.iter().copied());
-        // SAFETY: the body has the claimed length, and the claim is ours alone until `finish`.
-        self.header.body_checksum =
-            unsafe { target.stream(offset + HEADER_LEN as u64, &mut body, self.ring.area.seed()) };
+        let (target, start) =
+            self.ring.target(self.grant.stage, self.header.position + HEADER_LEN as u64);
+        let encoded_key = key.as_ref().map(|(key, _)| key.encode());
+        let mut front = encoded_key.iter().map(|bytes| &bytes[..]).chain(once(meta));
+        let (payload_start, seed) = (start + self.header.payload_offset(), self.ring.area.seed());
+        // SAFETY: both parts have the claimed lengths, and the claim is ours alone until `finish`.
+        let checksum = unsafe {
+            let checksum = target.stream(payload_start, &mut payload.iter().copied(), seed);
+            self.header.body_checksum = target.stream(start, &mut front, checksum);
+            checksum
+        };
         self.header.kind = Kind::Record;
+        if let Some((key, reservation)) = key {
+            reservation.fill(KeyEntry {
+                key,
+                id: self.id(),
+                payload: Fingerprint { len: payload_len, checksum },
+            });
+        }
 
         let durable = self.finish();
         Pending { ring: self.ring, id: self.id(), serial: self.grant.serial, durable }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Ring, lock};
-use crate::format::{Checkpoint, LaneEntry, MAX_LANES, Slots};
+use crate::format::{Checkpoint, Label, LaneEntry, MAX_LANES, Slots};
 use crate::{Lane, LaneError, MediaFailure};
 
 /// The longest time that a moved cursor or a new record goes without a checkpoint.
@@ -25,20 +25,26 @@ impl Ring {
 
     /// Writes the present state over the older slot, unless that has it already.
     pub(crate) fn checkpoint(&self) -> Result<(), MediaFailure> {
-        self.write_checkpoint(&mut lock(&self.checkpoints), None)
+        let mut checkpoints = lock(&self.checkpoints);
+        let labels = lock(&self.labels).clone();
+        self.write_checkpoint(&mut checkpoints, labels)
     }
 
     fn write_checkpoint(
         &self,
         checkpoints: &mut Checkpoints,
-        new_lane: Option<&str>,
+        labels: Vec<Label>,
     ) -> Result<(), MediaFailure> {
         self.sequencer.failure().map_or(Ok(()), Err)?;
         let snapshot = self.sequencer.snapshot();
-        let names = lock(&self.lane_names).clone().into_iter().chain(new_lane.map(str::to_owned));
-        let lanes = names.zip(snapshot.accounts).map(|(name, account)| LaneEntry { name, account });
+        self.keys.flush(&self.area, snapshot.durable).map_err(|error| self.fail(error))?;
+        let lanes = labels
+            .into_iter()
+            .zip(snapshot.accounts)
+            .map(|(label, account)| LaneEntry { label, account });
         let present = Checkpoint {
             end: snapshot.durable,
+            keys_forgotten_until: self.keys.forgotten_until(),
             lanes: lanes.collect(),
             ..checkpoints.newest.clone()
         };
@@ -48,6 +54,8 @@ impl Ring {
             written.map_err(|error| self.fail(error))?;
             checkpoints.older = std::mem::replace(&mut checkpoints.newest, present);
         }
+        let cursors = checkpoints.older.lanes.iter().map(|lane| lane.account.cursor.tally.records);
+        *lock(&self.saved_cursors) = cursors.collect();
         self.sequencer.free_until(checkpoints.older.tail());
         Ok(())
     }
@@ -57,19 +65,43 @@ impl Ring {
         if name.is_empty() || name.len() > usize::from(u8::MAX) {
             return Err(LaneError::BadName);
         }
+        self.relabel(|labels| {
+            let index = labels.iter().position(|label| label.name == name).unwrap_or(labels.len());
+            if index == labels.len() {
+                if index >= MAX_LANES {
+                    return Err(LaneError::TooMany(MAX_LANES));
+                }
+                self.sequencer.add_lane();
+                labels.push(Label { name: name.to_owned(), note: String::new() });
+            }
+            Ok(Lane(index as u16))
+        })
+    }
+
+    pub(crate) fn set_note(&self, lane: Lane, note: &str) -> Result<(), LaneError> {
+        if note.len() > usize::from(u8::MAX) {
+            return Err(LaneError::BadName);
+        }
+        self.relabel(|labels| {
+            labels[lane.index()].note = note.to_owned();
+            Ok(())
+        })
+    }
+
+    /// Both slots have a change before anyone else does, so that either explains a lane's records.
+    fn relabel<T>(
+        &self,
+        change: impl FnOnce(&mut Vec<Label>) -> Result<T, LaneError>,
+    ) -> Result<T, LaneError> {
         let mut checkpoints = lock(&self.checkpoints);
-        let known = lock(&self.lane_names).clone();
-        if let Some(index) = known.iter().position(|known| known == name) {
-            return Ok(Lane(index as u16));
+        let before = lock(&self.labels).clone();
+        let mut labels = before.clone();
+        let result = change(&mut labels)?;
+        if labels != before {
+            self.write_checkpoint(&mut checkpoints, labels.clone())?;
+            self.write_checkpoint(&mut checkpoints, labels.clone())?;
+            *lock(&self.labels) = labels;
         }
-        if known.len() >= MAX_LANES {
-            return Err(LaneError::TooMany(MAX_LANES));
-        }
-        self.sequencer.add_lane();
-        // Both slots know the lane before anyone else does, so that either explains its records.
-        self.write_checkpoint(&mut checkpoints, Some(name))?;
-        self.write_checkpoint(&mut checkpoints, Some(name))?;
-        lock(&self.lane_names).push(name.to_owned());
-        Ok(Lane(known.len() as u16))
+        Ok(result)
     }
 }

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use super::scanner::Scanner;
 use crate::media::Media;
 use crate::position::BLOCK;
+use crate::spill::Segment;
 use crate::{LogId, Position};
 
 static ZEROES: [u8; BLOCK as usize] = [0; BLOCK as usize];
@@ -24,6 +25,17 @@ impl DamageDir {
         let (start, len) = (range.start, range.end - range.start);
         let what = format!("{len} bytes of the log at position {start} are damaged");
         self.report(&what, &format!("{:020}", start.0), |out| copy_readable(scanner, range, out));
+    }
+
+    pub(super) fn set_body_aside(&self, position: Position, body: &[u8]) {
+        let what = format!("{} bytes of the log at position {position} are damaged", body.len());
+        self.report(&what, &format!("{:020}", position.0), |out| out.write_all(body));
+    }
+
+    /// Reports and saves bytes of a segment that follow the lane's first `serial` records.
+    pub(super) fn set_spilled_aside(&self, segment: &Segment, serial: u64, bytes: &[u8]) {
+        let what = format!("{} bytes of the spill's {} are damaged", bytes.len(), segment.name());
+        self.report(&what, &format!("spill-{}-{serial}", segment.lane), |out| out.write_all(bytes));
     }
 
     /// Reports that one of the two slots in `region` is bad, and saves both.
@@ -71,7 +83,7 @@ impl DamageDir {
 }
 
 /// Writes `range` block by block, with zeroes for the blocks that the media has lost.
-pub(crate) fn copy_readable(
+pub(super) fn copy_readable(
     scanner: &mut Scanner<'_>,
     range: Range<Position>,
     out: &mut dyn Write,

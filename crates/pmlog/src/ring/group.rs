@@ -14,6 +14,7 @@ impl Ring {
 
     /// Commits groups until the log closes or fails.
     pub(crate) fn run_committer(&self) {
+        fail::fail_point!("log-committer");
         while self.sequencer.wait_for_claims() {
             self.commit_group(self.sequencer.seal());
         }

@@ -1,17 +1,18 @@
 //! The ring: appending, reading, checkpoints and recovery, with no threads of its own.
 //!
 //! ```text
-//!        tail          oldest cursor             durable end      head
-//!   free  |  released   |        backlog          |   in flight    |  free
+//!        tail          oldest record             durable end      head
+//!   free  | passed, or  |        backlog          |   in flight    |  free
+//!         | in the spill|
 //! ```
 //!
 //! Invariants:
 //! - A record is acknowledged, and shown to readers, only below the durable end. All before that
 //!   is durable, so recovery, which stops at the first gap, finds every acknowledged record.
 //! - The bytes from the durable end to the head stay within the checkpoint's bound.
-//! - The tail is the oldest position that either checkpoint slot needs, and the head stays within
-//!   a lap of it. So the log can be recovered from either slot alone, and a record on loan, which
-//!   no cursor has passed, is never overwritten.
+//! - The tail is the oldest position that a checkpoint slot or a pin needs. The head stays within
+//!   a lap of it. So the log can be recovered from either slot alone, and what a reader or the
+//!   spiller has pinned is never overwritten.
 //! - On a file the durable end and the tail are block boundaries, so no write touches a block
 //!   that holds an acknowledged record.
 #![allow(unsafe_code)]
@@ -22,32 +23,43 @@ mod checkpoints;
 mod cursor;
 mod damage;
 mod group;
+mod keys;
 mod open;
+mod record;
 mod salvage;
 mod scanner;
 mod sequencer;
+mod spiller;
 mod survey;
 mod walk;
 
 use std::sync::Mutex;
 
-pub use append::Pending;
+pub(crate) use append::Claim;
+pub use append::{Keyed, Pending};
 pub(crate) use area::Area;
-pub use cursor::{Cursor, Record};
-pub(crate) use damage::copy_readable;
+pub use cursor::Cursor;
+pub(crate) use keys::KEYS_PER_BLOCK;
 pub(crate) use open::{Plan, format};
+pub use record::Record;
 pub(crate) use survey::Survey;
+pub(crate) use walk::walk_segment;
 pub use walk::{Damage, Entry};
 #[cfg(test)]
-pub(crate) use {append::Claim, sequencer::Group};
+pub(crate) use {keys::Reservation, sequencer::Group};
 
-use crate::Status;
-use crate::format::{Run, Runs};
+use crate::format::{Label, LaneEntry, Run, Runs};
 use crate::media::Staging;
+use crate::spill::Spill;
 use crate::status::Findings;
+use crate::{Bookmark, Position, RecordId, Status, lock};
 use checkpoints::Checkpoints;
 use damage::DamageDir;
+use keys::Keys;
 use sequencer::Sequencer;
+
+/// Bounds both the scan at recovery and what a reader is given twice after a crash.
+pub(crate) const CHECKPOINT_INTERVAL: u64 = 32 << 20;
 
 /// What the sequencer synchronises with. Its model check puts loom's types in their place.
 mod sync {
@@ -65,7 +77,13 @@ pub(crate) struct Ring {
     staging: Option<[Staging; 2]>,
     checkpoints: Mutex<Checkpoints>,
     /// Kept apart from the checkpoints, so that a status never waits for a sync.
-    lane_names: Mutex<Vec<String>>,
+    labels: Mutex<Vec<Label>>,
+    /// Likewise: each lane's cursor in the older slot, as a serial.
+    saved_cursors: Mutex<Vec<u64>>,
+    keys: Keys,
+    spill: Option<Spill>,
+    spill_size: u64,
+    spill_trouble: Mutex<Option<String>>,
     findings: Findings,
     damage_dir: DamageDir,
 }
@@ -73,14 +91,29 @@ pub(crate) struct Ring {
 impl Ring {
     pub(crate) fn status(&self) -> Status {
         let snapshot = self.sequencer.snapshot();
-        let names = lock(&self.lane_names).clone();
-        let lanes = names.into_iter().zip(snapshot.accounts);
-        let end = snapshot.durable;
-        Status::new(&self.area.superblock, end, self.findings, lanes, self.sequencer.failure())
+        let labels = lock(&self.labels).clone().into_iter();
+        let lanes =
+            labels.zip(snapshot.accounts).map(|(label, account)| LaneEntry { label, account });
+        let mut status =
+            Status::new(&self.area.superblock, snapshot.durable, self.findings, lanes.collect());
+        status.spill_used = self.spill.as_ref().map_or(0, Spill::size);
+        status.spill_trouble = lock(&self.spill_trouble).clone();
+        status.keys_forgotten_until = self.keys.forgotten_until().filter(|&time| time > 0);
+        status.failure = self.sequencer.failure();
+        status
     }
-}
 
-/// No code here leaves shared state half changed where it can panic, so poison means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    pub(crate) fn warm_keys(&self, keep_going: impl Fn() -> bool) {
+        self.keys.warm(&self.area, keep_going);
+    }
+
+    pub(crate) fn bookmark(&self, record: RecordId) -> Bookmark {
+        Bookmark { epoch: self.run.epoch, run: self.run.id, record }
+    }
+
+    pub(crate) fn locate(&self, bookmark: &Bookmark) -> Option<Position> {
+        let position = bookmark.record.position;
+        (self.runs.made(bookmark) && position < self.sequencer.snapshot().durable)
+            .then_some(position)
+    }
 }

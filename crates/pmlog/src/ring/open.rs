@@ -2,9 +2,11 @@
 //!
 //! The order matters, and a crash may come between any two steps:
 //! 1. Make durable what the survey accepted. After a kill it may be only in the CPU's caches.
+//!    Then enter its keys in the index.
 //! 2. Write the new end and a new run to one checkpoint slot, then to the other. From here on,
 //!    whatever lay beyond a gap belongs to no run, whichever slot a later recovery reads.
 //! 3. If the ring is empty, resize it: grow the file, write both superblocks, shrink the file.
+//! 4. Delete the spill's segments that the checkpoints do not need.
 
 use std::io;
 use std::path::PathBuf;
@@ -13,13 +15,17 @@ use std::sync::Mutex;
 use super::append::padding;
 use super::checkpoints::Checkpoints;
 use super::damage::DamageDir;
+use super::keys::Keys;
 use super::sequencer::{Limits, Sequencer, Snapshot};
 use super::survey::Survey;
 use super::{Area, Ring};
 use crate::error::while_trying_to;
-use crate::format::{ALIGN, Checkpoint, HEADER_LEN, Run, RunId, Superblock, span_of};
+use crate::format::{
+    ALIGN, Checkpoint, HEADER_LEN, LogId, Run, RunId, SPAN_SLACK, Superblock, span_of,
+};
 use crate::media::{Media, Staging};
 use crate::position::BLOCK;
+use crate::spill::{Folder, Segment, Spill};
 use crate::{Entry, OpenError, Position};
 
 /// What one run of the log is to be like.
@@ -27,6 +33,12 @@ pub(crate) struct Plan {
     pub run: RunId,
     /// The size to take, if the ring is empty.
     pub size: Option<u64>,
+    /// Likewise for the index of keys.
+    pub keys_len: Option<u64>,
+    pub new_id: Option<LogId>,
+    /// Milliseconds since 1970.
+    pub now: u64,
+    pub spill: Option<(Box<dyn Folder>, u64)>,
     pub max_record: u64,
     pub window: u64,
     pub checkpoint_interval: u64,
@@ -48,43 +60,81 @@ impl Ring {
         survey.area.media.mend().map_err(while_trying_to("clear its bad blocks"))?;
 
         let is_empty = survey.state.tail() == survey.state.end;
-        let size = plan.size.filter(|_| is_empty).unwrap_or(survey.area.superblock.size());
-        let capacity = size.saturating_sub(survey.area.superblock.ring.start);
-        if capacity == 0 {
-            return Err(OpenError::TooSmall(size));
+        let present = &survey.area.superblock;
+        let mut wanted =
+            if is_empty { present.resized(plan.size, plan.keys_len) } else { present.clone() };
+        wanted.id = plan.new_id.unwrap_or(wanted.id);
+        if wanted.ring != present.ring && !wanted.leaves_room_for_the_ring() {
+            return Err(OpenError::TooManyKeys);
         }
-        let largest_span = capacity / 4 / ALIGN * ALIGN;
-        let max_record = plan.max_record.min(largest_span.saturating_sub(HEADER_LEN as u64));
+        let largest_span = wanted.capacity() / 4 / ALIGN * ALIGN;
+        let max_record = plan.max_record.min(largest_span.saturating_sub(SPAN_SLACK));
         // The claim that crosses the window may pad a lap, and its group a block.
         let bound = plan.window + 2 * span_of(max_record) + BLOCK;
 
-        let run = begin_run(&mut survey, plan.run, bound).map_err(while_trying_to("recover it"))?;
-        resize(&mut survey, size)?;
+        let forgets_keys_at = (wanted.keys != present.keys).then_some(plan.now);
+        let run = begin_run(&mut survey, plan.run, bound, forgets_keys_at)
+            .map_err(while_trying_to("recover it"))?;
+        rewrite_superblock(&mut survey, wanted)?;
 
         let Survey { area, checkpoint_slots: slots, state, .. } = survey;
-        let grouped = area.media.streaming().is_none();
+        let (spill, spill_size) =
+            plan.spill.map(|(folder, size)| (open_spill(folder, &area, &state), size)).unzip();
+        let (spill_size, grouped) = (spill_size.unwrap_or(0), area.media.streaming().is_none());
         let buffer = || Staging::new(bound).map_err(while_trying_to("reserve memory for it"));
-        let checkpoint_interval = plan.checkpoint_interval.min(area.capacity() / 8);
-        let limits =
-            Limits { capacity: area.capacity(), window: plan.window, checkpoint_interval, grouped };
-        let accounts = state.lanes.iter().map(|lane| lane.account).collect();
+        let limits = Limits {
+            capacity: area.capacity(),
+            window: plan.window,
+            checkpoint_interval: plan.checkpoint_interval.min(area.capacity() / 8),
+            high_water: if spill_size > 0 { area.capacity() / 2 } else { u64::MAX },
+            grouped,
+        };
+        let accounts = Vec::from_iter(state.lanes.iter().map(|lane| lane.account));
         Ok(Self {
+            saved_cursors: Mutex::new(accounts.iter().map(|it| it.cursor.tally.records).collect()),
             sequencer: Sequencer::new(
                 limits,
                 state.tail(),
                 Snapshot { durable: state.end, accounts },
             ),
+            keys: Keys::new(&area, state.keys_forgotten_until, &[]),
             area,
             max_record,
             run,
             runs: state.runs.clone(),
             staging: if grouped { Some([buffer()?, buffer()?]) } else { None },
-            lane_names: Mutex::new(state.lanes.iter().map(|lane| lane.name.clone()).collect()),
+            labels: Mutex::new(state.lanes.iter().map(|lane| lane.label.clone()).collect()),
+            spill,
+            spill_size,
+            spill_trouble: Mutex::default(),
             findings,
             damage_dir,
             checkpoints: Mutex::new(Checkpoints { slots, older: state.clone(), newest: state }),
         })
     }
+}
+
+/// Trouble with the spill stops only the lanes that need it, so here it is only a warning.
+fn open_spill(folder: Box<dyn Folder>, area: &Area, state: &Checkpoint) -> Spill {
+    let spill = Spill::new(folder, &area.superblock);
+    // Any other was written just before a crash, or passed just before one.
+    let is_needed = |segment: &Segment| {
+        state.lanes.get(usize::from(segment.lane)).is_none_or(|lane| {
+            (lane.account.cursor.tally.records + 1..=lane.account.ring.tally.records)
+                .contains(&segment.end)
+        })
+    };
+    let tidy =
+        |foreign| spill.retain(is_needed).and_then(|()| spill.remove_draft()).map(|()| foreign);
+    match spill.discover(&state.runs, state.end).and_then(tidy) {
+        Ok(0) => {}
+        Ok(foreign) => tracing::warn!(
+            "leaving alone {foreign} segments in {} that this log did not write",
+            spill.describe()
+        ),
+        Err(error) => tracing::warn!("cannot tidy the spill in {}: {error}", spill.describe()),
+    }
+    spill
 }
 
 /// Tells of all that the survey found wrong, and saves the bytes before recovery overwrites them.
@@ -118,8 +168,9 @@ fn verify_all(survey: &Survey, damage_dir: &DamageDir) -> io::Result<()> {
             Entry::Record { .. } => sound += 1,
             Entry::Damage(damage) => {
                 damaged += 1;
-                damage_dir.set_aside(&mut survey.scanner(), damage.range);
+                damage_dir.set_aside(&mut survey.scanner(), damage.range());
             }
+            Entry::Missing { .. } => {}
         }
     }
     tracing::warn!(
@@ -129,18 +180,29 @@ fn verify_all(survey: &Survey, damage_dir: &DamageDir) -> io::Result<()> {
     Ok(())
 }
 
-fn begin_run(survey: &mut Survey, id: RunId, bound: u64) -> io::Result<Run> {
+fn begin_run(
+    survey: &mut Survey,
+    id: RunId,
+    bound: u64,
+    forgets_keys_at: Option<u64>,
+) -> io::Result<Run> {
     let Survey { area, state, checkpoint_slots: slots, .. } = survey;
     let media = &*area.media;
 
     // Anything further back than the bound was durable before the last claim was made.
     let unsure = (state.end - survey.scanned_from).min(state.bound.into());
-    for extent in area.extents(Position(state.end.0 - unsure)..state.end) {
+    // A run that was killed may have left a superblock on its way, too.
+    let superblocks = survey.superblock_slots.region();
+    for extent in area.extents(Position(state.end.0 - unsure)..state.end).chain([superblocks]) {
         media.flush(extent);
     }
     if media.streaming().is_some() {
         media.barrier()?;
     }
+
+    let keys = Keys::new(area, state.keys_forgotten_until, &survey.keys);
+    keys.flush(area, state.end)?;
+    state.keys_forgotten_until = keys.forgotten_until().map(|time| forgets_keys_at.unwrap_or(time));
 
     let run = state.runs.begin(id, state.end);
     if media.streaming().is_none() {
@@ -170,18 +232,18 @@ fn pad_to_block(area: &Area, run: Run, end: Position) -> io::Result<Position> {
 }
 
 /// Also mends a superblock slot, and finishes a resizing that was cut off.
-fn resize(survey: &mut Survey, size: u64) -> Result<(), OpenError> {
+fn rewrite_superblock(survey: &mut Survey, wanted: Superblock) -> Result<(), OpenError> {
     let Area { media, superblock } = &mut survey.area;
     let failed = || while_trying_to::<io::Error>("resize it");
-    let before = superblock.size();
+    let (before, size) = (superblock.size(), wanted.size());
     if media.len() < size {
         media.set_len(size).map_err(failed())?;
     }
-    if size != before || !survey.superblock_intact {
-        superblock.ring.end = size;
+    if wanted != *superblock || !survey.superblock_intact {
         let slots = &mut survey.superblock_slots;
-        slots.write(&**media, &superblock.encode()).map_err(failed())?;
-        slots.write(&**media, &superblock.encode()).map_err(failed())?;
+        slots.write(&**media, &wanted.encode()).map_err(failed())?;
+        slots.write(&**media, &wanted.encode()).map_err(failed())?;
+        *superblock = wanted;
     }
     if media.len() > size {
         media.set_len(size).map_err(failed())?;

@@ -4,7 +4,7 @@ use std::io;
 
 use super::Area;
 use crate::Position;
-use crate::format::{ALIGN, Checkpoint, Header, Kind, LaneEntry, MAX_LANES, Runs};
+use crate::format::{ALIGN, Checkpoint, Header, Kind, Label, LaneEntry, MAX_LANES, Runs};
 use crate::position::{Account, BLOCK, Mark};
 
 /// Without the cursors, the backlog is every record that the last lap has left in the ring.
@@ -28,12 +28,13 @@ pub(super) fn checkpoint_from_headers(area: &Area) -> io::Result<Checkpoint> {
         if before.position < account.cursor.position {
             account.cursor = before;
         }
+        account.ring = account.cursor;
         if after.tally.records > account.appended.records {
             account.appended = after.tally;
         }
     })?;
     let lanes = accounts.into_iter().enumerate().map(|(number, account)| LaneEntry {
-        name: format!("(lane {number})"),
+        label: Label { name: format!("(lane {number})"), note: String::new() },
         account: account.unwrap_or_default().at(end),
     });
     Ok(Checkpoint {

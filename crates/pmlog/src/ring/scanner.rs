@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use super::Area;
 use crate::Position;
-use crate::format::{ALIGN, HEADER_LEN, Header, Kind, Runs};
+use crate::format::{ALIGN, Content, HEADER_LEN, Header, Runs};
+use crate::position::BLOCK;
 
 /// Loaded at once, so that small records do not cost a system call each.
 const READ_AHEAD: u64 = 1 << 20;
@@ -16,8 +17,15 @@ pub(crate) struct Scanner<'a> {
     area: &'a Area,
     runs: &'a Runs,
     limit: Position,
-    /// What the media was last asked to load.
-    pub loaded: Range<Position>,
+    pub loaded: Loaded,
+}
+
+/// What the media was last asked to load. A failing read can take seconds, so none is repeated.
+#[derive(Clone, Default)]
+pub(crate) struct Loaded {
+    range: Range<Position>,
+    no_read_ahead_before: Position,
+    lost_block: Option<Position>,
 }
 
 impl<'a> Scanner<'a> {
@@ -27,7 +35,7 @@ impl<'a> Scanner<'a> {
     /// From the first position that it is asked about up to `limit`, nothing is written while the
     /// scanner or a slice from it is in use.
     pub(crate) unsafe fn new(area: &'a Area, runs: &'a Runs, limit: Position) -> Self {
-        Self { area, runs, limit, loaded: limit..limit }
+        Self { area, runs, limit, loaded: Loaded::default() }
     }
 
     /// `None` if the range passes the limit or the end of its lap, or the media has lost it.
@@ -37,19 +45,39 @@ impl<'a> Scanner<'a> {
             return Ok(None);
         }
         let offset = self.area.offset(start);
-        if start < self.loaded.start || self.loaded.end < end {
-            let load = |end: Position| {
-                fail::fail_point!("ring-load", |_| Err(io::ErrorKind::OutOfMemory.into()));
-                self.area.media.load(offset..offset + (end - start))
-            };
-            self.loaded = match (end + READ_AHEAD).min(most) {
-                ahead if load(ahead).unwrap_or(false) => start..ahead,
-                _ if load(end)? => start..end,
-                _ => return Ok(None),
-            };
+        if (start < self.loaded.range.start || self.loaded.range.end < end)
+            && !self.load(start..end, most)?
+        {
+            return Ok(None);
         }
         // SAFETY: the range is loaded, and whoever made the scanner rules out writes.
         Ok(Some(unsafe { self.area.media.bytes(offset..offset + len) }))
+    }
+
+    fn load(&mut self, Range { start, end }: Range<Position>, most: Position) -> io::Result<bool> {
+        let (media, offset) = (&self.area.media, self.area.offset(start));
+        let load = |end: Position| {
+            fail::fail_point!("ring-load", |_| Err(io::ErrorKind::OutOfMemory.into()));
+            let extent = offset..offset + (end - start);
+            // Only an inspection opens a file that is cut off.
+            if extent.end <= media.len() { media.load(extent) } else { Ok(false) }
+        };
+        let (loaded, ahead) = (&mut self.loaded, (end + READ_AHEAD).min(most));
+        if start >= loaded.no_read_ahead_before {
+            if load(ahead).unwrap_or(false) {
+                loaded.range = start..ahead;
+                return Ok(true);
+            }
+            loaded.no_read_ahead_before = ahead;
+        }
+        if loaded.lost_block != Some(start.block_start()) && load(end)? {
+            loaded.range = start..end;
+            return Ok(true);
+        }
+        if end <= start.block_start() + BLOCK {
+            loaded.lost_block = Some(start.block_start());
+        }
+        Ok(false)
     }
 
     /// The header at `position`, if it is whole and was written for this place by its own run.
@@ -73,14 +101,9 @@ impl<'a> Scanner<'a> {
         Ok(position..next.map_or(self.limit, |next| next.position))
     }
 
-    /// A record's metadata and payload, if they pass their checksum.
-    pub(crate) fn content(&mut self, header: &Header) -> io::Result<Option<(&'a [u8], &'a [u8])>> {
+    /// A record's body, if it passes its checksum.
+    pub(crate) fn content(&mut self, header: &Header) -> io::Result<Option<Content<'a>>> {
         let body = self.bytes(header.position + HEADER_LEN as u64, header.body_len())?;
         Ok(body.and_then(|body| header.content(body, self.area.seed())))
-    }
-
-    /// Whether all that was written for `header` is there.
-    pub(crate) fn is_sound(&mut self, header: &Header) -> io::Result<bool> {
-        Ok(header.kind != Kind::Record || self.content(header)?.is_some())
     }
 }

@@ -13,12 +13,11 @@
 use std::io;
 use std::ops::Range;
 
-use super::Area;
 use super::salvage::checkpoint_from_headers;
 use super::scanner::Scanner;
-use super::walk::Walk;
+use super::{Area, CHECKPOINT_INTERVAL};
 use crate::error::while_trying_to;
-use crate::format::{Checkpoint, Kind, Slots, Superblock};
+use crate::format::{Checkpoint, Content, Fingerprint, KeyEntry, Kind, Slots, Superblock};
 use crate::media::Media;
 use crate::status::Findings;
 use crate::{OpenError, Position};
@@ -38,6 +37,8 @@ pub(crate) struct Survey {
     pub scanned_from: Position,
     /// Damage past the checkpoint that begins with a header.
     pub unreadable: Vec<Range<Position>>,
+    /// The keys of the records past the checkpoint, which the index may lack.
+    pub keys: Vec<KeyEntry>,
     /// How far past the end there are traces of records that never became durable.
     pub torn_bytes: u64,
 }
@@ -48,7 +49,8 @@ impl Survey {
         Self::take(media, false)
     }
 
-    /// For reading only: a made-up checkpoint would send released records again.
+    /// For reading only: a made-up checkpoint would send released records again. It also reads
+    /// what is left of a file that is cut off.
     pub(crate) fn even_without_checkpoint(media: Box<dyn Media>) -> Result<Self, OpenError> {
         Self::take(media, true)
     }
@@ -57,6 +59,10 @@ impl Survey {
         media.settle().map_err(while_trying_to("sync it"))?;
         let mut superblock_slots = Superblock::slots();
         let (superblock, superblock_intact) = Superblock::read(&*media, &mut superblock_slots)?;
+        if media.len() < superblock.size() && (!may_salvage || media.len() < superblock.ring.start)
+        {
+            return Err(OpenError::CutOff { expected: superblock.size(), actual: media.len() });
+        }
         let mut checkpoint_slots = Checkpoint::slots(&superblock);
         let area = Area { media, superblock };
         let read = Checkpoint::read(&*area.media, &mut checkpoint_slots);
@@ -79,6 +85,7 @@ impl Survey {
             scanned_from: state.end,
             state,
             unreadable: Vec::new(),
+            keys: Vec::new(),
             torn_bytes: 0,
         };
         survey.scan().map_err(while_trying_to("read it"))?;
@@ -89,14 +96,6 @@ impl Survey {
     pub(crate) fn scanner(&self) -> Scanner<'_> {
         // SAFETY: writing takes the survey apart, which the borrow rules out.
         unsafe { Scanner::new(&self.area, &self.state.runs, self.state.end) }
-    }
-
-    pub(crate) fn walk(&self) -> Walk<'_> {
-        Walk {
-            scanner: self.scanner(),
-            lanes: &self.state.lanes,
-            left: self.state.tail()..self.state.end,
-        }
     }
 
     pub(crate) fn backlog_records(&self) -> u64 {
@@ -126,9 +125,12 @@ impl Survey {
         let mut missing_from_lanes = 0u64;
         loop {
             let header = scanner.header(*end)?;
-            let is_sound = header.map_or(Ok(false), |header| scanner.is_sound(&header))?;
+            let record = header.filter(|header| header.kind == Kind::Record);
+            let content = record.map_or(Ok(None), |header| scanner.content(&header))?;
+            let is_sound = content.is_some() || (header.is_some() && record.is_none());
             if !is_sound && witnessed <= *end {
-                let ahead = look_ahead(&mut scanner, *end, u64::from(*bound))?;
+                let ahead =
+                    look_ahead(&mut scanner, *end, u64::from(*bound) + CHECKPOINT_INTERVAL)?;
                 if ahead.durable <= *end {
                     self.torn_bytes = ahead.claimed - *end;
                     break;
@@ -147,6 +149,10 @@ impl Survey {
                 let hole = header.before.since(lane.account.appended).records;
                 missing_from_lanes = missing_from_lanes.saturating_add(hole);
                 lane.account.appended = header.mark_after().tally;
+            }
+            if let Some(Content { key: Some(key), payload, .. }) = content {
+                let payload = Fingerprint::of(&[payload], self.area.seed());
+                self.keys.push(KeyEntry { key, id: header.id(), payload });
             }
             *end = header.end();
         }
@@ -167,11 +173,12 @@ struct Ahead {
 }
 
 /// Had the record at `bad` been durable, the first claim after that moment would say so, and
-/// would lie within the bound.
-fn look_ahead(scanner: &mut Scanner<'_>, bad: Position, bound: u64) -> io::Result<Ahead> {
+/// would lie within the bound. Damage may have taken that header too, so `distance` also spans
+/// all that can have been appended since the checkpoint.
+fn look_ahead(scanner: &mut Scanner<'_>, bad: Position, distance: u64) -> io::Result<Ahead> {
     let mut ahead = Ahead { durable: bad, claimed: bad };
-    let until = bad + bound + 1;
-    // Past the bound it goes on only from one header to the very next.
+    let until = bad + distance + 1;
+    // Past that distance it goes on only from one header to the very next.
     while ahead.durable <= bad
         && let Some(header) = scanner.first_header(ahead.claimed..until.max(ahead.claimed + 1))?
     {

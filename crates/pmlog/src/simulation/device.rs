@@ -5,7 +5,10 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use super::check::SLOTS;
+use super::folder::Files;
 use crate::media::LINE;
+use crate::position::BLOCK;
 
 const SECTOR: usize = 512;
 const WORD: usize = 8;
@@ -31,6 +34,7 @@ pub(super) struct Device {
     /// Lines or sectors on their way, each with the threads whose fence would complete it.
     in_flight: BTreeMap<usize, Threads>,
     pub unsafe_shutdowns: u64,
+    pub files: Files,
 }
 
 /// One bit for each.
@@ -50,6 +54,7 @@ impl Device {
             durable_len: len,
             in_flight,
             unsafe_shutdowns: 0,
+            files: Files::default(),
         }
     }
 
@@ -151,6 +156,7 @@ impl Device {
             len,
             durable_len: len,
             in_flight: BTreeMap::new(),
+            files: self.files.after_power_cut(random),
             ..*self
         }
     }
@@ -173,8 +179,10 @@ impl Device {
                 old.copy_from_slice(new);
                 continue;
             }
+            // Garbage in the index only loses keys, as is allowed, and would hide a missing sync.
+            let is_index = (unit * self.unit()) as u64 / BLOCK == SLOTS;
             match random.u8(..3) {
-                0 if self.hardware == Hardware::Sectors => random.fill(old),
+                0 if self.hardware == Hardware::Sectors && !is_index => random.fill(old),
                 1 => {
                     let words = old.chunks_mut(WORD).zip(new.chunks(WORD));
                     words.filter(|_| random.bool()).for_each(|(old, new)| old.copy_from_slice(new));

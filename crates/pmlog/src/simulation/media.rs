@@ -76,14 +76,14 @@ impl Media for Shared {
             return Ok(());
         }
         let world = &mut *self.lock();
-        let fails = world.sync_fails();
-        if fails {
+        let result = world.sync_failure();
+        if result.is_err() {
             world.device.fail_sync(&mut world.random);
         } else if world.performs("sync") {
             world.device.sync();
         }
         world.step();
-        if fails { Err(io::Error::other("a simulated failure")) } else { Ok(()) }
+        result
     }
 
     fn streaming(&self) -> Option<&dyn Streaming> {
@@ -104,9 +104,9 @@ impl Streaming for Shared {
 
     fn fence(&self) {
         let world = &mut *self.lock();
+        world.step();
         if world.performs("fence") {
             world.device.fence(world.thread);
         }
-        world.step();
     }
 }

@@ -9,6 +9,7 @@
 
 mod check;
 mod device;
+mod folder;
 mod media;
 mod promises;
 mod workload;
@@ -58,7 +59,7 @@ fn every_crash_keeps_every_promise() {
 fn every_flush_fence_and_sync_is_missed_when_left_out() {
     let sites: BTreeSet<_> =
         (0..30).flat_map(|seed| play(seed, None).lock().sites.clone()).collect();
-    assert!(sites.len() >= 20, "the workload reaches only {sites:?}");
+    assert!(sites.len() >= 30, "the workload reaches only {sites:?}");
     let fails = |seed, left_out| play(seed, left_out).lock().violation.is_some();
     let is_caught = |site| (0..300).any(|seed| fails(seed, Some(site)) && !fails(seed, None));
     let unnoticed: Vec<_> =
@@ -74,18 +75,19 @@ fn an_unsafe_shutdown_has_the_whole_backlog_verified() {
     let (folder, random) = (tempfile::tempdir().unwrap(), &mut fastrand::Rng::with_seed(0));
     let machine =
         Shared::new(Device::new(Hardware::CacheLines, SIZE as _, SIZE as _, random), random.fork());
-    ring::format(&machine, &Superblock::new(LogId(1), 1, BLOCK, SIZE)).unwrap();
+    ring::format(&machine, &Superblock::new(LogId(1), 1, 1, BLOCK, BLOCK, SIZE)).unwrap();
     let mut open = || {
-        let plan = Plan { damage_dir: Some(folder.path().into()), ..check::plan(None, random) };
+        let plan =
+            Plan { damage_dir: Some(folder.path().into()), ..check::plan(&machine, None, random) };
         Arc::new(Ring::open(Box::new(machine.clone()), plan).unwrap())
     };
     let set_aside = || std::fs::read_dir(&folder).unwrap().count();
 
     let ring = open();
-    let claim = ring.poll_claim(ring.lane("lane").unwrap(), 0, 1000, Waker::noop());
-    assert!(claim.map_ok(|claim| drop(claim.commit(&[], &[&[7; 1000]]))).is_ready());
+    let claim = ring.poll_claim(ring.lane("lane").unwrap(), false, (0, 1000), Waker::noop());
+    assert!(claim.map_ok(|claim| drop(claim.commit(None, &[], &[&[7; 1000]]))).is_ready());
     ring.checkpoint().unwrap();
-    let body = check::SLOTS * BLOCK + 500;
+    let body = (check::SLOTS + 1) * BLOCK + 500;
     machine.lock().device.garble(body..body + 8, &mut fastrand::Rng::with_seed(0));
 
     assert_eq!((open().status().unsafe_shutdown, set_aside()), (false, 0));

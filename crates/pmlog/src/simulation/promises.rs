@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::{RecordId, Tally};
+use crate::format::Key;
+use crate::{Position, RecordId, Tally};
 
 #[derive(Clone, Default)]
 pub(super) struct Promises {
@@ -14,6 +15,8 @@ pub(super) struct Promises {
     /// In the order of their claims. A record that a recovery did not find is taken out, so that
     /// it counts as invented if it comes back.
     pub records: Vec<Claimed>,
+    /// The latest records with keys, kept when they have left `records`.
+    pub keyed: Vec<Claimed>,
 }
 
 #[derive(Clone)]
@@ -23,6 +26,7 @@ pub(super) struct Claimed {
     /// The metadata and then the payload.
     pub content: Arc<[u8]>,
     pub meta_len: usize,
+    pub key: Option<Key>,
     pub fate: Fate,
 }
 
@@ -46,11 +50,22 @@ pub(super) struct FoundLane {
     pub records: Vec<(RecordId, Vec<u8>, usize)>,
 }
 
+pub(super) fn was_found(found: &[FoundLane], id: RecordId) -> bool {
+    found.iter().any(|lane| lane.records.iter().any(|it| it.0 == id))
+}
+
 impl Promises {
     pub(super) fn set_fate(&mut self, id: RecordId, from: Fate, to: Fate) {
-        if let Some(record) = self.records.iter_mut().find(|it| it.id == id && it.fate == from) {
-            record.fate = to;
-        }
+        self.all().filter(|it| it.id == id && it.fate == from).for_each(|it| it.fate = to);
+    }
+
+    pub(super) fn promise_before(&mut self, end: Position) {
+        let durable = self.all().filter(|it| it.fate == Fate::InFlight && it.id.position() < end);
+        durable.for_each(|it| it.fate = Fate::Promised);
+    }
+
+    fn all(&mut self) -> impl Iterator<Item = &mut Claimed> {
+        self.records.iter_mut().chain(&mut self.keyed)
     }
 
     /// Each lane's unbroken run of released records is gone for good.
@@ -67,8 +82,11 @@ impl Promises {
     /// A recovery has finished: what it found is promised, and the rest is gone.
     pub(super) fn adopt(&mut self, found: &[FoundLane]) {
         self.lanes = found.len();
-        let was_found = |id| found.iter().any(|lane| lane.records.iter().any(|it| it.0 == id));
-        self.records.retain(|it| it.fate == Fate::Abandoned || was_found(it.id));
+        for record in self.keyed.iter_mut().filter(|it| it.fate == Fate::InFlight) {
+            record.fate =
+                if was_found(found, record.id) { Fate::Promised } else { Fate::Abandoned };
+        }
+        self.records.retain(|it| it.fate == Fate::Abandoned || was_found(found, it.id));
         self.records
             .iter_mut()
             .filter(|it| it.fate != Fate::Abandoned)

@@ -8,17 +8,17 @@ use std::task::{Poll, Waker};
 
 use fastrand::Rng;
 
-use super::check::{MAX_RECORD, SLOTS, plan, read_everything};
+use super::check::{MAX_RECORD, SLOTS, plan, verify};
 use super::device::{Device, Hardware, Threads};
 use super::promises::{Claimed, Fate};
 use super::world::{Shared, Site};
 use crate::format::{LogId, Superblock};
 use crate::position::BLOCK;
-use crate::ring::{self, Claim, Group, Ring};
+use crate::ring::{self, Claim, Group, Reservation, Ring};
 use crate::{Cursor, Lane, Pending, Record, RecordId};
 
 const PROCESSES: usize = 12;
-const SIZES: [u64; 3] = [(SLOTS + 7) * BLOCK, (SLOTS + 10) * BLOCK, (SLOTS + 16) * BLOCK];
+const SIZES: [u64; 3] = [(SLOTS + 8) * BLOCK, (SLOTS + 11) * BLOCK, (SLOTS + 17) * BLOCK];
 const WRITERS: usize = 4;
 const LANES: usize = 3;
 /// The thread that opens the log, commits groups and writes checkpoints.
@@ -64,7 +64,14 @@ fn run_process(
         world.device.sync();
         world.device.garble(0..SLOTS * BLOCK, random);
         drop(world);
-        let superblock = Superblock::new(LogId(random.u128(..)), random.u32(..), BLOCK, SIZES[1]);
+        let superblock = Superblock::new(
+            LogId(random.u128(..)),
+            random.u128(..),
+            random.u32(..),
+            BLOCK,
+            BLOCK,
+            SIZES[1],
+        );
         if ring::format(machine, &superblock).is_err() {
             return Ok(());
         }
@@ -73,17 +80,17 @@ fn run_process(
         world.step();
     }
     let size = random.choice(SIZES).filter(|_| random.bool());
-    let ring = match Ring::open(Box::new(machine.clone()), plan(size, random)) {
+    let ring = match Ring::open(Box::new(machine.clone()), plan(machine, size, random)) {
         Ok(ring) => Arc::new(ring),
         Err(error) if error.to_string().contains("simulated") => return Ok(()),
         Err(error) => return Err(format!("the log does not open: {error}")),
     };
-    let found = read_everything(&ring)?;
+    let promises = machine.lock().promises.clone();
+    let found = verify(&ring, &promises)?;
     {
-        let promises = &mut machine.lock().promises;
-        promises.verify(&found)?;
-        promises.adopt(&found);
-        promises.writing_slots = false;
+        let world = &mut *machine.lock();
+        world.promises.adopt(&found);
+        (world.promises.writing_slots, world.ring) = (false, Arc::downgrade(&ring));
     }
     let cursors =
         (0..found.len()).map(|lane| Cursor::new(&ring, Lane(lane as u16)).expect("it is free"));
@@ -114,7 +121,7 @@ struct Process<'a> {
     ring: &'a Arc<Ring>,
     random: &'a mut Rng,
     ids: &'a mut HashSet<RecordId>,
-    claims: [Option<(Claim<'a>, Claimed)>; WRITERS],
+    claims: [Option<(Claim<'a>, Claimed, Option<Reservation<'a>>)>; WRITERS],
     pending: Vec<Pending<'a>>,
     sealed: Option<Group>,
     /// Each lane's cursor and its loans.
@@ -134,7 +141,8 @@ impl Process<'_> {
                 _ if self.lanes.is_empty() => self.add_lane(),
                 0 if self.lanes.len() < LANES => self.add_lane(),
                 1..=2 => self.checkpoint(),
-                3..=6 => self.commit_group(),
+                3..=5 => self.commit_group(),
+                6 => self.spill(),
                 7..=13 if !only_drains => self.write()?,
                 _ if only_drains || self.random.u8(..self.reluctance) == 0 => {
                     self.read_or_release()?
@@ -174,11 +182,22 @@ impl Process<'_> {
         }
     }
 
+    fn spill(&mut self) {
+        self.writing_slots(|| {
+            (self.ring.spill_step(), self.ring.sequencer.failure().map_or(Ok(()), Err)).1
+        });
+        // Some loans stay where they lie, and must hold the ring back.
+        for (cursor, lent) in self.lanes.iter_mut().filter(|_| self.random.bool()) {
+            lent.iter_mut().for_each(|record| cursor.detach(record));
+        }
+    }
+
     fn commit_group(&mut self) {
         if !self.ring.commits_in_groups() || self.ring.sequencer.failure().is_some() {
             return;
         }
-        let mut open_claims = self.claims.iter().flatten().map(|(_, record)| record.id.position());
+        let mut open_claims =
+            self.claims.iter().flatten().map(|(_, record, _)| record.id.position());
         match self.sealed.take() {
             None => self.sealed = Some(self.ring.sequencer.seal()),
             Some(group) if open_claims.any(|start| start < group.padding.end) => {
@@ -193,14 +212,18 @@ impl Process<'_> {
         let writer = self.random.usize(..WRITERS);
         self.machine.lock().thread = 1 << writer;
         match self.claims[writer].take() {
-            Some((claim, record)) if self.abandons && self.random.u8(..8) == 0 => {
+            Some((claim, record, _)) if self.abandons && self.random.u8(..8) == 0 => {
                 self.machine.lock().promises.set_fate(record.id, Fate::InFlight, Fate::Abandoned);
                 drop(claim);
             }
-            Some((claim, record)) => {
+            Some((claim, record, reservation)) => {
                 let (meta, payload) = record.content.split_at(record.meta_len);
                 let (first, second) = payload.split_at(self.random.usize(..=payload.len()));
-                self.pending.push(claim.commit(meta, &[first, second]));
+                self.pending.push(claim.commit(
+                    record.key.zip(reservation),
+                    meta,
+                    &[first, second],
+                ));
             }
             None => return self.claim(writer),
         }
@@ -216,23 +239,27 @@ impl Process<'_> {
         }
         let (lane, meta_len) =
             (self.random.usize(..self.lanes.len()), self.random.usize(..=content.len().min(80)));
-        let claim = self.ring.poll_claim(
-            Lane(lane as u16),
-            meta_len,
-            content.len() - meta_len,
-            Waker::noop(),
-        );
+        // So few that the index never has to forget one.
+        let has_key = self.ids.len().is_multiple_of(6) && self.ids.len() < 360;
+        let key = has_key.then(|| self.ring.key(&self.random.u64(..).to_le_bytes(), 1));
+        let reservation = key.and_then(|key| self.ring.reserve(key, &[]).ok()?.ok());
+        let lengths = (meta_len, content.len() - meta_len);
+        let claim = self.ring.poll_claim(Lane(lane as u16), has_key, lengths, Waker::noop());
         if let Poll::Ready(Ok(claim)) = claim {
             let record = Claimed {
                 id: claim.id(),
                 lane,
                 content: content.into(),
                 meta_len,
+                key,
                 fate: Fate::InFlight,
             };
-            self.machine.lock().promises.records.push(record.clone());
+            let promises = &mut self.machine.lock().promises;
+            promises.records.push(record.clone());
+            promises.keyed.extend(has_key.then(|| record.clone()));
+            promises.keyed.drain(..promises.keyed.len().saturating_sub(6));
             let is_new = self.ids.insert(record.id);
-            self.claims[writer] = Some((claim, record));
+            self.claims[writer] = Some((claim, record, reservation));
             if !is_new {
                 return Err("an id recurs".into());
             }
@@ -253,9 +280,9 @@ impl Process<'_> {
     fn read_or_release(&mut self) -> Result<(), String> {
         let lane = self.random.usize(..self.lanes.len());
         let (cursor, lent) = &mut self.lanes[lane];
-        for record in std::iter::from_fn(|| cursor.read().expect("it is readable"))
-            .take(self.random.usize(..4))
+        for record in std::iter::from_fn(|| cursor.read().transpose()).take(self.random.usize(..4))
         {
+            let record = record.map_err(|error| error.to_string())?;
             self.machine.lock().promises.set_fate(record.id(), Fate::InFlight, Fate::Promised);
             lent.push(record);
         }

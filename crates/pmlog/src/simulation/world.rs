@@ -1,15 +1,17 @@
 //! One simulated machine: its device, what was promised about it, and a crash at every step.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::panic::Location;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::{fmt, io};
 
 use fastrand::Rng;
 
 use super::check::check;
 use super::device::{Device, Threads};
 use super::promises::Promises;
+use crate::position::BLOCK;
+use crate::ring::Ring;
 
 /// A flush, fence or sync in the source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +29,8 @@ impl fmt::Display for Site {
 pub(super) struct World {
     pub device: Device,
     pub promises: Promises,
+    /// The log of the running process, once it is open.
+    pub ring: Weak<Ring>,
     pub random: Rng,
     /// The thread that the workload is playing.
     pub thread: Threads,
@@ -50,6 +54,7 @@ impl Shared {
         Self(Arc::new(Mutex::new(World {
             device,
             promises: Promises::default(),
+            ring: Weak::new(),
             random,
             thread: 1,
             left_out: None,
@@ -76,16 +81,29 @@ impl World {
         self.left_out != Some(site)
     }
 
-    pub(super) fn sync_fails(&mut self) -> bool {
-        self.sync_failure_odds > 0 && self.random.u32(..self.sync_failure_odds) == 0
+    pub(super) fn sync_failure(&mut self) -> io::Result<()> {
+        let fails = self.sync_failure_odds > 0 && self.random.u32(..self.sync_failure_odds) == 0;
+        if fails { Err(io::Error::other("a simulated failure")) } else { Ok(()) }
     }
 
     /// Cuts the power on copies of the machine, and checks what recovery makes of each.
+    ///
+    /// In the middle of one thread's call, others may do whatever the sequencer allows them:
+    /// acknowledge all before the durable end, and overwrite all before the tail.
     pub(super) fn step(&mut self) {
         let Some(steps_left) = self.steps_left else { return };
+        let mut free = Vec::new();
+        if let Some(ring) = self.ring.upgrade() {
+            self.promises.promise_before(ring.sequencer.snapshot().durable);
+            let in_use = ring.sequencer.in_use();
+            free.extend(ring.area.extents(in_use.end..in_use.start + ring.area.capacity()));
+        }
         for _ in 0..if self.device.is_in_flux() { 2 } else { 1 } {
             self.crash_states += 1;
-            let crashed = self.device.after_power_cut(&mut self.random);
+            let mut crashed = self.device.after_power_cut(&mut self.random);
+            if let Some(latest) = free.last().filter(|_| self.random.bool()) {
+                crashed.garble(latest.start.max(latest.end - BLOCK)..latest.end, &mut self.random);
+            }
             if let Err(violation) = check(crashed, &self.promises, &mut self.random) {
                 return self.violate(violation);
             }

@@ -1,0 +1,138 @@
+//! Who may change something or see a payload: the bearer of an admin token, or a program on this
+//! host. A web page that an operator has open is on this host too, and is kept out.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::{fs, io};
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use subtle::ConstantTimeEq;
+
+use super::Shared;
+use crate::problem::problem;
+use crate::settings::SettingsError;
+
+pub(crate) struct Guard {
+    /// Read for each request, so that a change needs no reload.
+    tokens: Option<PathBuf>,
+}
+
+/// The tokens in the text of a file: one a line, apart from empty lines and comments.
+pub fn tokens_in(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    lines.filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+impl Guard {
+    pub(crate) fn new(tokens: Option<PathBuf>) -> Result<Self, SettingsError> {
+        let guard = Self { tokens };
+        guard
+            .read_tokens()
+            .map_err(|error| SettingsError(format!("--admin-tokens: cannot read it: {error}")))?;
+        Ok(guard)
+    }
+
+    fn read_tokens(&self) -> io::Result<String> {
+        self.tokens.as_ref().map_or(Ok(String::new()), fs::read_to_string)
+    }
+
+    fn knows(&self, token: &str) -> bool {
+        let text = self.read_tokens().unwrap_or_default();
+        tokens_in(&text).fold(false, |found, known| {
+            found | bool::from(known.as_bytes().ct_eq(token.as_bytes()))
+        })
+    }
+
+    fn judge(
+        &self,
+        peer: IpAddr,
+        host: &str,
+        headers: &HeaderMap,
+    ) -> Result<(), (StatusCode, &'static str)> {
+        let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let bearer = text("authorization").and_then(|value| value.split_once(' '));
+        if bearer.is_some_and(|(scheme, token)| {
+            scheme.eq_ignore_ascii_case("bearer") && self.knows(token.trim())
+        }) {
+            return Ok(());
+        }
+        // A page can point a name of its own at loopback, but its requests then carry that name.
+        let name = host
+            .rsplit_once(':')
+            .filter(|(_, port)| !port.contains(']'))
+            .map_or(host, |(name, _)| name);
+        let is_loopback = |address: IpAddr| address.to_canonical().is_loopback();
+        let is_local_name =
+            name == "localhost" || name.trim_matches(['[', ']']).parse().is_ok_and(is_loopback);
+        if !is_loopback(peer) || !is_local_name {
+            return Err((
+                StatusCode::UNAUTHORIZED,
+                "beyond loopback this needs a token from --admin-tokens",
+            ));
+        }
+        if text("origin").is_some() || text("sec-fetch-site").is_some_and(|site| site != "none") {
+            return Err((StatusCode::FORBIDDEN, "a web page may not use this route"));
+        }
+        Ok(())
+    }
+}
+
+pub(super) async fn check(
+    State(admin): Shared,
+    Extension(peer): Extension<SocketAddr>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
+    match admin.guard.judge(
+        peer.ip(),
+        host.or(request.uri().host()).unwrap_or_default(),
+        request.headers(),
+    ) {
+        Ok(()) => next.run(request).await,
+        Err((status, detail)) => {
+            let mut response = problem(status, detail);
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
+            response
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lets_in_a_token_or_a_local_program_and_nothing_else() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "\u{feff}# operators\r\n\r\nsecret\r\n").unwrap();
+        let guard = Guard::new(Some(file.path().into())).unwrap();
+        for (peer, host, header, expected) in [
+            ("127.0.0.1", "127.0.0.1:8081", ("accept", "*/*"), 200),
+            ("::1", "[::1]", ("accept", "*/*"), 200),
+            ("192.0.2.1", "gateway", ("authorization", "bearer secret"), 200),
+            ("192.0.2.1", "localhost", ("accept", "*/*"), 401),
+            ("192.0.2.1", "gateway", ("authorization", "Bearer secre"), 401),
+            ("192.0.2.1", "gateway", ("authorization", "Bearer "), 401),
+            ("192.0.2.1", "gateway", ("authorization", "Bearer # operators"), 401),
+            ("127.0.0.1", "rebound.example:8081", ("accept", "*/*"), 401),
+            ("127.0.0.1", "localhost:8081", ("origin", "null"), 403),
+            ("127.0.0.1", "localhost:8081", ("sec-fetch-site", "cross-site"), 403),
+        ] {
+            let headers =
+                HeaderMap::from_iter([(header.0.parse().unwrap(), header.1.parse().unwrap())]);
+            let verdict = guard.judge(peer.parse().unwrap(), host, &headers);
+            assert_eq!(
+                verdict.map_or_else(|it| it.0.as_u16(), |()| 200),
+                expected,
+                "{peer} {host} {header:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The routes that steer forwarding. Each answers with the status.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{post, put};
+use axum::{Json, Router};
+use serde::Deserialize;
+
+use super::{Admin, Shared};
+use crate::problem::problem;
+use crate::settings::parse;
+
+type Problem = (StatusCode, String);
+
+pub(super) fn routes() -> Router<Arc<Admin>> {
+    Router::new()
+        .route("/v1/lanes/{topic}/{order}", post(steer))
+        .route("/v1/forward-rate", put(set_rate))
+}
+
+#[derive(Deserialize)]
+struct Redirect {
+    topic: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rate {
+    bytes_per_second: Option<std::num::NonZeroU64>,
+}
+
+fn read<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Problem> {
+    serde_json::from_slice(body)
+        .map_err(|error| (StatusCode::BAD_REQUEST, format!("the body: {error}")))
+}
+
+fn answer(admin: &Admin, outcome: Result<(), Problem>) -> Response {
+    outcome.map_or_else(
+        |(status, detail)| problem(status, detail),
+        |()| Json(admin.report()).into_response(),
+    )
+}
+
+async fn steer(
+    State(admin): Shared,
+    Path((topic, order)): Path<(String, String)>,
+    body: Bytes,
+) -> Response {
+    // A redirect waits for two checkpoints.
+    answer(&admin, tokio::task::block_in_place(|| obey(&admin, &topic, &order, &body)))
+}
+
+fn obey(admin: &Admin, topic: &str, order: &str, body: &[u8]) -> Result<(), Problem> {
+    let lane = admin.log.status().lanes.into_iter().find(|lane| lane.name == topic);
+    let found = lane.and_then(|lane| Some((lane.lane, admin.forwarder.control(lane.lane)?)));
+    let (lane, control) =
+        found.ok_or_else(|| (StatusCode::NOT_FOUND, format!("there is no lane {topic:?}")))?;
+    match order {
+        "pause" | "resume" => control.set_paused(order == "pause"),
+        "give-up-spill" => control.order_to_give_up_spill(),
+        "redirect" => {
+            let Redirect { topic: to } = read(body)?;
+            parse::topic(&to)
+                .map_err(|problem| (StatusCode::BAD_REQUEST, format!("{to:?} {problem}")))?;
+            let redirected = admin.forwarder.redirect(lane, Some(to).filter(|to| to != topic));
+            redirected.map_err(|error| (StatusCode::CONFLICT, error))?;
+        }
+        _ => {
+            return Err((
+                StatusCode::NOT_FOUND,
+                "try pause, resume, redirect or give-up-spill".into(),
+            ));
+        }
+    }
+    tracing::info!("an operator's order for the lane {topic}: {order}");
+    Ok(())
+}
+
+async fn set_rate(State(admin): Shared, body: Bytes) -> Response {
+    let outcome = read(&body).map(|Rate { bytes_per_second }| {
+        tracing::info!("an operator's forward rate, in bytes a second: {bytes_per_second:?}");
+        admin.forwarder.pacer().set_rate(bytes_per_second.map(u64::from));
+    });
+    answer(&admin, outcome)
+}

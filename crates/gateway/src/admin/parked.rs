@@ -1,0 +1,60 @@
+//! The routes for parked blobs.
+
+use std::io;
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+
+use super::{Admin, Shared};
+use crate::problem::problem;
+
+pub(super) fn routes() -> Router<Arc<Admin>> {
+    Router::new()
+        .route(
+            "/v1/parked",
+            get(async |State(admin): Shared| on_disk(|| admin.parked.list().map(Json))),
+        )
+        .route("/v1/parked/{id}", delete(remove))
+        .route("/v1/parked/{id}/blob", get(blob))
+        .route("/v1/parked/{id}/replay", post(replay))
+}
+
+fn on_disk<T: IntoResponse>(work: impl FnOnce() -> io::Result<T>) -> Response {
+    match tokio::task::block_in_place(work) {
+        Ok(answer) => answer.into_response(),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            problem(StatusCode::NOT_FOUND, "no blob is parked under that id")
+        }
+        Err(error) => problem(StatusCode::SERVICE_UNAVAILABLE, error),
+    }
+}
+
+async fn blob(State(admin): Shared, Path(id): Path<String>) -> Response {
+    // A vehicle chose these bytes, so no browser may take them for a page.
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    on_disk(|| Ok((headers, admin.parked.blob(&id)?)))
+}
+
+async fn remove(State(admin): Shared, Path(id): Path<String>) -> Response {
+    on_disk(|| {
+        admin.parked.remove(&id)?;
+        tracing::info!("an operator dropped the parked blob {id}");
+        Ok(StatusCode::NO_CONTENT)
+    })
+}
+
+async fn replay(State(admin): Shared, Path(id): Path<String>) -> Response {
+    on_disk(|| {
+        admin.parked.replay(&id, &admin.log)?;
+        // A blob that was parked under an earlier log may have needed a new lane.
+        admin.forwarder.start_new_lanes(&[])?;
+        Ok(StatusCode::NO_CONTENT)
+    })
+}

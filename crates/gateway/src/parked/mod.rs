@@ -1,0 +1,169 @@
+//! Blobs that Kafka will never take, a file each, named by id so that parking twice is harmless.
+//!
+//! A replay renames `ID.parked` to `ID.NONCE.replaying`, appends the blob under the nonce as its
+//! key, and deletes the file. A start finishes one that was cut off; the key keeps it from being
+//! appended twice.
+
+mod file;
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use pmlog::{AppendError, Keyed, Log, Tally};
+use serde_json::{Value, json};
+
+use crate::envelope::Envelope;
+use crate::files::{make_folder, sync_name};
+use crate::{describe, lock};
+pub(crate) use file::Slip;
+
+const PARKED: &str = "parked";
+const REPLAYING: &str = "replaying";
+
+pub(crate) struct Parked {
+    folder: PathBuf,
+    limit: u64,
+    /// Held for each change. The totals are beside it, so that a status never waits for a disk.
+    changing: Mutex<()>,
+    totals: Mutex<Tally>,
+}
+
+/// The disk that a file takes.
+fn footprint(len: u64) -> u64 {
+    len.next_multiple_of(4096)
+}
+
+fn totals_of(path: &Path) -> Tally {
+    let size = fs::metadata(path).map(|metadata| footprint(metadata.len()));
+    size.map_or(Tally::default(), |bytes| Tally { records: 1, bytes })
+}
+
+fn id_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()?.split('.').next()).unwrap_or_default()
+}
+
+impl Parked {
+    pub(crate) fn open(folder: PathBuf, limit: u64, log: &Log) -> io::Result<Self> {
+        make_folder(&folder)?;
+        let parked = Self { folder, limit, changing: Mutex::default(), totals: Mutex::default() };
+        for path in parked.files(REPLAYING)? {
+            if let Err(error) = parked.finish_replay(&path, log) {
+                tracing::warn!("cannot finish the replay of {}: {error}", id_of(&path));
+            }
+        }
+        let files = parked.files(PARKED)?;
+        *lock(&parked.totals) =
+            files.iter().fold(Tally::default(), |sum, path| sum + totals_of(path));
+        Ok(parked)
+    }
+
+    /// How many there are, and the disk that they take.
+    pub(crate) fn totals(&self) -> Tally {
+        *lock(&self.totals)
+    }
+
+    fn files(&self, extension: &str) -> io::Result<Vec<PathBuf>> {
+        let mut paths = fs::read_dir(&self.folder)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<io::Result<Vec<_>>>()?;
+        paths.retain(|path| path.extension().is_some_and(|found| found == extension));
+        // An id ends in its position, so this is the order of acceptance.
+        paths.sort_by_cached_key(|path| id_of(path).get(16..).map(str::to_owned));
+        Ok(paths)
+    }
+
+    fn path(&self, id: &str) -> io::Result<PathBuf> {
+        let is_id =
+            (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        if is_id {
+            Ok(self.folder.join(format!("{id}.{PARKED}")))
+        } else {
+            Err(ErrorKind::NotFound.into())
+        }
+    }
+
+    /// Runs `change` on the file of `id`, and keeps the totals true whatever it does.
+    fn change(&self, id: &str, change: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+        let (_changing, path) = (lock(&self.changing), self.path(id)?);
+        let before = totals_of(&path);
+        let result = change(&path);
+        let (after, mut totals) = (totals_of(&path), lock(&self.totals));
+        *totals = (*totals + after).since(before);
+        result
+    }
+
+    /// Durable when this returns.
+    pub(crate) fn park(&self, id: &str, slip: &Slip, blob: &[u8]) -> io::Result<()> {
+        self.change(id, |path| {
+            if !path.exists() && self.totals().bytes + footprint(blob.len() as u64) > self.limit {
+                let full = format!(
+                    "parked blobs fill --parked-size, {} bytes; replay or drop some",
+                    self.limit
+                );
+                return Err(io::Error::new(ErrorKind::StorageFull, full));
+            }
+            slip.write(path, blob)
+        })
+    }
+
+    pub(crate) fn list(&self) -> io::Result<Vec<Value>> {
+        let entry = |path: &PathBuf| match Slip::read(path) {
+            Ok((slip, bytes)) => {
+                let mut entry = describe(id_of(path), &slip.lane, &slip.envelope);
+                (entry["reason"], entry["bytes"]) = (slip.reason.into(), bytes.into());
+                Some(entry)
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(error) => Some(json!({ "id": id_of(path), "error": error.to_string() })),
+        };
+        Ok(self.files(PARKED)?.iter().filter_map(entry).collect())
+    }
+
+    pub(crate) fn blob(&self, id: &str) -> io::Result<Vec<u8>> {
+        Ok(Slip::read_with_blob(&self.path(id)?)?.1)
+    }
+
+    pub(crate) fn remove(&self, id: &str) -> io::Result<()> {
+        self.change(id, |path| fs::remove_file(path).and_then(|()| sync_name(path)))
+    }
+
+    /// Appends the blob to its lane again, with its first id and time.
+    pub(crate) fn replay(&self, id: &str, log: &Log) -> io::Result<()> {
+        self.change(id, |path| {
+            let replaying = path.with_extension(format!("{:016x}.{REPLAYING}", fastrand::u64(..)));
+            fs::rename(path, &replaying)?;
+            self.finish_replay(&replaying, log)
+        })
+    }
+
+    fn finish_replay(&self, path: &Path, log: &Log) -> io::Result<()> {
+        let appended = sync_name(path).and_then(|()| pollster::block_on(append(path, log)));
+        fail::fail_point!("replay-appended");
+        match appended {
+            Ok(()) => fs::remove_file(path)?,
+            // Whether it is in the log, only the next start can tell.
+            Err(error) if log.status().failure.is_some() => return Err(error),
+            Err(error) => return fs::rename(path, self.path(id_of(path))?).and(Err(error)),
+        }
+        sync_name(path)
+    }
+}
+
+async fn append(path: &Path, log: &Log) -> io::Result<()> {
+    let (slip, blob) = Slip::read_with_blob(path)?;
+    let envelope = Envelope::decode(&slip.envelope).map_err(io::Error::other)?;
+    let envelope = Envelope { first_id: Some(id_of(path)), ticket: None, ..envelope }.encode();
+    let lane = log.lane(&slip.lane).map_err(io::Error::other)?;
+    // A vehicle's key starts with its id, which has no control character.
+    let key = [b"\0", path.file_name().unwrap_or_default().as_encoded_bytes()].concat();
+    let appended: Result<(), AppendError> = async {
+        if let Keyed::New(pending) = log.append_once(lane, &key, &envelope, &[&blob]).await? {
+            pending.durable().await?;
+        }
+        Ok(())
+    }
+    .await;
+    appended.map_err(io::Error::other)
+}

@@ -1,0 +1,82 @@
+//! A record on loan.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::Ring;
+use crate::format::Header;
+use crate::{Lane, RecordId};
+
+/// The right to move one lane's cursor. It keeps the mapping alive too.
+pub(super) struct Lease {
+    pub ring: Arc<Ring>,
+    pub lane: Lane,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.ring.sequencer.set_leased(self.lane.index(), false);
+    }
+}
+
+/// A durable record whose checksum was just found right, lent from the log.
+///
+/// If it is dropped instead of [released](crate::Cursor::release), the lane's next cursor reads it
+/// again.
+pub struct Record {
+    pub(super) lease: Arc<Lease>,
+    pub(super) header: Header,
+    body: Body,
+}
+
+enum Body {
+    InRing(NonNull<[u8]>),
+    Copied(Vec<u8>),
+}
+
+// SAFETY: the pointer stands for a shared slice, which the lease keeps valid on any thread.
+unsafe impl Send for Body {}
+// SAFETY: as above.
+unsafe impl Sync for Body {}
+
+impl Record {
+    /// # Safety
+    /// Nothing writes to `body` until the record is dropped or copied out.
+    pub(super) unsafe fn in_ring(lease: Arc<Lease>, header: Header, body: &[u8]) -> Self {
+        Self { lease, header, body: Body::InRing(body.into()) }
+    }
+
+    pub(super) fn copied(lease: Arc<Lease>, header: Header, body: Vec<u8>) -> Self {
+        Self { lease, header, body: Body::Copied(body) }
+    }
+
+    /// Makes it independent of the ring.
+    pub(super) fn copy_out(&mut self) {
+        if matches!(self.body, Body::InRing(_)) {
+            self.body = Body::Copied(self.body().to_vec());
+        }
+    }
+
+    pub(super) fn body(&self) -> &[u8] {
+        match &self.body {
+            // SAFETY: as `in_ring` requires.
+            Body::InRing(body) => unsafe { body.as_ref() },
+            Body::Copied(body) => body,
+        }
+    }
+
+    /// The id that its append returned.
+    pub fn id(&self) -> RecordId {
+        self.header.id()
+    }
+
+    /// The metadata, as appended.
+    pub fn meta(&self) -> &[u8] {
+        self.header.split(self.body()).meta
+    }
+
+    /// The payload, as appended. Its address stays the same when the `Record` moves.
+    pub fn payload(&self) -> &[u8] {
+        self.header.split(self.body()).payload
+    }
+}

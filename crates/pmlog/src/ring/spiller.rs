@@ -1,0 +1,160 @@
+//! Moves the oldest backlog from the ring to the spill, a segment at a time.
+//!
+//! The order is: sync the segment and its folder, move the lane's start in the ring, write both
+//! checkpoints, and only then reuse the ring. A segment is deleted once both are past it.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use super::damage::copy_readable;
+use super::scanner::Scanner;
+use super::{Ring, lock};
+use crate::format::{ALIGN, Header};
+use crate::position::{Account, Mark};
+use crate::spill::{PREFACE_LEN, Segment, Spill, encode_preface};
+use crate::{Lane, Position};
+
+/// How often it looks for segments to delete, and tries again after a failure.
+const PATIENCE: Duration = Duration::from_millis(250);
+const LONGEST_STRETCH: u64 = 64 << 20;
+const MOST_RECORDS: usize = 1 << 16;
+
+/// The records of one segment.
+struct Selection {
+    headers: Vec<Header>,
+    end: Mark,
+    len: u64,
+}
+
+impl Ring {
+    pub(crate) fn run_spiller(&self) {
+        while self.spill_step() || self.sequencer.wait_for_pressure(PATIENCE) {}
+    }
+
+    /// Deletes what is passed, and writes a segment if the ring is past its high-water mark.
+    /// Returns whether it wrote one.
+    pub(crate) fn spill_step(&self) -> bool {
+        let Some(spill) = &self.spill else { return false };
+        let outcome = self.reclaim(spill).and_then(|()| self.relieve(spill));
+        let trouble = outcome
+            .as_ref()
+            .err()
+            .map(|error| format!("cannot spill to {}: {error}", spill.describe()));
+        self.sequencer.set_relief(self.spill_size > 0 && trouble.is_none());
+        let before = std::mem::replace(&mut *lock(&self.spill_trouble), trouble.clone());
+        if let (None, Some(trouble)) = (before, trouble) {
+            tracing::warn!("{trouble}; appends are refused once the ring is full too");
+        }
+        outcome.unwrap_or(false)
+    }
+
+    fn reclaim(&self, spill: &Spill) -> io::Result<()> {
+        let saved = lock(&self.saved_cursors).clone();
+        spill.retain(|segment| {
+            saved.get(usize::from(segment.lane)).is_none_or(|&cursor| cursor < segment.end)
+        })
+    }
+
+    fn relieve(&self, spill: &Spill) -> io::Result<bool> {
+        let Some((lane, account, end)) = self.sequencer.pin_oldest() else {
+            return Ok(false);
+        };
+        let spilled = self.spill_lane(spill, Lane(lane as u16), account, end);
+        self.sequencer.unpin_spilled(lane, spilled.as_ref().ok().copied());
+        spilled?;
+        fail::fail_point!("spill-written");
+        (0..2).try_for_each(|_| self.checkpoint()).map_err(io::Error::other)?;
+        Ok(true)
+    }
+
+    /// Returns where the lane's part of the ring now begins.
+    fn spill_lane(
+        &self,
+        spill: &Spill,
+        lane: Lane,
+        account: Account,
+        end: Position,
+    ) -> io::Result<Mark> {
+        if !self.spill_is_whole(spill) {
+            spill.discover(&self.runs, end)?;
+        }
+        if !self.spill_is_whole(spill) {
+            // A new segment would go under the missing mount, and be hidden when that returns.
+            return Err(io::Error::other("segments that should be there are missing"));
+        }
+        // SAFETY: the lane's start is pinned, and all from there to `end` is durable.
+        let mut scanner = unsafe { Scanner::new(&self.area, &self.runs, end) };
+        let room = self.spill_size.saturating_sub(spill.size());
+        let selection = self.select(&mut scanner, lane, account, end, room)?;
+        let (first, until) = (account.ring.tally.records, selection.end.position);
+        if selection.end.tally.records <= first {
+            let full = format!("it has reached its limit of {} bytes", self.spill_size);
+            return Err(io::Error::new(io::ErrorKind::StorageFull, full));
+        }
+        let run = self.runs.at(Position(until.0 - 1)).map_or(0, |run| run.id.0);
+        let segment =
+            Segment { lane: lane.0, first, end: selection.end.tally.records, until, run, log: 0 };
+        let name = lock(&self.labels)[lane.index()].name.clone();
+        spill.add(segment, selection.len, &mut |out: &mut dyn Write| {
+            out.write_all(&encode_preface(self.area.seed(), &name))?;
+            // Checksums travel with the bytes, and are checked when the record is read.
+            for header in &selection.headers {
+                let len = header.stored_len();
+                copy_readable(&mut scanner, header.position..header.position + len, out)?;
+                out.write_all(
+                    &[0; ALIGN as usize][..(len.next_multiple_of(ALIGN) - len) as usize],
+                )?;
+            }
+            Ok(())
+        })?;
+        Ok(selection.end)
+    }
+
+    fn spill_is_whole(&self, spill: &Spill) -> bool {
+        // Only the oldest segment of each lane, which keeps this quick and shows a missing mount.
+        let mut accounts = (0..).map(Lane).zip(self.sequencer.snapshot().accounts);
+        accounts
+            .all(|(lane, account)| spill.contents(lane, account).next().is_none_or(|it| it.is_ok()))
+    }
+
+    /// The lane's records in the next stretch of the ring, as far as they fit in `room`.
+    fn select(
+        &self,
+        scanner: &mut Scanner<'_>,
+        lane: Lane,
+        account: Account,
+        end: Position,
+        room: u64,
+    ) -> io::Result<Selection> {
+        let mut selection = Selection { headers: Vec::new(), end: account.ring, len: PREFACE_LEN };
+        let stretch_end = account.ring.position + (self.area.capacity() / 8).min(LONGEST_STRETCH);
+        let at = &mut selection.end;
+        while at.tally.records < account.appended.records
+            && (at.position < stretch_end || selection.headers.is_empty())
+            && selection.headers.len() < MOST_RECORDS
+        {
+            if at.position >= end {
+                // The rest were lost with their headers. A reader counts them by the hole.
+                at.tally = account.appended;
+                break;
+            }
+            match scanner.header(at.position)? {
+                None => {
+                    let unreadable = scanner.unreadable(at.position)?;
+                    at.position = unreadable.end;
+                    self.damage_dir.set_aside(scanner, unreadable);
+                }
+                Some(header) if header.belongs_to(lane) => {
+                    let len = selection.len + header.stored_len().next_multiple_of(ALIGN);
+                    if len > room {
+                        break;
+                    }
+                    (*at, selection.len) = (header.mark_after(), len);
+                    selection.headers.push(header);
+                }
+                Some(header) => at.position = header.end(),
+            }
+        }
+        Ok(selection)
+    }
+}

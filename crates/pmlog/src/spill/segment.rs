@@ -1,0 +1,169 @@
+//! One file of the spill: a run of one lane's records, as they were in the ring.
+//!
+//! ```text
+//! | preface, 512 bytes | record | record | ...
+//! ```
+//!
+//! The name says which records these are, so damage inside costs only what it touches. The preface
+//! is needed only to read the file without its log.
+
+use std::io;
+use std::ops::Range;
+
+use bytes::{Buf, BufMut};
+
+use super::folder::{Folder, ReadAt};
+use crate::checksum::checksum;
+use crate::format::{ALIGN, HEADER_LEN, Header, Kind, RunId, VERSION};
+use crate::{Lane, Position};
+
+const MAGIC: [u8; 8] = *b"PMLOG\0SG";
+pub(crate) const PREFACE_LEN: u64 = 512;
+
+/// Ordered so that a lane's segments are found by where they end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Segment {
+    pub lane: u16,
+    /// It has the lane's records from the serial `first` up to `end`.
+    pub end: u64,
+    pub first: u64,
+    /// The position after them, and the run that wrote there. They tell this log's segments from
+    /// those of a copy that went another way.
+    pub until: Position,
+    pub run: u64,
+    /// Part of the identity with which the log was made.
+    pub log: u64,
+}
+
+impl Segment {
+    pub(crate) fn name(&self) -> String {
+        let Self { log, lane, first, end, until, run } = self;
+        format!("{log:016x}-{lane:04x}-{first:016x}-{end:016x}-{:016x}-{run:016x}.seg", until.0)
+    }
+
+    pub(super) fn from_name(name: &str) -> Option<Self> {
+        let fields =
+            name.strip_suffix(".seg")?.split('-').map(|hex| u64::from_str_radix(hex, 16).ok());
+        let [log, lane, first, end, until, run] =
+            fields.collect::<Option<Vec<_>>>()?.try_into().ok()?;
+        let segment =
+            Self { lane: lane.try_into().ok()?, end, first, until: Position(until), run, log };
+        (first < end && segment.name() == name).then_some(segment)
+    }
+
+    pub(super) fn last_writer(&self) -> (RunId, Position) {
+        (RunId(self.run), Position(self.until.0.saturating_sub(1)))
+    }
+}
+
+pub(crate) fn encode_preface(seed: u32, lane_name: &str) -> Vec<u8> {
+    let mut out = MAGIC.to_vec();
+    out.put_u32_le(VERSION);
+    out.put_u32_le(seed);
+    out.put_u8(lane_name.len() as u8);
+    out.put_slice(lane_name.as_bytes());
+    out.resize(PREFACE_LEN as usize - 4, 0);
+    out.put_u32_le(checksum(!0, &out));
+    out
+}
+
+/// The log's seed and the lane's name.
+fn decode_preface(bytes: &[u8]) -> Option<(u32, String)> {
+    let (checked, mut sum) = bytes.split_at(PREFACE_LEN as usize - 4);
+    let mut fields =
+        checked.strip_prefix(&MAGIC).filter(|_| checksum(!0, checked) == sum.get_u32_le())?;
+    let (version, seed, len) = (fields.get_u32_le(), fields.get_u32_le(), fields.get_u8());
+    (version <= VERSION)
+        .then(|| (seed, String::from_utf8_lossy(&fields[..len.into()]).into_owned()))
+}
+
+pub(crate) enum Item {
+    /// With its body, which has passed its checksum.
+    Record(Header, Vec<u8>),
+    Abandoned(Header),
+    /// With the header, if that is whole.
+    Damage(Option<Header>, Vec<u8>),
+}
+
+pub(crate) struct SegmentReader {
+    pub segment: Segment,
+    file: Box<dyn ReadAt>,
+    left: Range<u64>,
+    seed: u32,
+}
+
+impl SegmentReader {
+    pub(super) fn new(
+        folder: &dyn Folder,
+        segment: Segment,
+        len: u64,
+        seed: u32,
+    ) -> io::Result<Self> {
+        Ok(Self { segment, file: folder.open(&segment.name())?, left: PREFACE_LEN..len, seed })
+    }
+
+    /// For a segment whose log is lost. Returns the lane's name too.
+    pub(super) fn standalone(
+        folder: &dyn Folder,
+        segment: Segment,
+        len: u64,
+    ) -> io::Result<(Self, String)> {
+        let reader = Self::new(folder, segment, len, 0)?;
+        let (seed, lane) = decode_preface(&reader.bytes(0..PREFACE_LEN)?).ok_or_else(|| {
+            io::Error::other(format!("the start of {} is damaged", segment.name()))
+        })?;
+        Ok((Self { seed, ..reader }, lane))
+    }
+
+    fn bytes(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.file.read_exact_at(&mut bytes, range.start)?;
+        Ok(bytes)
+    }
+
+    fn header(&self, offset: u64) -> io::Result<Option<Header>> {
+        let end = offset + HEADER_LEN as u64;
+        let bytes = if end <= self.left.end { self.bytes(offset..end)? } else { Vec::new() };
+        Ok(Header::decode(&bytes, self.seed).filter(|header| {
+            header.belongs_to(Lane(self.segment.lane))
+                && (self.segment.first..self.segment.end).contains(&header.before.records)
+                && offset + header.stored_len() <= self.left.end
+        }))
+    }
+
+    /// The next item, passing over the records before the serial `from`. After an error the same
+    /// call can be tried again.
+    pub(crate) fn read(&mut self, from: u64) -> io::Result<Option<Item>> {
+        while !self.left.is_empty() {
+            let start = self.left.start;
+            let Some(header) = self.header(start)? else {
+                let mut end = start + ALIGN;
+                while end < self.left.end && self.header(end)?.is_none() {
+                    end += ALIGN;
+                }
+                let bytes = self.bytes(start..end.min(self.left.end))?;
+                self.left.start = end;
+                return Ok(Some(Item::Damage(None, bytes)));
+            };
+            let item = match header.kind {
+                _ if header.before.records < from => None,
+                Kind::Record => {
+                    let body =
+                        self.bytes(start + HEADER_LEN as u64..start + header.stored_len())?;
+                    let is_sound = header.content(&body, self.seed).is_some();
+                    Some(if is_sound {
+                        Item::Record(header, body)
+                    } else {
+                        Item::Damage(Some(header), body)
+                    })
+                }
+                _ => Some(Item::Abandoned(header)),
+            };
+            self.left.start += header.stored_len().next_multiple_of(ALIGN);
+            if item.is_some() {
+                return Ok(item);
+            }
+        }
+        Ok(None)
+    }
+}

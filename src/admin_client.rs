@@ -1,0 +1,70 @@
+//! Talks to the admin port of a running gateway.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use ureq::Agent;
+use ureq::http::Request;
+
+#[derive(clap::Args)]
+pub(crate) struct AdminClient {
+    /// The gateway's admin port
+    #[arg(long, global = true, value_name = "URL", default_value = "http://127.0.0.1:8081")]
+    admin: String,
+    /// A file with a token from the gateway's --admin-tokens, needed beyond loopback
+    #[arg(long, global = true, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Prints the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl AdminClient {
+    pub(crate) fn json<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        path: &str,
+        body: Value,
+    ) -> anyhow::Result<T> {
+        serde_json::from_slice(&self.call(method, path, body)?)
+            .context("the answer is not a gateway's")
+    }
+
+    /// A `body` of null is none.
+    pub(crate) fn call(&self, method: &str, path: &str, body: Value) -> anyhow::Result<Vec<u8>> {
+        let scheme = if self.admin.contains("://") { "" } else { "http://" };
+        let url = format!("{scheme}{}{path}", self.admin.trim_end_matches('/'));
+        let mut request = Request::builder().method(method).uri(&url);
+        if let Some(path) = &self.token_file {
+            let text = std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            let token = gateway::tokens_in(&text)
+                .next()
+                .with_context(|| format!("{} has no token", path.display()))?;
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        let config =
+            Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
+        let agent = Agent::from(config.timeout_global(Some(Duration::from_secs(60))).build());
+        let answer = match body {
+            Value::Null if method != "POST" => agent.run(request.body(())?),
+            body => agent
+                .run(request.header("content-type", "application/json").body(body.to_string())?),
+        };
+        let mut answer = answer
+            .with_context(|| format!("cannot reach a gateway at {}; see --admin", self.admin))?;
+        let bytes = answer.body_mut().with_config().limit(1 << 30).read_to_vec()?;
+        if !answer.status().is_success() {
+            let problem: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+            bail!(
+                "{}: {}",
+                answer.status(),
+                problem["detail"].as_str().unwrap_or("it is not a gateway's admin port")
+            );
+        }
+        Ok(bytes)
+    }
+}

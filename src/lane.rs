@@ -1,0 +1,81 @@
+//! `pmgate lane`.
+
+use bytesize::ByteSize;
+use gateway::Report;
+use gateway::settings::parse;
+use serde_json::{Value, json};
+
+use crate::admin_client::AdminClient;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    admin: AdminClient,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Shows each lane with its state and backlog
+    List,
+    /// Stops forwarding a topic until it is resumed or the gateway restarts
+    Pause(Lane),
+    /// Forwards a paused topic again
+    Resume(Lane),
+    /// Sends a lane's backlog and new blobs to another topic, across restarts too
+    Redirect {
+        #[command(flatten)]
+        lane: Lane,
+        /// The other topic. The lane's own ends the redirection
+        #[arg(value_parser = parse::topic)]
+        to: String,
+    },
+    /// Sets the rate of all lanes together, until the gateway restarts
+    Rate {
+        /// As in 50MB/s, or none
+        #[arg(value_parser = |text: &str| parse::byte_rate(text).map(Value::from))]
+        rate: Value,
+    },
+    /// Lets a lane go on without spilled blobs that are missing. They are lost
+    GiveUpSpill(Lane),
+}
+
+#[derive(clap::Args)]
+struct Lane {
+    /// The lane's topic
+    #[arg(value_parser = parse::topic)]
+    topic: String,
+}
+
+pub(crate) fn run(Args { admin, command }: Args) -> anyhow::Result<()> {
+    let order = |lane: Lane, order, body| {
+        admin.json("POST", &format!("/v1/lanes/{}/{order}", lane.topic), body)
+    };
+    let report: Report = match command {
+        Command::List => admin.json("GET", "/v1/status", Value::Null),
+        Command::Pause(lane) => order(lane, "pause", Value::Null),
+        Command::Resume(lane) => order(lane, "resume", Value::Null),
+        Command::Redirect { lane, to } => order(lane, "redirect", json!({ "topic": to })),
+        Command::Rate { rate } => {
+            admin.json("PUT", "/v1/forward-rate", json!({ "bytes_per_second": rate }))
+        }
+        Command::GiveUpSpill(lane) => order(lane, "give-up-spill", Value::Null),
+    }?;
+    if admin.json {
+        println!("{:#}", json!({ "forward_rate": report.forward_rate, "lanes": report.lanes }));
+        return Ok(());
+    }
+    let rate = report
+        .forward_rate
+        .map_or("none".into(), |rate| format!("{}/s", ByteSize(rate).display().si()));
+    println!("delivery {}, rate limit {rate}", report.delivery);
+    for lane in report.lanes {
+        let to = lane.redirected_to.map(|to| format!(" (redirected to {to})")).unwrap_or_default();
+        let (state, bytes) =
+            (format!("{:?}", lane.state).to_lowercase(), ByteSize(lane.backlog_bytes));
+        println!("{}{to}: {state}, backlog {} blobs, {bytes}", lane.topic, lane.backlog_records);
+        lane.last_error.inspect(|error| println!("  last error: {error}"));
+    }
+    Ok(())
+}
