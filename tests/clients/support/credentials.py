@@ -1,0 +1,77 @@
+"""Certificates and tokens for a fleet, made with openssl."""
+
+import base64
+import json
+import secrets
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ISSUER, AUDIENCE = "fleet", "pmgate"
+
+
+@dataclass(frozen=True)
+class Identity:
+    certificate: Path
+    key: Path
+
+
+def _openssl(*arguments: str | Path, given: bytes = b"") -> bytes:
+    done = subprocess.run(["openssl", *arguments], input=given, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def _base64url(raw: bytes) -> str:
+    return base64.urlsafe_b64encode(raw).rstrip(b"=").decode()
+
+
+class Credentials:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.authority = self._certify("authority", "authority", None)
+        leaf = "basicConstraints=CA:FALSE"
+        server = self._certify(
+            "server", "gateway", self.authority, leaf, "subjectAltName=IP:127.0.0.1"
+        )
+        client = (leaf, "extendedKeyUsage=clientAuth")
+        self.car = self._certify("car", "car", self.authority, *client)
+        self.self_signed_car = self._certify("self-signed", "car", None, *client)
+
+        self.relay_token = secrets.token_urlsafe()
+        (folder / "tokens").write_text(f"{self.relay_token}\n")
+        self._jwt_key = folder / "jwt.key"
+        self._write_jwks(folder / "jwks.json")
+
+        self.tls_flags: list[str | Path] = [
+            *("--tls-cert", server.certificate, "--tls-key", server.key),
+            *("--tls-client-ca", self.authority.certificate),
+        ]
+        self.token_flags: list[str | Path] = [
+            *("--tokens", folder / "tokens", "--jwks", folder / "jwks.json"),
+            *("--jwt-issuer", ISSUER, "--jwt-audience", AUDIENCE),
+        ]
+
+    def _certify(self, file: str, name: str, issuer: Identity | None, *extensions: str) -> Identity:
+        made = Identity(self._folder / f"{file}.pem", self._folder / f"{file}.key")
+        _openssl(
+            *("req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"),
+            *("-subj", f"/CN={name}", "-days", "2", "-out", made.certificate, "-keyout", made.key),
+            *(("-CA", issuer.certificate, "-CAkey", issuer.key) if issuer else ()),
+            *(word for extension in extensions for word in ("-addext", extension)),
+        )
+        return made
+
+    def _write_jwks(self, path: Path) -> None:
+        _openssl("genrsa", "-out", self._jwt_key, "2048")
+        modulus = _openssl("rsa", "-in", self._jwt_key, "-noout", "-modulus").decode().split("=")[1]
+        key = {"kty": "RSA", "kid": "1", "n": _base64url(bytes.fromhex(modulus)), "e": "AQAB"}
+        path.write_text(json.dumps({"keys": [key]}))
+
+    def jwt(self, vehicle: str) -> str:
+        head = {"alg": "RS256", "typ": "JWT", "kid": "1"}
+        claims = {"sub": vehicle, "iss": ISSUER, "aud": AUDIENCE, "exp": int(time.time()) + 3600}
+        signed = ".".join(_base64url(json.dumps(part).encode()) for part in (head, claims))
+        signature = _openssl("dgst", "-sha256", "-sign", self._jwt_key, given=signed.encode())
+        return f"{signed}.{_base64url(signature)}"

@@ -1,0 +1,77 @@
+"""The built binary, serving on ports of its own choice into a topic of its own."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from support import wait_for
+from support.http import ask
+from support.kafka import Broker, Record
+
+READY = re.compile(r"accepting on (https?://([\d.:]+)), admin on http://([\d.:]+)\s")
+
+
+@dataclass(frozen=True)
+class Gateway:
+    process: subprocess.Popen[bytes]
+    url: str
+    address: str
+    admin: str
+    state_dir: Path
+    broker: Broker
+    topic: str
+
+    def status(self) -> Any:
+        return ask(self.admin, "GET", "/v1/status").json()
+
+    def records(self) -> list[Record]:
+        """All that the gateway has stored, read back from Kafka."""
+        wait_for("an empty backlog", lambda: self.status()["backlog_records"] == 0)
+        return self.broker.read(self.topic)
+
+    def stored(self) -> list[tuple[str, str, bytes]]:
+        """The id, the vehicle and the blob of each record."""
+        return [(it.headers["pmgate-id"], it.vehicle, it.blob) for it in self.records()]
+
+    def peak_memory(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
+class Serve(Protocol):
+    """Starts a gateway with further flags, which runs until the test ends."""
+
+    def __call__(self, *flags: str | Path, topic: str | None = None) -> Gateway: ...
+
+
+@contextmanager
+def running_gateway(
+    binary: Path, folder: Path, broker: Broker, topic: str, *flags: str | Path
+) -> Iterator[Gateway]:
+    state_dir, log = folder / "state", folder / "output"
+    command: list[str | Path] = [binary, "serve", "--state-dir", state_dir, "--log-size", "16MiB"]
+    command += ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]
+    command += ["--brokers", broker.address, "--topic", topic, *flags]
+    environment = {name: it for name, it in os.environ.items() if not name.startswith("PMGATE_")}
+    with log.open("wb") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
+
+    def ready() -> re.Match[str] | None:
+        assert process.poll() is None, "the gateway exited"
+        return READY.search(log.read_text())
+
+    try:
+        url, address, admin = wait_for("the gateway to listen", ready).groups()
+        yield Gateway(process, url, address, admin, state_dir, broker, topic)
+    finally:
+        process.kill()
+        process.wait()
+        shutil.rmtree(state_dir, ignore_errors=True)
+        # pytest shows this if the test failed.
+        print(log.read_text())

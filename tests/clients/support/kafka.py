@@ -1,0 +1,96 @@
+"""A real broker, and what its topics hold."""
+
+import os
+import random
+import socket
+import subprocess
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from support import PATIENCE, ROOT, wait_for
+
+
+@dataclass(frozen=True)
+class Record:
+    vehicle: str
+    blob: bytes
+    headers: dict[str, str]
+    offset: int
+
+
+class Broker:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        # It would log the broker's end as an error.
+        self._admin = AdminClient({"bootstrap.servers": address, "log_level": 0})
+
+    def create_topic(self, settings: dict[str, str] | None = None) -> str:
+        """It has one partition, so that its records have one order."""
+        name = f"topic-{uuid.uuid4().hex[:12]}"
+        topic = NewTopic(name, num_partitions=1, config=settings or {})
+        self._admin.create_topics([topic])[name].result(PATIENCE)
+        return name
+
+    def read(self, topic: str) -> list[Record]:
+        settings = {
+            "bootstrap.servers": self.address,
+            "group.id": "tests",
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            "fetch.wait.max.ms": 10,
+        }
+        records: list[Record] = []
+        with closing(Consumer(settings)) as consumer:
+            consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+            while True:
+                message = consumer.poll(PATIENCE)
+                assert message is not None, f"Kafka did not answer for {topic}"
+                if error := message.error():
+                    assert error.code() == KafkaError._PARTITION_EOF, error
+                    return records
+                key, value, offset = message.key(), message.value(), message.offset()
+                assert key is not None
+                assert value is not None
+                assert offset is not None
+                headers = dict(message.headers() or []).items()
+                texts = {name: raw.decode() for name, raw in headers if isinstance(raw, bytes)}
+                records.append(Record(key.decode(), value, texts, offset))
+
+
+def _two_free_ports() -> int:
+    """The first of two neighbours, below the range from which the kernel hands out ports."""
+    while True:
+        port = random.randrange(10_000, 30_000)
+        with suppress(OSError), socket.socket() as first, socket.socket() as second:
+            first.bind(("127.0.0.1", port))
+            second.bind(("127.0.0.1", port + 1))
+            return port
+
+
+@contextmanager
+def running_broker(folder: Path) -> Iterator[Broker]:
+    port, log = _two_free_ports(), folder / "output"
+    command = [str(ROOT / "scripts/kafka"), "--port", str(port), "--dir", str(folder)]
+    # A short run is over before the optimising compiler pays off.
+    environment = os.environ | {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
+    with log.open("wb") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
+
+    def listens() -> bool:
+        assert process.poll() is None, f"Kafka exited:\n{log.read_text()}"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    try:
+        wait_for("Kafka to listen", listens)
+        yield Broker(f"127.0.0.1:{port}")
+    finally:
+        process.kill()
+        process.wait()

@@ -1,0 +1,49 @@
+"""A link between a client and a gateway, which counts what goes up and can lose answers."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+
+
+class Link(ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, gateway: str, answers_to_lose: int) -> None:
+        super().__init__(("127.0.0.1", 0), _Connection)
+        self.address = f"127.0.0.1:{self.server_address[1]}"
+        self.gateway = gateway
+        self.answers_to_lose = answers_to_lose
+        self.bytes_up = 0
+
+
+class _Connection(BaseRequestHandler):
+    server: Link
+
+    def handle(self) -> None:
+        host, port = self.server.gateway.split(":")
+        with socket.create_connection((host, int(port))) as gateway, suppress(OSError):
+            threading.Thread(target=self._carry_up, args=[gateway], daemon=True).start()
+            while piece := gateway.recv(65536):
+                if self.server.answers_to_lose:
+                    self.server.answers_to_lose -= 1
+                    return
+                self.request.sendall(piece)
+
+    def _carry_up(self, gateway: socket.socket) -> None:
+        with suppress(OSError):
+            while piece := self.request.recv(65536):
+                self.server.bytes_up += len(piece)
+                gateway.sendall(piece)
+            gateway.shutdown(socket.SHUT_WR)
+
+
+@contextmanager
+def link_to(gateway: str, answers_to_lose: int = 0) -> Iterator[Link]:
+    with Link(gateway, answers_to_lose) as link:
+        threading.Thread(target=link.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield link
+        finally:
+            link.shutdown()

@@ -1,0 +1,150 @@
+"""Every example runs as its README says, and its blobs are read back from Kafka."""
+
+import hashlib
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from confluent_kafka import Producer
+
+from support import PATIENCE, ROOT, wait_for
+from support.credentials import Credentials
+from support.gateway import Serve
+from support.http import ask
+from support.link import link_to
+
+EXAMPLES = ROOT / "examples"
+
+
+def run(example: str, *arguments: str | Path, token: str = "") -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [EXAMPLES / example, *arguments],
+        env=os.environ | {"VEHICLE_TOKEN": token},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+
+
+def output(done: subprocess.CompletedProcess[str]) -> list[str]:
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def test_the_curl_vehicle_shows_a_certificate(
+    serve: Serve, credentials: Credentials, blob: bytes, blob_file: Path
+) -> None:
+    gateway, car = serve(*credentials.tls_flags), credentials.car
+    options: list[str | Path] = ["--cacert", credentials.authority.certificate]
+    options += ["--cert", car.certificate, "--key", car.key]
+    [answer] = output(run("vehicle.sh", gateway.url, "car", blob_file, *options))
+    assert gateway.stored() == [(json.loads(answer)["id"], "car", blob)]
+
+
+def test_the_python_vehicle_shows_a_token(
+    serve: Serve, credentials: Credentials, blob: bytes, blob_file: Path
+) -> None:
+    gateway, vehicle = serve(*credentials.token_flags), "Škoda 7/b"
+    token = credentials.jwt(vehicle)
+    first, second = output(
+        run("vehicle.py", gateway.url, vehicle, blob_file, blob_file, token=token)
+    )
+    assert gateway.stored() == [(first, vehicle, blob), (second, vehicle, blob)]
+
+
+def test_the_python_vehicle_stores_once_when_answers_are_lost(
+    serve: Serve, blob: bytes, blob_file: Path
+) -> None:
+    gateway = serve()
+    with link_to(gateway.address, answers_to_lose=2) as link:
+        done = run("vehicle.py", f"http://{link.address}", "car", blob_file)
+    [blob_id] = output(done)
+    assert done.stderr.count("trying again") == 2
+    assert gateway.stored() == [(blob_id, "car", blob)]
+
+
+def test_the_python_vehicle_obeys_retry_after(
+    serve: Serve, blob: bytes, blob_file: Path, tmp_path: Path
+) -> None:
+    gateway, log = serve(), tmp_path / "log"
+    ask(gateway.admin, "POST", f"/v1/lanes/{gateway.topic}/pause")
+    while ask(gateway.address, "POST", "/v1/vehicles/van", blob * 2).status == 202:
+        pass
+    blob_file.write_bytes(blob * 4)
+    command = [str(EXAMPLES / "vehicle.py"), gateway.url, "car", str(blob_file)]
+    with log.open("w") as errors:
+        vehicle = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
+    try:
+        refused = wait_for("a refusal", lambda: re.search(r"503.* in (.*) s", log.read_text()))
+        ask(gateway.admin, "POST", f"/v1/lanes/{gateway.topic}/resume")
+        blob_id = vehicle.communicate(timeout=PATIENCE)[0].strip()
+    finally:
+        vehicle.kill()
+    # Its own first backoff is at most half a second.
+    assert float(refused[1]) >= 1
+    assert [it for it in gateway.stored() if it[1] == "car"] == [(blob_id, "car", blob * 4)]
+
+
+def test_the_grpc_vehicle_streams(
+    serve: Serve, blob: bytes, blob_file: Path, tmp_path: Path
+) -> None:
+    gateway, small = serve(), tmp_path / "small"
+    small.write_bytes(b"small")
+    first, second = output(run("grpc_vehicle.py", gateway.address, "car", blob_file, small))
+    assert gateway.stored() == [(first, "car", blob), (second, "car", b"small")]
+
+
+@pytest.mark.parametrize("example", ["vehicle.sh", "vehicle.py", "grpc_vehicle.py"])
+def test_a_vehicle_gives_up_on_a_lasting_refusal(
+    example: str, serve: Serve, blob_file: Path
+) -> None:
+    gateway = serve("--max-body", "100KB")
+    done = run(example, gateway.address if "grpc" in example else gateway.url, "car", blob_file)
+    assert done.returncode != 0
+    assert "--max-body" in done.stdout + done.stderr
+
+
+def test_the_consumer_drops_repeats_and_aborted_records(
+    serve: Serve, blob: bytes, tmp_path: Path
+) -> None:
+    gateway, printed = serve("--delivery", "exactly-once"), tmp_path / "printed"
+
+    def deliver(payload: bytes) -> dict[str, object]:
+        answer = ask(gateway.address, "POST", "/v1/vehicles/car", payload)
+        wait_for("the delivery", lambda: gateway.status()["backlog_records"] == 0)
+        digest = hashlib.sha256(payload).hexdigest()
+        return {
+            "id": answer.json()["id"],
+            "vehicle": "car",
+            "bytes": len(payload),
+            "sha256": digest,
+        }
+
+    first = deliver(blob)
+    # What a crash leaves behind: at least once a repeat, and exactly once an aborted record.
+    producer = Producer({"bootstrap.servers": gateway.broker.address, "transactional.id": "crash"})
+    producer.init_transactions(PATIENCE)
+    for blob_id, end in (
+        (str(first["id"]), producer.commit_transaction),
+        ("aborted", producer.abort_transaction),
+    ):
+        producer.begin_transaction()
+        producer.produce(gateway.topic, blob, b"car", headers={"pmgate-id": blob_id})
+        assert producer.flush(PATIENCE) == 0
+        end(PATIENCE)
+    last = deliver(b"last")
+
+    command = [str(EXAMPLES / "consumer.py"), gateway.broker.address, gateway.topic]
+    with printed.open("w") as lines:
+        consumer = subprocess.Popen(command, stdout=lines)
+    try:
+        wait_for("the last blob", lambda: str(last["id"]) in printed.read_text())
+        consumer.send_signal(signal.SIGINT)
+        assert consumer.wait(PATIENCE) == 0
+    finally:
+        consumer.kill()
+    assert [json.loads(line) for line in printed.read_text().splitlines()] == [first, last]

@@ -1,0 +1,264 @@
+"""Every answer that the document lists is provoked, and held against it."""
+
+import base64
+import gzip
+import hashlib
+import json
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import pytest
+
+from support import PATIENCE, wait_for
+from support.credentials import Credentials
+from support.gateway import Gateway, Serve
+from support.http import Answer, Request, ask
+from support.kafka import Broker
+from support.openapi import OPERATIONS, check
+
+# A web page's request, and one by a name that is not loopback's.
+STRANGERS = {401: {"Host": "gateway.example"}, 403: {"Origin": "https://page.example"}}
+LARGE = bytes(200_000)
+
+# The status that each answer is meant to have, and the answer.
+Provoked = Iterator[tuple[int, Answer]]
+
+
+def hold(operation_id: str, *provoked: Iterable[tuple[int, Answer]]) -> None:
+    """Each answer keeps to the document, and together they have every status that it lists."""
+    seen = set()
+    for group in provoked:
+        for status, answer in group:
+            assert answer.status == status, answer
+            check(operation_id, answer)
+            seen.add(str(status))
+    assert seen == OPERATIONS[operation_id]["responses"].keys()
+
+
+def call(
+    gateway: Gateway,
+    operation_id: str,
+    body: object = None,
+    headers: dict[str, str] | None = None,
+    **parameters: str,
+) -> Answer:
+    """Calls an admin route as the document spells it."""
+    operation = OPERATIONS[operation_id]
+    target = operation["path"].format(**{"topic": gateway.topic, "id": "absent"} | parameters)
+    encoded = b"" if body is None else json.dumps(body).encode()
+    return ask(gateway.admin, operation["method"], target, encoded, headers)
+
+
+def strangers(gateway: Gateway, operation_id: str) -> Provoked:
+    for status, headers in STRANGERS.items():
+        yield status, call(gateway, operation_id, headers=headers)
+
+
+def fill_log(gateway: Gateway, target: str = "/v1/vehicles/car") -> Answer:
+    """Returns the first refusal."""
+    call(gateway, "pauseLane")
+    answers = (ask(gateway.address, "POST", target, bytes(1_000_000)) for _ in range(20))
+    return next(answer for answer in answers if answer.status != 202)
+
+
+def park(gateway: Gateway) -> str:
+    # http.client sends this value in Latin-1, so it is not UTF-8.
+    headers = {"Content-Type": "text/plain", "tracestate": "caf\xe9"}
+    blob_id = ask(gateway.address, "POST", "/v1/vehicles/car", LARGE, headers).json()["id"]
+    wait_for("the blob to be parked", lambda: gateway.status()["parked_records"])
+    return str(blob_id)
+
+
+def break_parking(gateway: Gateway) -> None:
+    folder = gateway.state_dir / "parked"
+    folder.rename(folder.with_name("elsewhere"))
+    folder.touch()
+
+
+@pytest.fixture
+def narrow(serve: Serve, broker: Broker) -> Gateway:
+    """A gateway whose topic refuses LARGE."""
+    return serve(topic=broker.create_topic({"max.message.bytes": "100000"}))
+
+
+def race_for_a_key(gateway: Gateway, target: str) -> Answer | None:
+    """Ends several posts with one key at once. One may find another's not yet durable."""
+    key = {"Idempotency-Key": str(uuid.uuid4())}
+    requests = [Request(gateway.address, "POST", target, 1, key) for _ in range(8)]
+    for request in requests:
+        request.send(b"x")
+    answers = [request.answer() for request in requests]
+    return next((answer for answer in answers if answer.status != 202), None)
+
+
+def posts(gateway: Gateway, target: str) -> Provoked:
+    def post(body: bytes, headers: dict[str, str] | None = None, query: str = "") -> Answer:
+        return ask(gateway.address, "POST", target + query, body, headers)
+
+    key = {"Idempotency-Key": "one"}
+    digest = base64.b64encode(hashlib.sha256(b"blob").digest()).decode()
+    yield 200, post(b"blob", query="?ack=kafka")
+    yield 202, post(b"blob", key)
+    repeat = post(b"blob", key)
+    assert repeat.json()["duplicate"]
+    yield 202, repeat
+    yield 202, post(b"blob", {"Content-Digest": f"sha-256=:{digest}:"})
+    yield 202, post(gzip.compress(b"blob"), {"Content-Encoding": "gzip"})
+    yield 400, post(b"")
+    yield 400, post(b"blob", query="?ack=disk")
+    yield 400, post(b"another", {"Content-Digest": f"sha-256=:{digest}:"})
+    yield 409, wait_for("a key under way", lambda: race_for_a_key(gateway, target))
+    yield 413, post(bytes(1_000_001))
+    yield 413, post(gzip.compress(bytes(1_000_001)), {"Content-Encoding": "gzip"})
+    yield 415, post(b"blob", {"Content-Encoding": "br"})
+    yield 422, post(b"another", key)
+    yield 431, post(b"", {f"header-{number}": "x" for number in range(101)})
+    yield 431, post(b"", {"header": "x" * 33 * 1024})
+    if target.endswith("/telemetry"):
+        yield 404, ask(gateway.address, "POST", "/v1/vehicles/car/unknown", b"blob")
+    yield 503, fill_log(gateway, target)
+
+
+def posts_with_tokens(gateway: Gateway, target: str, credentials: Credentials) -> Provoked:
+    def post(token: str) -> Answer:
+        return ask(gateway.address, "POST", target, b"blob", {"Authorization": f"Bearer {token}"})
+
+    yield 401, ask(gateway.address, "POST", target, b"blob")
+    yield 401, post("unknown")
+    yield 403, post(credentials.jwt("van"))
+    yield 202, post(credentials.jwt("car"))
+    yield 202, post(credentials.relay_token)
+
+
+def posts_out_of_time(gateway: Gateway, target: str) -> Provoked:
+    yield 408, Request(gateway.address, "POST", target, 100, {}).answer()
+    answers = (ask(gateway.address, "POST", target, b"blob") for _ in range(100))
+    yield 429, next(answer for answer in answers if answer.status != 202)
+
+
+class TestOperations:
+    """One test for each operation, which it names in the parameter `operation`."""
+
+    @pytest.mark.parametrize("operation", ["append", "appendTelemetry"])
+    def test_posting(self, operation: str, serve: Serve, credentials: Credentials) -> None:
+        target = OPERATIONS[operation]["path"].format(vehicle="car", stream="telemetry")
+        hold(
+            operation,
+            posts(serve("--decode"), target),
+            posts_with_tokens(serve(*credentials.token_flags), target, credentials),
+            posts_out_of_time(serve("--read-timeout", "1s", "--vehicle-rate", "1/s"), target),
+        )
+
+    @pytest.mark.parametrize(
+        "operation",
+        ["getOpenApi", "getHealth", "getMetrics", "getPage", "getPageScript", "getPageStyle"],
+    )
+    def test_watching(self, operation: str, serve: Serve) -> None:
+        hold(operation, [(200, call(serve(), operation))])
+
+    @pytest.mark.parametrize("operation", ["getReadiness"])
+    def test_readiness(self, operation: str, serve: Serve) -> None:
+        gateway = serve()
+        ready = call(gateway, operation)
+        fill_log(gateway)
+        hold(operation, [(200, ready), (503, call(gateway, operation))])
+
+    @pytest.mark.parametrize("operation", ["getStatus"])
+    def test_status(self, operation: str, narrow: Gateway) -> None:
+        fresh = call(narrow, operation)
+        park(narrow)
+        call(narrow, "setForwardRate", {"bytes_per_second": 1000})
+        call(narrow, "redirectLane", {"topic": narrow.broker.create_topic()})
+        fill_log(narrow)
+        troubled = call(narrow, operation)
+        hold(operation, [(200, fresh), (200, troubled)])
+        # Null or empty, these would fit almost any schema.
+        assert all(troubled.json()[name] for name in ("parked_latest", "not_ready", "forward_rate"))
+
+    @pytest.mark.parametrize("operation", ["pauseLane", "resumeLane", "giveUpSpill"])
+    def test_steering(self, operation: str, serve: Serve) -> None:
+        gateway = serve()
+        hold(
+            operation,
+            strangers(gateway, operation),
+            [(200, call(gateway, operation)), (404, call(gateway, operation, topic="unknown"))],
+        )
+
+    @pytest.mark.parametrize("operation", ["redirectLane"])
+    def test_redirecting(self, operation: str, serve: Serve) -> None:
+        gateway = serve("--delivery", "exactly-once", "--progress-topic", "progress")
+        hold(
+            operation,
+            strangers(gateway, operation),
+            [
+                (200, call(gateway, operation, {"topic": "elsewhere"})),
+                (400, call(gateway, operation, {"topic": "no spaces"})),
+                (400, call(gateway, operation, {})),
+                (404, call(gateway, operation, {"topic": "elsewhere"}, topic="unknown")),
+                (409, call(gateway, operation, {"topic": "progress"})),
+            ],
+        )
+
+    @pytest.mark.parametrize("operation", ["setForwardRate"])
+    def test_pacing_with_a_token(self, operation: str, serve: Serve, tmp_path: Path) -> None:
+        (tmp_path / "tokens").write_text("an-operators-secret\n")
+        gateway = serve("--admin-tokens", tmp_path / "tokens")
+        bearer = STRANGERS[401] | {"Authorization": "Bearer an-operators-secret"}
+        hold(
+            operation,
+            strangers(gateway, operation),
+            [
+                (200, call(gateway, operation, {"bytes_per_second": 1000}, bearer)),
+                (200, call(gateway, operation, {"bytes_per_second": None})),
+                (200, call(gateway, operation, {})),
+                (400, call(gateway, operation, {"bytes_per_second": 0})),
+                (400, call(gateway, operation, {"rate": 1000})),
+            ],
+        )
+
+    @pytest.mark.parametrize("operation", ["drain"])
+    def test_draining(self, operation: str, serve: Serve) -> None:
+        gateway = serve()
+        refused = list(strangers(gateway, operation))
+        hold(operation, refused, [(200, call(gateway, operation))])
+        assert gateway.process.wait(PATIENCE) == 0
+
+    @pytest.mark.parametrize("operation", ["listParked"])
+    def test_listing_parked(self, operation: str, narrow: Gateway) -> None:
+        blob_id = park(narrow)
+        (narrow.state_dir / "parked/damaged.parked").write_bytes(b"not a parked blob")
+        listed = call(narrow, operation)
+        assert {entry["id"] for entry in listed.json()} == {blob_id, "damaged"}
+        break_parking(narrow)
+        hold(
+            operation, strangers(narrow, operation), [(200, listed), (503, call(narrow, operation))]
+        )
+
+    @pytest.mark.parametrize("operation", ["getParkedBlob", "dropParked", "replayParked"])
+    def test_one_parked(self, operation: str, narrow: Gateway) -> None:
+        blob_id = park(narrow)
+        found, absent = call(narrow, operation, id=blob_id), call(narrow, operation)
+        break_parking(narrow)
+        hold(
+            operation,
+            strangers(narrow, operation),
+            [
+                (200 if operation == "getParkedBlob" else 204, found),
+                (404, absent),
+                (503, call(narrow, operation, id=blob_id)),
+            ],
+        )
+
+
+def test_no_operation_is_left_out() -> None:
+    tests = [test for name, test in vars(TestOperations).items() if name.startswith("test_")]
+    named = {operation for test in tests for operation in test.pytestmark[0].args[1]}
+    assert named == OPERATIONS.keys()
+
+
+def test_an_unknown_path_gets_404_and_a_wrong_method_405(serve: Serve) -> None:
+    gateway = serve()
+    for address, path in (gateway.address, "/v1/vehicles/car"), (gateway.admin, "/v1/status"):
+        assert ask(address, "GET", "/unknown").status == 404
+        assert ask(address, "PATCH", path).status == 405
