@@ -61,8 +61,8 @@
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 4000;
-const LONGEST_CHART_MINUTES = 15;
-const CHART_MINUTES = [1, 2, 4, 8, LONGEST_CHART_MINUTES];
+const SHORTEST_CHART_MS = 60_000;
+const LONGEST_CHART_MS = 15 * 60_000;
 /** A backlog younger than this is only what is on its way to the brokers. */
 const IN_TRANSIT_SECONDS = 3;
 const URGENT_SECONDS = 600;
@@ -113,7 +113,8 @@ const isStuck = (lane) => lane.state !== 'idle' && lane.state !== 'forwarding';
  */
 function outlook(status) {
   const { seconds_until_full: untilFull, seconds_until_drained: untilDrained } = status;
-  const room = status.ring_bytes - status.ring_used_bytes + Math.max(0, status.spill_size_bytes - status.spill_disk_bytes);
+  const roomInSpill = status.spill_error === null ? Math.max(0, status.spill_size_bytes - status.spill_disk_bytes) : 0;
+  const room = status.ring_bytes - status.ring_used_bytes + roomInSpill;
   const waiting = `${blobs(status.backlog_records)} waiting`;
   const stuck = status.lanes.some((lane) => isStuck(lane) && lane.backlog_records > 0);
   const behind = status.lanes.some((lane) => lane.backlog_age_seconds >= IN_TRANSIT_SECONDS);
@@ -302,7 +303,7 @@ function remember(status) {
   if (status) {
     const { in_bytes_per_second: inward, out_bytes_per_second: out, backlog_bytes: backlog, spilled_bytes: spilled } = status;
     current.push({ at, in: inward, out, backlog, spilled });
-    const recent = [...runs, current].map((run) => run.filter((sample) => at - sample.at <= LONGEST_CHART_MINUTES * 60_000));
+    const recent = [...runs, current].map((run) => run.filter((sample) => at - sample.at <= LONGEST_CHART_MS));
     runs = recent.filter((run) => run.length > 0);
   } else {
     runs.push(...(current.length > 0 ? [current, []] : [[]]));
@@ -360,9 +361,9 @@ class Chart {
     if (!newest) return;
     const { width, height } = this.svg.getBoundingClientRect();
     const [left, right, top, bottom] = [66, width - 5, 22, height - 22];
-    const minutes = CHART_MINUTES.find((span) => span * 60_000 >= newest.at - samples[0].at) ?? LONGEST_CHART_MINUTES;
+    const span = Math.max(SHORTEST_CHART_MS, newest.at - samples[0].at);
     const grid = gridValues(Math.max(...samples.flatMap((sample) => this.series.map((name) => sample[name]))));
-    const x = (/** @type {Sample} */ sample) => right - ((right - left) * (newest.at - sample.at)) / (minutes * 60_000);
+    const x = (/** @type {Sample} */ sample) => right - ((right - left) * (newest.at - sample.at)) / span;
     const y = (/** @type {number} */ value) => bottom - ((bottom - top) * value) / Math.max(...grid);
 
     const shapes = grid.flatMap((value) => [
@@ -370,7 +371,7 @@ class Chart {
       shape('text', { x: left - 8, y: y(value) + 4, 'text-anchor': 'end' }, value > 0 ? this.format(value) : '0'),
     ]);
     shapes.push(
-      shape('text', { x: left, y: height - 3 }, `${minutes} min ago`),
+      shape('text', { x: left, y: height - 3 }, `${duration(span / 1000)} ago`),
       shape('text', { x: right, y: height - 3, 'text-anchor': 'end' }, 'now'),
     );
     for (const name of this.series) {
