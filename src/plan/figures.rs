@@ -1,0 +1,58 @@
+//! Each figure that a plan rests on: its flag, its default, and where that default comes from.
+
+use super::units::Unit;
+
+pub(super) const FLEET: &str = "The fleet";
+pub(super) const GATEWAY: &str = "One gateway";
+const KAFKA: &str = "Kafka";
+
+#[derive(Debug)]
+pub(super) struct Figure {
+    pub name: &'static str,
+    pub heading: &'static str,
+    pub unit: Unit,
+    pub help: &'static str,
+    /// The value and its source.
+    pub default: Option<(&'static str, &'static str)>,
+}
+
+const fn figure(
+    heading: &'static str,
+    name: &'static str,
+    unit: Unit,
+    help: &'static str,
+    default: &'static str,
+    source: &'static str,
+) -> Figure {
+    Figure { name, heading, unit, help, default: Some((default, source)) }
+}
+
+const ASSUMED: &str = "an assumption";
+
+#[rustfmt::skip]
+pub(super) static FIGURES: &[Figure] = &[
+    Figure { name: "vehicles", heading: FLEET, unit: Unit::Count, help: "How many vehicles, as in 2500 or 100M", default: None },
+    figure(FLEET, "interval", Unit::Time, "The usual time between two blobs of one vehicle", "1min", ASSUMED),
+    figure(FLEET, "size", Unit::Size, "The size of a blob", "240KiB", "the benchmarks' blob"),
+    figure(FLEET, "peak-factor", Unit::Factor, "A peak's load, as a multiple of the usual", "3", ASSUMED),
+    figure(FLEET, "peak-length", Unit::TimeOrZero, "How long a peak lasts", "10min", ASSUMED),
+    figure(FLEET, "upload-time", Unit::Time, "How long a vehicle takes to send a blob", "2s", "an assumption: 240 KiB at 1 Mbit/s"),
+
+    figure(GATEWAY, "link", Unit::Rate, "Its network, each way, as in 25Gbit/s or 1GB/s", "10Gbit/s", ASSUMED),
+    figure(GATEWAY, "accept-rate", Unit::Rate, "The bytes that its CPU accepts, in large blobs", "2GB/s", "2 x86 cores on emulated media without TLS, rounded down"),
+    figure(GATEWAY, "request-rate", Unit::Frequency, "The blobs that its CPU accepts, however small", "20000/s", ASSUMED),
+    figure(GATEWAY, "media-rate", Unit::Rate, "The writes that its log's media takes", "2.3GB/s", "published for one Optane module"),
+    figure(GATEWAY, "forward-rate", Unit::Rate, "What it can send to Kafka, or its uplink if that is less", "400MB/s", "one lane on 2 x86 cores shared with the broker, rounded down"),
+    figure(GATEWAY, "spill-rate", Unit::Rate, "The writes that its spill's disk takes", "1GB/s", "an assumption: an NVMe drive"),
+    figure(GATEWAY, "max-log", Unit::Size, "The most media that it has for its log", "128GiB", "the smallest Optane module"),
+    figure(GATEWAY, "max-spill", Unit::SizeOrZero, "The most disk that it has for its spill; 0 for none", "4TiB", ASSUMED),
+    figure(GATEWAY, "max-memory", Unit::Size, "The most memory that it has", "64GiB", ASSUMED),
+    figure(GATEWAY, "max-connections", Unit::Count, "The most connections that it holds", "50000", "as in serve"),
+
+    figure(KAFKA, "outage", Unit::TimeOrZero, "The longest absence of Kafka to survive; 0 for none", "15min", ASSUMED),
+    figure(KAFKA, "drain-within", Unit::Time, "How soon after a peak or an outage the backlog must be gone; before the next one", "4h", ASSUMED),
+    figure(KAFKA, "broker-rate", Unit::Rate, "The writes that one broker sustains, replicas included", "500MB/s", "an assumption: a SATA drive"),
+    figure(KAFKA, "replicas", Unit::Count, "The topic's replication factor", "3", "the usual setting"),
+
+    figure("Margin", "utilization", Unit::Share, "The share of each limit that the plan may use", "70%", ASSUMED),
+];

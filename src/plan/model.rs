@@ -1,0 +1,269 @@
+//! The arithmetic of a plan, in bytes and seconds.
+//!
+//! Load is a fluid, spread evenly over the gateways: the usual rate, and one peak. The outage
+//! falls where it hurts most, on the peak. Kafka must take all that arrives before the backlog is
+//! due to be gone, so a buffer lowers the brokers towards the usual load and never below it.
+
+use anyhow::ensure;
+use bytesize::{GIB, KIB, MIB};
+use serde::Serialize;
+
+use super::inputs::Inputs;
+use super::units::{self, Unit};
+
+/// The process itself, with a lane's records in flight and the spill's buffers.
+pub(super) const BASE_MEMORY: f64 = (200 * MIB) as f64;
+/// The bound that `scripts/bench idle` holds a connection to.
+pub(super) const CONNECTION_MEMORY: f64 = (30 * KIB) as f64;
+/// A record's header and the usual metadata. Records start at multiples of `RECORD_ALIGNMENT`.
+const RECORD_OVERHEAD: f64 = 192.0;
+const RECORD_ALIGNMENT: f64 = 256.0;
+/// The rest of a log is its index of idempotency keys.
+const RING_SHARE: f64 = 31.0 / 32.0;
+const LARGEST_BLOB: f64 = (64 * MIB) as f64;
+const SMALLEST_LOG: f64 = (16 * MIB) as f64;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Plan {
+    pub load: Load,
+    /// What each resource alone would call for.
+    pub needs: Vec<Need>,
+    pub gateways: u64,
+    /// The resource that calls for the most gateways.
+    pub binds: &'static str,
+    pub each_gateway: Gateway,
+    pub brokers: Brokers,
+    /// What these gateways and brokers move, at the planned utilization.
+    pub drain_bytes_per_second: f64,
+    pub after_peak: Backlog,
+    pub after_outage_in_peak: Backlog,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Load {
+    pub usual_blobs_per_second: f64,
+    pub usual_bytes_per_second: f64,
+    pub peak_blobs_per_second: f64,
+    pub peak_bytes_per_second: f64,
+    /// Under way at once, in the peak.
+    pub uploads: f64,
+    pub connections: f64,
+    /// What a blob takes in the ring or the spill.
+    pub record_bytes: f64,
+    /// What arrives while Kafka is away.
+    pub outage_bytes: f64,
+    /// The part of the peak that the outage does not cover.
+    pub rest_of_peak_seconds: f64,
+    /// The least drain that empties the backlog in time.
+    pub needed_drain_bytes_per_second: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Need {
+    pub resource: &'static str,
+    pub fleet_needs: f64,
+    pub gateway_has: f64,
+    pub gateways: f64,
+    #[serde(skip)]
+    pub unit: Unit,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Gateway {
+    pub memory_bytes: u64,
+    pub inflight_bytes: u64,
+    pub connections: u64,
+    /// Its share of the worst backlog, as records.
+    pub stored_bytes: f64,
+    pub log_bytes: u64,
+    pub spill_bytes: u64,
+    /// Its share of the drain.
+    pub forward_bytes_per_second: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Brokers {
+    pub with_gateway: u64,
+    pub without_gateway: u64,
+    /// For the usual load alone. No buffer goes below this.
+    pub floor: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Backlog {
+    pub backlog_bytes: f64,
+    pub drain_seconds: f64,
+}
+
+impl Load {
+    fn new(it: &Inputs) -> Self {
+        let usual_blobs = it.vehicles / it.interval;
+        let peak_blobs = usual_blobs * if it.peak_length > 0.0 { it.peak_factor } else { 1.0 };
+        let (usual, peak) = (usual_blobs * it.size, peak_blobs * it.size);
+        let uploads = peak_blobs * it.upload_time;
+
+        let overlap = it.outage.min(it.peak_length);
+        let outage_bytes = peak * overlap + usual * (it.outage - overlap);
+        let (rest, within) = (it.peak_length - overlap, it.drain_within);
+        // A drain slower than the peak falls further behind during the rest of it.
+        let behind = (outage_bytes + peak * rest + usual * within) / (rest + within);
+        Self {
+            usual_blobs_per_second: usual_blobs,
+            usual_bytes_per_second: usual,
+            peak_blobs_per_second: peak_blobs,
+            peak_bytes_per_second: peak,
+            uploads,
+            connections: if it.keep_alive { uploads.max(it.vehicles) } else { uploads },
+            record_bytes: round_up(it.size + RECORD_OVERHEAD, RECORD_ALIGNMENT),
+            outage_bytes,
+            rest_of_peak_seconds: rest,
+            needed_drain_bytes_per_second: behind.max(usual + outage_bytes / within),
+        }
+    }
+
+    /// What is left of `head_start` bytes and `seconds` of the peak, and how long that takes to go.
+    fn backlog(&self, head_start: f64, seconds: f64, drain: f64) -> Backlog {
+        let bytes = head_start + (self.peak_bytes_per_second - drain).max(0.0) * seconds;
+        let spare = drain - self.usual_bytes_per_second;
+        Backlog {
+            backlog_bytes: bytes,
+            drain_seconds: if bytes > 0.0 { bytes / spare } else { 0.0 },
+        }
+    }
+
+    fn worst_backlog(&self, drain: f64) -> Backlog {
+        self.backlog(self.outage_bytes, self.rest_of_peak_seconds, drain)
+    }
+
+    fn needs(&self, it: &Inputs) -> Vec<Need> {
+        let need = |resource, unit, fleet_needs: f64, gateway_has: f64| {
+            let gateways = fleet_needs / (gateway_has * it.utilization);
+            Need { resource, unit, fleet_needs, gateway_has, gateways }
+        };
+        let (peak, drain) = (self.peak_bytes_per_second, self.needed_drain_bytes_per_second);
+        let written = self.peak_blobs_per_second * self.record_bytes;
+        let stored = self.worst_backlog(drain).backlog_bytes / it.size * self.record_bytes;
+        let memory = self.uploads * it.size + self.connections * CONNECTION_MEMORY;
+
+        let ring = need("ring", Unit::Size, stored, it.max_log * RING_SHARE);
+        let spill = need("spill writes", Unit::Rate, written, it.spill_rate);
+        let mut needs = vec![
+            need("link", Unit::Rate, peak.max(drain), it.link),
+            need("accepting bytes", Unit::Rate, peak, it.accept_rate),
+            need("accepting blobs", Unit::Frequency, self.peak_blobs_per_second, it.request_rate),
+            need("media writes", Unit::Rate, written, it.media_rate),
+            need("forwarding", Unit::Rate, drain, it.forward_rate),
+            need("connections", Unit::Count, self.connections, it.max_connections),
+            need("memory", Unit::Size, memory, it.max_memory - BASE_MEMORY),
+        ];
+        // Either the rings hold the whole backlog, or the spill keeps up with the peak.
+        if it.max_spill > 0.0 && spill.gateways < ring.gateways {
+            let room = ring.gateway_has + it.max_spill;
+            needs.extend([need("ring and spill", Unit::Size, stored, room), spill]);
+        } else {
+            needs.push(ring);
+        }
+        needs
+    }
+}
+
+impl Plan {
+    pub(super) fn new(it: &Inputs) -> anyhow::Result<Self> {
+        refuse_the_impossible(it)?;
+        let load = Load::new(it);
+        let needs = load.needs(it);
+        let (binds, most) = needs.iter().fold(("", 0.0), |most, need| {
+            if need.gateways > most.1 { (need.resource, need.gateways) } else { most }
+        });
+        let gateways = whole(most);
+
+        let broker = it.broker_rate * it.utilization / it.replicas;
+        let brokers_for = |rate: f64| whole(rate / broker).max(it.replicas);
+        let brokers = brokers_for(load.needed_drain_bytes_per_second);
+        let without_gateway = brokers_for(load.peak_bytes_per_second);
+        ensure!(
+            gateways.max(brokers).max(without_gateway) <= 1e9,
+            "this takes over a billion machines: check the units of the sizes and rates"
+        );
+        let drain = (gateways * it.forward_rate.min(it.link) * it.utilization)
+            .min(brokers * broker)
+            .max(load.needed_drain_bytes_per_second);
+        Ok(Self {
+            gateways: gateways as u64,
+            binds,
+            each_gateway: Gateway::new(it, &load, gateways, drain),
+            brokers: Brokers {
+                with_gateway: brokers as u64,
+                without_gateway: without_gateway as u64,
+                floor: brokers_for(load.usual_bytes_per_second) as u64,
+            },
+            drain_bytes_per_second: drain,
+            after_peak: load.backlog(0.0, it.peak_length, drain),
+            after_outage_in_peak: load.worst_backlog(drain),
+            load,
+            needs,
+        })
+    }
+}
+
+impl Gateway {
+    fn new(it: &Inputs, load: &Load, gateways: f64, drain: f64) -> Self {
+        let with_margin = |fleet: f64| fleet / gateways / it.utilization;
+        let connections = whole(with_margin(load.connections));
+        let inflight = with_margin(load.uploads * it.size).max(it.size);
+        let memory = BASE_MEMORY + inflight + connections * CONNECTION_MEMORY;
+
+        let stored = load.worst_backlog(drain).backlog_bytes / it.size * load.record_bytes;
+        let log = tidy((with_margin(stored) / RING_SHARE).max(least_log(it))).min(it.max_log);
+        let spill = tidy((with_margin(stored) - log * RING_SHARE).max(0.0)).min(it.max_spill);
+        Self {
+            memory_bytes: memory.ceil() as u64,
+            inflight_bytes: tidy(inflight) as u64,
+            connections: connections as u64,
+            stored_bytes: stored / gateways,
+            log_bytes: log as u64,
+            spill_bytes: spill as u64,
+            forward_bytes_per_second: drain / gateways,
+        }
+    }
+}
+
+fn least_log(it: &Inputs) -> f64 {
+    SMALLEST_LOG.max(8.0 * it.size)
+}
+
+fn refuse_the_impossible(it: &Inputs) -> anyhow::Result<()> {
+    let size = units::size(it.size);
+    ensure!(it.size <= LARGEST_BLOB, "--size is {size}, and a gateway takes blobs of up to 64MiB");
+    ensure!(
+        it.max_log >= least_log(it),
+        "--max-log is {}, and a log has at least 16MiB and room for eight blobs of {size}",
+        units::size(it.max_log)
+    );
+    ensure!(
+        it.max_memory >= BASE_MEMORY + CONNECTION_MEMORY + it.size,
+        "--max-memory is {}, and a gateway needs 200MiB for itself and room for a blob of {size}",
+        units::size(it.max_memory)
+    );
+    ensure!(
+        it.size / it.upload_time <= it.link,
+        "no blob of {size} crosses a --link of {} within an --upload-time of {}",
+        Unit::Rate.show(it.link),
+        units::time(it.upload_time)
+    );
+    Ok(())
+}
+
+/// Machines for `count`, at least one. An error of rounding buys no further machine.
+fn whole(count: f64) -> f64 {
+    (count * (1.0 - 1e-12)).ceil().max(1.0)
+}
+
+fn round_up(value: f64, step: f64) -> f64 {
+    (value / step).ceil() * step
+}
+
+/// Rounds up to a size that one would write in a flag.
+fn tidy(bytes: f64) -> f64 {
+    round_up(bytes, if bytes > (10 * GIB) as f64 { GIB } else { MIB } as f64)
+}

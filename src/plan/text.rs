@@ -1,0 +1,240 @@
+//! Prints a plan for people: the answer, then each step that led to it.
+
+use std::fmt::{Display, Formatter, Result};
+
+use super::Report;
+use super::model::{BASE_MEMORY, Backlog, CONNECTION_MEMORY};
+use super::units::{Unit, flag, number, size, time};
+
+/// What, how it is worked out, and the result.
+type Row = [String; 3];
+
+macro_rules! row {
+    ($what:expr, $result:expr, $($how:tt)*) => {
+        [$what.to_string(), format!($($how)*), format!("= {}", $result)]
+    };
+}
+
+impl Display for Report {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        table(out, "Plan", &self.answer())?;
+        writeln!(out, "{}\n", self.verdict())?;
+        table(out, "Load", &self.load())?;
+        table(out, "Gateways that each resource calls for", &self.needs())?;
+        table(out, "Brokers", &self.brokers())?;
+        table(out, "Backlog", &self.backlog())?;
+        table(out, "Each gateway", &self.gateway())?;
+        table(out, "Cost, at the usual load", &self.costs())?;
+        let inputs = self.inputs.listed.iter();
+        let inputs =
+            inputs.map(|it| [format!("--{}", it.name), it.unit.show(it.value), it.source.clone()]);
+        table(out, "Inputs", &Vec::from_iter(inputs))
+    }
+}
+
+impl Report {
+    fn answer(&self) -> Vec<[String; 2]> {
+        let (plan, each) = (&self.plan, &self.plan.each_gateway);
+        let backlog = |it: &Backlog| match it.backlog_bytes {
+            0.0 => "no backlog".to_owned(),
+            bytes => format!("{} of backlog, drained in {}", size(bytes), time(it.drain_seconds)),
+        };
+        let full = plan.needs.iter().map(|need| need.gateways).fold(0.0, f64::max);
+        let used = Unit::Share.show(full * self.inputs.utilization / plan.gateways as f64);
+        let rows = [
+            ("gateways", count(plan.gateways)),
+            ("what binds", format!("{}, {used} used", plan.binds)),
+            ("memory of each", size(each.memory_bytes as f64)),
+            ("ring of each", format!("--log-size {}", flag(each.log_bytes))),
+            ("spill of each", format!("--spill-size {}", flag(each.spill_bytes))),
+            ("brokers", {
+                let [with, without] = [plan.brokers.with_gateway, plan.brokers.without_gateway];
+                format!("{} with the gateway, {} without", count(with), count(without))
+            }),
+            ("after a peak", backlog(&plan.after_peak)),
+            ("with the outage too", backlog(&plan.after_outage_in_peak)),
+        ];
+        rows.map(|(what, answer)| [what.to_owned(), answer]).into()
+    }
+
+    fn verdict(&self) -> String {
+        let brokers = &self.plan.brokers;
+        let mut lines = vec![format!(
+            "A buffer takes away peaks, not the average: the usual load alone needs {} of the brokers.",
+            count(brokers.floor)
+        )];
+        if brokers.with_gateway >= brokers.without_gateway {
+            lines.push("Here the gateway saves no broker.".to_owned());
+        }
+        if self.inputs.outage > 0.0 {
+            let refused = size(self.plan.load.outage_bytes);
+            lines.push(format!("Without it, the vehicles must keep {refused} through the outage."));
+        }
+        lines.join("\n")
+    }
+
+    fn load(&self) -> Vec<Row> {
+        let (it, load) = (&self.inputs, &self.plan.load);
+        let [usual_blobs, peak_blobs] =
+            [load.usual_blobs_per_second, load.peak_blobs_per_second].map(number);
+        let [usual, peak] = [load.usual_bytes_per_second, load.peak_bytes_per_second].map(rate);
+        let factor = number(load.peak_bytes_per_second / load.usual_bytes_per_second);
+        let overlap = it.peak_length - load.rest_of_peak_seconds;
+        let [overlap, after, rest, within] =
+            [overlap, it.outage - overlap, load.rest_of_peak_seconds, it.drain_within].map(time);
+        let (piled, drain) = (size(load.outage_bytes), load.needed_drain_bytes_per_second);
+        let needed = if drain < load.peak_bytes_per_second && load.rest_of_peak_seconds > 0.0 {
+            format!("({piled} + {peak} × {rest} + {usual} × {within}) ÷ ({rest} + {within})")
+        } else {
+            format!("{usual} + {piled} ÷ {within}")
+        };
+        let (vehicles, interval, blob) = (number(it.vehicles), time(it.interval), size(it.size));
+        vec![
+            row!("usual", usual, "{vehicles} ÷ {interval} = {usual_blobs} blobs/s, × {blob}"),
+            row!("peak", peak, "{usual_blobs} × {factor} = {peak_blobs} blobs/s, × {blob}"),
+            row!(
+                "uploads",
+                number(load.uploads),
+                "{peak_blobs} blobs/s × {}",
+                time(it.upload_time)
+            ),
+            row!("in the outage", piled, "{peak} × {overlap} + {usual} × {after}"),
+            row!("drain needed", rate(drain), "{needed}"),
+        ]
+    }
+
+    fn needs(&self) -> Vec<Row> {
+        let share = self.share();
+        let rows = self.plan.needs.iter().map(|need| {
+            let [needs, has] = [need.fleet_needs, need.gateway_has].map(|it| need.unit.show(it));
+            let binds = if need.resource == self.plan.binds { "  binds" } else { "" };
+            row!(need.resource, number(need.gateways) + binds, "{needs} ÷ ({has} × {share})")
+        });
+        rows.collect()
+    }
+
+    fn brokers(&self) -> Vec<Row> {
+        let (it, load, brokers) = (&self.inputs, &self.plan.load, &self.plan.brokers);
+        let (replicas, broker, share) = (number(it.replicas), rate(it.broker_rate), self.share());
+        let rows = [
+            ("without the gateway", load.peak_bytes_per_second, brokers.without_gateway),
+            ("with it", load.needed_drain_bytes_per_second, brokers.with_gateway),
+            ("for the usual load", load.usual_bytes_per_second, brokers.floor),
+        ];
+        let rows = rows.map(|(what, bytes, brokers)| {
+            let least = if brokers as f64 == it.replicas { ", at least one a replica" } else { "" };
+            row!(what, count(brokers), "{} × {replicas} ÷ ({broker} × {share}){least}", rate(bytes))
+        });
+        rows.into()
+    }
+
+    fn backlog(&self) -> Vec<Row> {
+        let (it, plan, load) = (&self.inputs, &self.plan, &self.plan.load);
+        let (drain, usual) = (rate(plan.drain_bytes_per_second), rate(load.usual_bytes_per_second));
+        let excess = if load.peak_bytes_per_second > plan.drain_bytes_per_second {
+            format!("({} − {drain})", rate(load.peak_bytes_per_second))
+        } else {
+            rate(0.0)
+        };
+        let drained = |it: &Backlog| {
+            let bytes = size(it.backlog_bytes);
+            row!("  drained in", time(it.drain_seconds), "{bytes} ÷ ({drain} − {usual})")
+        };
+        let (peak, worst) = (&plan.after_peak, &plan.after_outage_in_peak);
+        let (piled, rest) = (size(load.outage_bytes), time(load.rest_of_peak_seconds));
+        let gateways = format!("{} × {}", count(plan.gateways), rate(it.forward_rate.min(it.link)));
+        let (brokers, broker) = (count(plan.brokers.with_gateway), rate(it.broker_rate));
+        let (replicas, share) = (number(it.replicas), self.share());
+        vec![
+            row!("drain", drain, "min({gateways}, {brokers} × {broker} ÷ {replicas}) × {share}"),
+            row!("after a peak", size(peak.backlog_bytes), "{excess} × {}", time(it.peak_length)),
+            drained(peak),
+            row!("with the outage", size(worst.backlog_bytes), "{piled} + {excess} × {rest}"),
+            drained(worst),
+        ]
+    }
+
+    fn gateway(&self) -> Vec<Row> {
+        let (plan, load, each) = (&self.plan, &self.plan.load, &self.plan.each_gateway);
+        let (gateways, share) = (count(plan.gateways), self.share());
+        let (connections, inflight) = (count(each.connections), flag(each.inflight_bytes));
+        let [base, connection, blob, record] =
+            [BASE_MEMORY, CONNECTION_MEMORY, self.inputs.size, load.record_bytes].map(size);
+        let (uploads, memory) = (number(load.uploads), size(each.memory_bytes as f64));
+        let blobs = number(plan.after_outage_in_peak.backlog_bytes / self.inputs.size);
+        let (stored, drain) = (size(each.stored_bytes), rate(plan.drain_bytes_per_second));
+        let room = format!("{} + {}", flag(each.log_bytes), flag(each.spill_bytes));
+        vec![
+            row!(
+                "--max-connections",
+                connections,
+                "{} ÷ {gateways} ÷ {share}",
+                number(load.connections)
+            ),
+            row!("--max-inflight", inflight, "{uploads} × {blob} ÷ {gateways} ÷ {share}"),
+            row!("memory", memory, "{base} + {inflight} + {connections} × {connection}"),
+            row!("backlog", stored, "{blobs} records × {record} ÷ {gateways}"),
+            row!("log + spill", room, "{stored} ÷ {share}, and 1/32 of the log for keys"),
+            row!("--forward-rate", rate(each.forward_bytes_per_second), "{drain} ÷ {gateways}"),
+        ]
+    }
+
+    fn costs(&self) -> Vec<Row> {
+        let blobs = number(self.plan.load.usual_blobs_per_second * 3600.0);
+        let mut rows = Vec::new();
+        for cost in &self.costs {
+            let (gateways, cents) = (count(cost.gateways), number(cost.price * 100.0));
+            let result =
+                format!("{} blobs a cent ({} binds)", number(cost.blobs_per_cent), cost.binds);
+            rows.push(row!(
+                cost.machine,
+                result,
+                "{blobs} blobs/h ÷ ({gateways} × {cents} cents/h)"
+            ));
+            if let Some(hourly) = cost.hourly_with_brokers {
+                let brokers = count(self.plan.brokers.with_gateway);
+                rows.push(row!(
+                    "",
+                    number(hourly) + " an hour",
+                    "{gateways} gateways and {brokers} brokers"
+                ));
+            }
+        }
+        if let Some(hourly) = self.costs.iter().find_map(|it| it.hourly_for_brokers_without_gateway)
+        {
+            let brokers = count(self.plan.brokers.without_gateway);
+            rows.push(row!(
+                "no gateway",
+                number(hourly) + " an hour",
+                "{brokers} brokers, and nothing in front of them"
+            ));
+        }
+        rows
+    }
+
+    fn share(&self) -> String {
+        Unit::Share.show(self.inputs.utilization)
+    }
+}
+
+fn rate(bytes: f64) -> String {
+    Unit::Rate.show(bytes)
+}
+
+fn count(count: u64) -> String {
+    number(count as f64)
+}
+
+fn table<const N: usize>(out: &mut Formatter, title: &str, rows: &[[String; N]]) -> Result {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "{title}")?;
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    for row in rows {
+        let cells = row.iter().enumerate();
+        let cells = cells.map(|(at, cell)| format!("  {cell:0$}", width(at).unwrap_or(0)));
+        writeln!(out, "{}", String::from_iter(cells).trim_end())?;
+    }
+    writeln!(out)
+}
