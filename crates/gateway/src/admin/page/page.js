@@ -131,7 +131,7 @@ function outlook(status) {
     const tone = untilFull < URGENT_SECONDS ? 'bad' : 'warn';
     return { tone, title: `Full in ${duration(untilFull)}`, detail: `${waiting}, and room for ${bytes(room)} more. Then vehicles get 503.` };
   }
-  if (untilDrained !== null) {
+  if (untilDrained !== null && !stuck) {
     return { tone: 'good', title: `Drained in ${duration(Math.max(1, untilDrained))}`, detail: `${waiting}, and Kafka is catching up.` };
   }
   return { tone: stuck ? 'warn' : 'plain', title: 'Holding steady', detail: `${waiting}, and room for ${bytes(room)} more.` };
