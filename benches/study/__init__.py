@@ -1,0 +1,1 @@
+"""The measurements of `scripts/bench`. Each part starts its own servers and returns rows."""

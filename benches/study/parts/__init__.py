@@ -1,0 +1,31 @@
+"""The parts, in the order in which they run.
+
+Those with the largest rings come before the broker starts, so that the two never share the memory.
+"""
+
+from collections.abc import Callable
+
+from ..bench import Bench
+from ..results import Findings
+from . import accept, append, brokers, burst, disk, forward, grid, idle, restart, scale
+
+PARTS: dict[str, Callable[[Bench], Findings]] = {
+    "append": append.append,
+    "accept": accept.large,
+    "small": accept.small,
+    "tls": accept.tls,
+    "grpc": accept.grpc,
+    "file": disk.synced,
+    "scale": scale.tenfold,
+    "writers": scale.writers,
+    "other": accept.other,
+    "idle": idle.idle,
+    "restart": restart.restart,
+    "grid": grid.grid,
+    "brokers": brokers.brokers,
+    "kafka": forward.sustained,
+    "exactly-once": forward.exactly_once,
+    "frozen": forward.frozen,
+    "paced": forward.paced,
+    "burst": burst.burst,
+}

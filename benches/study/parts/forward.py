@@ -1,0 +1,124 @@
+"""Into one real broker, with `acks=all`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+
+from ..bench import Bench
+from ..kafka import Broker
+from ..load import BLOB, Load, Turn, log_size
+from ..process import Command, CpuClock, require, sleep_until
+from ..results import Findings, Goal, Match, Row, plan_rate
+from ..servers import Gateway, Server
+
+
+@contextmanager
+def forwarding(
+    bench: Bench, broker: Broker, topic: str, load: Load, flags: Command = ()
+) -> Iterator[Gateway]:
+    """A gateway with room for `load`, whose producer has started: that is no part of a rate."""
+    flags = [f"--topic={topic}", *flags]
+    with bench.gateway(log_size(load), flags, brokers=broker.address) as gateway:
+        load.warm_up().post(bench.pmgate, gateway.url)
+        gateway.wait_until_drained()
+        yield gateway
+
+
+@contextmanager
+def direct(bench: Bench, topic: str, load: Load) -> Iterator[Server]:
+    """The baseline that has no ring, and answers when the broker has the blob."""
+    arguments = ["direct", f"--brokers={bench.broker.address}", f"--topic={topic}"]
+    with bench.baseline(arguments) as server:
+        load.warm_up().post(bench.pmgate, server.url)
+        yield server
+
+
+def sustained(bench: Bench) -> Findings:
+    """From the first post until Kafka has the last, against the direct baseline"""
+    load, broker = Load(bench.count(4000)), bench.broker
+
+    def turn(ours: bool) -> Turn:
+        with (
+            broker.topic() as topic,
+            forwarding(bench, broker, topic, load)
+            if ours
+            else direct(bench, topic, load) as server,
+        ):
+            before, clock = broker.records(topic), CpuClock(server.pid)
+            result, posted = load.post(bench.pmgate, server.url), time.monotonic()
+            if isinstance(server, Gateway):
+                server.wait_until_drained()
+            figures = Turn.of(result, clock, time.monotonic() - posted)
+            require(broker.records(topic) - before >= load.count, "Kafka lacks some of the blobs")
+            return figures
+
+    turns = bench.take_turns(5, {ours: partial(turn, ours) for ours in (False, True)})
+    match = Match("sustained into Kafka", bench.media, turns[True], "direct", turns[False])
+    rows = [match.rate(1), match.cpu(0.8)]
+    return Findings(rows, rates={"forward-rate": plan_rate(rows[0], BLOB)})
+
+
+@contextmanager
+def _draining(bench: Bench, load: Load, flags: Command) -> Iterator[Gateway]:
+    """A gateway that has just begun to drain a backlog of `load`."""
+    broker = bench.broker
+    with broker.topic() as topic, forwarding(bench, broker, topic, load, flags) as gateway:
+        gateway.steer("pause", topic)
+        load.post(bench.pmgate, gateway.url)
+        gateway.steer("resume", topic)
+        yield gateway
+
+
+def exactly_once(bench: Bench) -> Findings:
+    """A drain exactly once, against one at least once"""
+
+    def turn(mode: str) -> float:
+        with _draining(bench, Load(bench.count(4000)), [f"--delivery={mode}"]) as gateway:
+            blobs, start = gateway.backlog_bytes() / BLOB, time.monotonic()
+            require(blobs, "the backlog was gone before it could be timed")
+            gateway.wait_until_drained()
+            return blobs / (time.monotonic() - start)
+
+    # The shared warm-up has no transactions in it.
+    turn("exactly-once")
+    modes = bench.take_turns(
+        5, {mode: partial(turn, mode) for mode in ("at-least-once", "exactly-once")}
+    )
+    ours, theirs, goal = modes["exactly-once"], modes["at-least-once"], Goal(least=0.8)
+    row = Row("drain exactly once", bench.media, "blobs/s", ours, goal, "at least once", theirs)
+    return Findings([row])
+
+
+def frozen(bench: Bench) -> Findings:
+    """The acknowledgement at a fixed rate with the broker frozen, against it sound"""
+    load, broker = Load(bench.count(2000), rate=1000), bench.broker
+
+    def turn(freeze: bool) -> Turn:
+        with broker.topic() as topic, forwarding(bench, broker, topic, load) as gateway:
+            if not freeze:
+                return Turn.of(load.post(bench.pmgate, gateway.url), None)
+            with broker.frozen():
+                result = load.post(bench.pmgate, gateway.url)
+                require(gateway.backlog_bytes() >= load.count * BLOB, "the broker did not freeze")
+            return Turn.of(result, None)
+
+    turns = bench.take_turns(5, {freeze: partial(turn, freeze) for freeze in (False, True)})
+    work = f"{load.rate:,} blobs/s, broker frozen"
+    return Findings([Match(work, bench.media, turns[True], "sound", turns[False]).p99(1.2)])
+
+
+def paced(bench: Bench) -> Findings:
+    """A drain under --forward-rate, second by second"""
+    rate, seconds = 50_000_000, 2 if bench.options.quick else 10
+    load, samples = Load(rate * (seconds + 2) // BLOB), []
+    with _draining(bench, load, [f"--forward-rate={rate}"]) as gateway:
+        start = time.monotonic()
+        for second in range(seconds + 1):
+            sleep_until(start + second)
+            samples.append((gateway.backlog_bytes(), time.monotonic()))
+    rates = [(a - b) / (later - earlier) for (a, earlier), (b, later) in pairwise(samples)]
+    worst = max(rates, key=lambda it: abs(it - rate))
+    work, goal = f"paced drain, the worst second of {seconds}", Goal(0.9, 1.1)
+    return Findings([Row(work, bench.media, "MB/s", [worst / 1e6], goal, "set", [rate / 1e6])])

@@ -1,0 +1,78 @@
+"""Whether a blob costs more as things grow."""
+
+from dataclasses import replace
+from functools import partial
+
+from ..bench import Bench, cores
+from ..load import BLOB, Load, Turn, log_size
+from ..process import require
+from ..results import Findings, Goal, Match, Row
+from . import accept
+
+
+def tenfold(bench: Bench) -> Findings:
+    """CPU a blob with ten times the ring, the backlog or the connections"""
+    load = Load(bench.count(1600))
+    step, usual = load.count + load.warm_up().count, log_size(load)
+    # The large ring ends up with eleven such steps in it.
+    usual = max(usual, log_size(replace(load, count=11 * step)) // 10 + 1)
+    usual += -usual % 2**20
+    backlogs: dict[str, list[Turn]] = {"usual": [], "tenfold": []}
+    memory = []
+
+    def small_ring() -> Turn:
+        with bench.gateway(usual) as gateway:
+            return bench.measure(gateway, load)
+
+    def large_ring() -> Turn:
+        with bench.gateway(10 * usual) as gateway:
+            empty = bench.measure(gateway, load)
+            backlogs["usual"].append(bench.measure(gateway, load))
+            replace(load, count=8 * step).post(bench.pmgate, gateway.url)
+            backlogs["tenfold"].append(bench.measure(gateway, load))
+            memory.append(gateway.anonymous_mib())
+            return empty
+
+    rings = bench.take_turns(3, {"usual": small_ring, "tenfold": large_ring})
+    few = Load(bench.count(5000))
+    many = replace(few, connections=10 * few.connections)
+    sides = {"usual": accept.gateway(bench, few), "tenfold": accept.gateway(bench, many)}
+    connections = bench.take_turns(3, sides)
+
+    def row(what: str, against: str, turns: dict[str, list[Turn]]) -> Row:
+        work = f"ten times the {what}"
+        return Match(work, bench.media, turns["tenfold"], against, turns["usual"]).cpu(1.2)
+
+    held = f"memory with {11 * step * BLOB / 1e9:.1f} GB of backlog"
+    return Findings(
+        [
+            row("ring", f"{usual >> 20} MiB", rings),
+            row("backlog", f"{step * BLOB / 1e6:.0f} MB", backlogs),
+            row("connections", f"{few.connections} connections", connections),
+            Row(held, bench.media, "anonymous MiB", [max(memory)], Goal(most=150)),
+        ]
+    )
+
+
+def writers(bench: Bench) -> Findings:
+    """Four times as many writing threads as cores, against a sink with as many"""
+    threads = 4 * cores()
+    env = {"TOKIO_WORKER_THREADS": str(threads)}
+
+    def turn(side: str, load: Load) -> Turn:
+        ours = side == "ours"
+        with (
+            bench.gateway(log_size(load), env=env) if ours else bench.baseline(["sink"], env) as it
+        ):
+            require(it.threads() > threads, f"{it.name} ignored TOKIO_WORKER_THREADS")
+            return bench.measure(it, load)
+
+    rows = []
+    for name, load, goal in [
+        ("440 B", Load(bench.count(40_000), 440, connections=16 * threads), 0.8),
+        ("240 KiB", Load(bench.count(5000), connections=4 * threads), 0.9),
+    ]:
+        turns = bench.take_turns(3, {side: partial(turn, side, load) for side in ("sink", "ours")})
+        work = f"accept {name} on {threads} threads"
+        rows.append(Match(work, bench.media, turns["ours"], "sink", turns["sink"]).rate(goal))
+    return Findings(rows)

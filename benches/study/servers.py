@@ -1,0 +1,80 @@
+"""The servers under measurement."""
+
+import http.client
+import json
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from .process import Child, Command, CpuClock, Failure, output_of, status_of, wait_for
+
+READY = re.compile(r"accepting on (https?://[\w.:]+)(?:, admin on http://([\w.:]+))?.*\n")
+
+
+class Server(Child):
+    """Inside its `with`, it accepts at `url`."""
+
+    def __init__(self, command: Command, env: Mapping[str, str] | None = None) -> None:
+        self.started = time.monotonic()
+        super().__init__(command, env)
+        self.pid = self.process.pid
+
+    def __enter__(self) -> Self:
+        def announcement() -> re.Match[str] | None:
+            self.require_running()
+            return READY.search(self.log())
+
+        try:
+            self.url, self.admin = wait_for(self.name, announcement, 120, step=0.002).groups()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def settle(self) -> None:
+        """Waits out the work of its start, which is no part of what a blob costs."""
+
+        def is_idle() -> bool:
+            clock = CpuClock(self.pid)
+            time.sleep(0.03)
+            return clock.seconds() < 0.003
+
+        wait_for("the server to fall idle", is_idle, 60, step=0)
+
+    def anonymous_mib(self) -> float:
+        return status_of(self.pid, "RssAnon") / 1024
+
+    def threads(self) -> int:
+        return status_of(self.pid, "Threads")
+
+
+class Gateway(Server):
+    def __init__(self, pmgate: Path, flags: Command, env: Mapping[str, str] | None = None) -> None:
+        self._pmgate = pmgate
+        ports = ["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]
+        super().__init__([pmgate, "serve", *ports, *flags], env)
+
+    def status(self) -> dict[str, Any]:
+        connection = http.client.HTTPConnection(self.admin, timeout=30)
+        try:
+            connection.request("GET", "/v1/status")
+            status: dict[str, Any] = json.load(connection.getresponse())
+        except (OSError, http.client.HTTPException) as error:
+            raise Failure(f"the gateway gave no status: {error}: {self.log()[-2000:]}") from error
+        finally:
+            connection.close()
+        return status
+
+    def backlog_bytes(self) -> int:
+        return int(self.status()["backlog_bytes"])
+
+    def steer(self, order: str, topic: str) -> None:
+        output_of([self._pmgate, "lane", order, topic, f"--admin=http://{self.admin}"])
+
+    def wait_until_drained(self) -> None:
+        wait_for("the backlog to reach Kafka", lambda: self.backlog_bytes() == 0, 120)
+        status = self.status()
+        if status["parked_records"] or status["damaged_records"]:
+            raise Failure(f"the backlog went elsewhere than to Kafka: {status}")
