@@ -48,7 +48,7 @@ def goals(rows: Sequence[Row]) -> str:
             row.media,
             f"{number(median(row.ours))} {row.unit}",
             f"{row.against}: {number(median(row.theirs))}" if row.theirs else "",
-            f"{row.figure:.2f}" if row.theirs else "",
+            format(row.figure, ".2f" if row.figure >= 0.1 else ".2g") if row.theirs else "",
             str(row.goal or ""),
             {True: "met", False: "**MISSED**", None: ""}[row.met],
         ]

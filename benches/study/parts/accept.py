@@ -32,7 +32,7 @@ def sink(bench: Bench, load: Load, flags: Command = ()) -> Side:
 
 def large(bench: Bench) -> Findings:
     """240 KiB over HTTP against the sink, and with idempotency keys"""
-    load = Load(bench.count(7000))
+    load = Load(bench.count(6000))
     keyed = replace(load, flags=("--idempotency-keys",))
     sides = {
         "sink": sink(bench, load),

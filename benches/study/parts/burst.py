@@ -74,6 +74,8 @@ class Burst:
 
         accepted, p99 = [0] * WHOLE, [0.0] * WHOLE
         for at, result in results.items():
+            counted = sum(entry["accepted"] for entry in result["timeline"])
+            require(counted == result["accepted"], f"the load's timeline lacks blobs: {result}")
             for second, entry in zip(range(at, WHOLE), result["timeline"], strict=False):
                 accepted[second] += entry["accepted"]
                 # Percentiles do not add, so this is the worse of the two loads'.

@@ -14,20 +14,21 @@ Run = dict[str, Any]
 
 def draw(run: Run) -> Figure:
     without, through = (_duration(max(run[side]["p99_ms"])) for side in ("without", "with"))
-    title = f"In a burst, vehicles wait {without} for Kafka, or {through} for pmgate"
+    title = f"In a burst, a vehicle waits {without} for Kafka, or {through} for pmgate"
     figure = new_figure(11, 7.4, title)
-    panels = figure.subplots(3, 2, sharex=True, sharey="row", height_ratios=[1.35, 1, 1])
+    layout = {"height_ratios": [1.35, 1, 1], "wspace": 0.05, "hspace": 0.06}
+    panels = figure.subplots(3, 2, sharex=True, sharey="row", gridspec_kw=layout)
     sides = [
         ("without", THEIRS, "Straight into Kafka"),
         ("with", OURS, f"Through pmgate, on {run['media']} media"),
     ]
     for (rates, backlog, latency), (side, colour, name) in zip(panels.T, sides, strict=True):
-        rates.set_title(name, color=colour, fontsize=12, fontweight="bold", pad=8)
+        rates.set_title(f"\n{name}", color=colour, fontsize=12, fontweight="bold", pad=8)
         _rates(rates, run, run[side], colour)
         _backlog(backlog, run, run[side], colour)
         _latency(latency, run[side], colour)
         latency.set(xlabel="seconds", xlim=(0, len(run[side]["offered"])))
-    labels = ["blobs a second", "backlog, MB", "wait for the answer, p99"]
+    labels = ["blobs a second", "backlog, MB", "wait, p99"]
     for axes, label in zip(panels[:, 0], labels, strict=True):
         axes.set_ylabel(label)
     for axes in panels.flat:
@@ -36,7 +37,7 @@ def draw(run: Run) -> Figure:
     figure.supxlabel(
         f"Blobs of 240 KiB ({run['payload']} payload), {run['factor']} times the usual rate for "
         f"{run['length']} s. On both sides, a quota holds one Apache Kafka broker to "
-        f"{run['limit'] * BLOB / 1e6:.0f} MB/s. A wait counts from when the blob was due."
+        f"{run['limit'] * BLOB / 1e6:.0f} MB/s. A wait is from a blob's due time to its answer."
     )
     return figure
 
@@ -84,8 +85,9 @@ def _latency(axes: Axes, side: Run, colour: str) -> None:
     points = [(second + 0.5, ms) for second, ms in enumerate(side["p99_ms"]) if ms]
     axes.plot(*zip(*points, strict=True), "o-", color=colour, linewidth=2, markersize=3)
     worst = max(points, key=lambda point: point[1])
-    _note(axes, f"at worst {_duration(worst[1])}", worst, (0, 7), colour, "center")
-    axes.set(yscale="log", ylim=(0.5, 100_000), yticks=[1, 10, 100, 1000, 10_000])
+    align = ["left", "center", "right"][int(3 * worst[0] / len(side["p99_ms"]))]
+    _note(axes, f"at worst {_duration(worst[1])}", worst, (0, 7), colour, align)
+    axes.set(yscale="log", ylim=(0.2, 100_000), yticks=[1, 10, 100, 1000, 10_000])
     axes.yaxis.set_major_formatter(FuncFormatter(lambda ms, _: _duration(ms)))
     axes.minorticks_off()
 
