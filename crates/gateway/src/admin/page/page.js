@@ -69,18 +69,26 @@ const URGENT_SECONDS = 600;
 
 // Words and numbers
 
-const UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
+/** @typedef {{base: number, units: string[]}} Scale */
+const SIZES = { base: 1024, units: ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'] };
+const RATES = { base: 1000, units: ['B/s', 'kB/s', 'MB/s', 'GB/s', 'TB/s'] };
 
-/** @param {number} amount */
-function bytes(amount) {
+/**
+ * @param {number} amount
+ * @param {Scale} scale
+ */
+function scaled(amount, { base, units }) {
   let unit = 0;
-  for (; amount >= 1023.5 && unit < UNITS.length - 1; unit++) amount /= 1024;
+  for (; Math.round(amount) >= base && unit < units.length - 1; unit++) amount /= base;
   const digits = unit === 0 || amount >= 100 ? 0 : amount >= 10 ? 1 : 2;
-  return `${Number(amount.toFixed(digits))}\u00a0${UNITS[unit]}`;
+  return `${Number(amount.toFixed(digits))}\u00a0${units[unit]}`;
 }
 
 /** @param {number} amount */
-const rate = (amount) => `${bytes(amount)}/s`;
+const bytes = (amount) => scaled(amount, SIZES);
+
+/** @param {number} amount */
+const rate = (amount) => scaled(amount, RATES);
 
 /** @param {number} amount */
 const count = (amount) => amount.toLocaleString('en-US');
@@ -324,11 +332,12 @@ function shape(tag, attributes, text = '') {
 /**
  * The values of the grid lines: round in their unit, from 0 to at least `highest`.
  * @param {number} highest
+ * @param {Scale} scale
  */
-function gridValues(highest) {
-  const least = Math.max(highest, 4096) / 4;
-  const unit = 1024 ** Math.floor(Math.log2(least) / 10);
-  const step = unit * ([1, 2, 5, 10, 20, 50, 100, 200, 512].find((round) => round * unit >= least) ?? 1024);
+function gridValues(highest, { base }) {
+  const least = Math.max(highest / 4, base);
+  const unit = base ** Math.floor(Math.log(least) / Math.log(base));
+  const step = unit * ([1, 2, 5, 10, 20, 50, 100, 200, base / 2].find((round) => round * unit >= least) ?? base);
   return Array.from({ length: Math.ceil((4 * least) / step) + 1 }, (_, index) => index * step);
 }
 
@@ -336,12 +345,12 @@ class Chart {
   /**
    * @param {string} selector
    * @param {Series[]} series
-   * @param {(value: number) => string} format
+   * @param {Scale} scale
    */
-  constructor(selector, series, format) {
+  constructor(selector, series, scale) {
     this.svg = find(selector);
     this.series = series;
-    this.format = format;
+    this.scale = scale;
     /** @type {number | null} */
     this.pointerX = null;
     this.svg.addEventListener('pointermove', (event) => this.point(event.clientX - this.svg.getBoundingClientRect().left));
@@ -362,13 +371,13 @@ class Chart {
     const { width, height } = this.svg.getBoundingClientRect();
     const [left, right, top, bottom] = [66, width - 5, 22, height - 22];
     const span = Math.max(SHORTEST_CHART_MS, newest.at - samples[0].at);
-    const grid = gridValues(Math.max(...samples.flatMap((sample) => this.series.map((name) => sample[name]))));
+    const grid = gridValues(Math.max(...samples.flatMap((sample) => this.series.map((name) => sample[name]))), this.scale);
     const x = (/** @type {Sample} */ sample) => right - ((right - left) * (newest.at - sample.at)) / span;
     const y = (/** @type {number} */ value) => bottom - ((bottom - top) * value) / Math.max(...grid);
 
     const shapes = grid.flatMap((value) => [
       shape('path', { class: 'grid', d: `M${left} ${Math.round(y(value)) + 0.5}H${right}` }),
-      shape('text', { x: left - 8, y: y(value) + 4, 'text-anchor': 'end' }, value > 0 ? this.format(value) : '0'),
+      shape('text', { x: left - 8, y: y(value) + 4, 'text-anchor': 'end' }, value > 0 ? scaled(value, this.scale) : '0'),
     ]);
     shapes.push(
       shape('text', { x: left, y: height - 3 }, `${duration(span / 1000)} ago`),
@@ -389,7 +398,7 @@ class Chart {
       const pointerX = this.pointerX;
       marked = samples.reduce((best, next) => (Math.abs(x(next) - pointerX) < Math.abs(x(best) - pointerX) ? next : best));
       const readings = shape('text', { x: right, y: 11, 'text-anchor': 'end' }, new Date(marked.at).toLocaleTimeString());
-      readings.append(...this.series.map((name) => shape('tspan', { class: `reading ${name}`, dx: 12 }, this.format(marked[name]))));
+      readings.append(...this.series.map((name) => shape('tspan', { class: `reading ${name}`, dx: 12 }, scaled(marked[name], this.scale))));
       shapes.push(shape('path', { class: 'cursor', d: `M${x(marked)} ${top}V${bottom}` }), readings);
     }
     shapes.push(...this.series.map((name) => shape('circle', { class: `dot ${name}`, cx: x(marked), cy: y(marked[name]), r: 4 })));
@@ -399,7 +408,7 @@ class Chart {
 
 // Polling
 
-const charts = [new Chart('#flow-chart', ['in', 'out'], rate), new Chart('#backlog-chart', ['backlog', 'spilled'], bytes)];
+const charts = [new Chart('#flow-chart', ['in', 'out'], RATES), new Chart('#backlog-chart', ['backlog', 'spilled'], SIZES)];
 
 /** @returns {Promise<Status | string>} The status, or why there is none. */
 async function fetchStatus() {
