@@ -219,10 +219,19 @@ class TestOperations:
 
     @pytest.mark.parametrize("operation", ["drain"])
     def test_draining(self, operation: str, serve: Serve) -> None:
-        gateway = serve()
-        refused = list(strangers(gateway, operation))
-        hold(operation, refused, [(200, call(gateway, operation))])
-        assert gateway.process.wait(PATIENCE) == 0
+        empty, behind = serve(), serve()
+        call(behind, "pauseLane")
+        ask(behind.address, "POST", "/v1/vehicles/car", b"blob")
+        answers = (call(empty, operation) for _ in range(PATIENCE))
+        done = next(answer for answer in answers if answer.status != 202)
+        hold(operation, strangers(behind, operation), [(200, done), (202, call(behind, operation))])
+
+        refused = ask(behind.address, "POST", "/v1/vehicles/car", b"late")
+        assert refused.status == 503
+        check("appendTelemetry", refused)
+        call(behind, "resumeLane")
+        assert empty.process.wait(PATIENCE) == behind.process.wait(PATIENCE) == 0
+        assert [record.blob for record in behind.broker.read(behind.topic)] == [b"blob"]
 
     @pytest.mark.parametrize("operation", ["listParked"])
     def test_listing_parked(self, operation: str, narrow: Gateway) -> None:
