@@ -1,13 +1,13 @@
 //! Talks to the admin port of a running gateway.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::Agent;
-use ureq::http::Request;
+use ureq::http::{Request, StatusCode};
 
 #[derive(clap::Args)]
 pub(crate) struct AdminClient {
@@ -33,17 +33,22 @@ impl AdminClient {
             .context("the answer is not a gateway's")
     }
 
-    /// A `body` of null is none.
     pub(crate) fn call(&self, method: &str, path: &str, body: Value) -> anyhow::Result<Vec<u8>> {
+        Ok(self.exchange(method, path, body)?.1)
+    }
+
+    /// A `body` of null is none. Any status but a success is an error.
+    pub(crate) fn exchange(
+        &self,
+        method: &str,
+        path: &str,
+        body: Value,
+    ) -> anyhow::Result<(StatusCode, Vec<u8>)> {
         let scheme = if self.admin.contains("://") { "" } else { "http://" };
         let url = format!("{scheme}{}{path}", self.admin.trim_end_matches('/'));
         let mut request = Request::builder().method(method).uri(&url);
         if let Some(path) = &self.token_file {
-            let text = std::fs::read_to_string(path)
-                .with_context(|| format!("cannot read {}", path.display()))?;
-            let token = gateway::tokens_in(&text)
-                .next()
-                .with_context(|| format!("{} has no token", path.display()))?;
+            let token = &read_tokens(path)?[0];
             request = request.header("authorization", format!("Bearer {token}"));
         }
         let config =
@@ -65,6 +70,15 @@ impl AdminClient {
                 problem["detail"].as_str().unwrap_or("it is not a gateway's admin port")
             );
         }
-        Ok(bytes)
+        Ok((answer.status(), bytes))
     }
+}
+
+/// The tokens in a file, of which there is at least one.
+pub(crate) fn read_tokens(path: &Path) -> anyhow::Result<Vec<String>> {
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let tokens = Vec::from_iter(gateway::tokens_in(&text).map(str::to_owned));
+    anyhow::ensure!(!tokens.is_empty(), "{} has no token", path.display());
+    Ok(tokens)
 }

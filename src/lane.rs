@@ -1,11 +1,11 @@
 //! `pmgate lane`.
 
-use bytesize::ByteSize;
 use gateway::Report;
 use gateway::settings::parse;
 use serde_json::{Value, json};
 
 use crate::admin_client::AdminClient;
+use crate::status;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -66,16 +66,8 @@ pub(crate) fn run(Args { admin, command }: Args) -> anyhow::Result<()> {
         println!("{:#}", json!({ "forward_rate": report.forward_rate, "lanes": report.lanes }));
         return Ok(());
     }
-    let rate = report
-        .forward_rate
-        .map_or("none".into(), |rate| format!("{}/s", ByteSize(rate).display().si()));
+    let rate = report.forward_rate.map_or("none".into(), status::rate);
     println!("delivery {}, rate limit {rate}", report.delivery);
-    for lane in report.lanes {
-        let to = lane.redirected_to.map(|to| format!(" (redirected to {to})")).unwrap_or_default();
-        let (state, bytes) =
-            (format!("{:?}", lane.state).to_lowercase(), ByteSize(lane.backlog_bytes));
-        println!("{}{to}: {state}, backlog {} blobs, {bytes}", lane.topic, lane.backlog_records);
-        lane.last_error.inspect(|error| println!("  last error: {error}"));
-    }
+    report.lanes.iter().for_each(status::print_lane);
     Ok(())
 }

@@ -9,10 +9,10 @@ use bytesize::ByteSize;
 use clap::value_parser;
 use gateway::settings::parse;
 use indicatif::ProgressBar;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, interval_at, sleep};
 
-use crate::fleet::{Fleet, Plan, Tally, Target};
+use crate::fleet::{AccessFlags, Fleet, Plan, Tally, Target};
 
 const PERCENTILES: [(&str, f64); 5] =
     [("p50", 50.0), ("p90", 90.0), ("p99", 99.0), ("p999", 99.9), ("max", 100.0)];
@@ -46,6 +46,8 @@ pub(crate) struct Args {
     /// Sends each blob with an Idempotency-Key of its own
     #[arg(long)]
     idempotency_keys: bool,
+    #[command(flatten)]
+    access: AccessFlags,
     /// Prints the result as JSON
     #[arg(long)]
     json: bool,
@@ -71,6 +73,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     ensure!(!content.is_empty(), "the payload is empty, and a blob has at least 1 byte");
     let Args { url: target, vehicles, connections, rate, count, .. } = args;
     let plan = Plan {
+        access: args.access.access(target.is_tls)?,
         target,
         vehicles,
         connections,
@@ -82,10 +85,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     };
 
     let start = Instant::now();
-    let total = watch(&Fleet::start(plan), args.duration).await?;
+    let (total, timeline) = watch(&Fleet::start(plan), args.duration).await?;
     let seconds = start.elapsed().as_secs_f64();
     if args.json {
-        print_json(&total, seconds)
+        print_json(&total, seconds, &timeline)
     } else {
         print_text(&total, seconds)
     }
@@ -95,8 +98,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Shows a line of progress each second until the fleet is done.
-async fn watch(fleet: &Fleet, duration: Duration) -> anyhow::Result<Tally> {
+/// Shows a line of progress each second until the fleet is done. Returns the total, and each second.
+async fn watch(fleet: &Fleet, duration: Duration) -> anyhow::Result<(Tally, Vec<Value>)> {
     const SECOND: Duration = Duration::from_secs(1);
     let (start, line, mut total) = (Instant::now(), ProgressBar::new_spinner(), Tally::default());
     let (mut ticks, interrupted) = (interval_at(start + SECOND, SECOND), crate::interruption()?);
@@ -109,13 +112,26 @@ async fn watch(fleet: &Fleet, duration: Duration) -> anyhow::Result<Tally> {
         fleet.stop();
         fleet.finished().await;
     });
+    let mut timeline = Vec::new();
     loop {
-        tokio::select! {
-            () = &mut finished => break,
-            _ = ticks.tick() => {}
-        }
+        let is_over = tokio::select! {
+            () = &mut finished => true,
+            _ = ticks.tick() => false,
+        };
         let second = fleet.take_tally();
         total.add(&second);
+        timeline.push(json!({
+            "second": timeline.len() + 1,
+            "accepted": second.accepted,
+            "bytes": second.bytes,
+            "not_accepted": second.not_accepted(),
+            "p50_ms": second.latency(50.0),
+            "p99_ms": second.latency(99.0),
+        }));
+        if is_over {
+            line.finish_and_clear();
+            return Ok((total, timeline));
+        }
         let text = format!(
             "{:>4} s {:>8} blobs/s {:>9}/s   p50 {:.2} ms   p99 {:.2} ms   {} not accepted",
             start.elapsed().as_secs(),
@@ -127,9 +143,6 @@ async fn watch(fleet: &Fleet, duration: Duration) -> anyhow::Result<Tally> {
         );
         if line.is_hidden() { eprintln!("{text}") } else { line.set_message(text) }
     }
-    line.finish_and_clear();
-    total.add(&fleet.take_tally());
-    Ok(total)
 }
 
 fn print_text(total: &Tally, seconds: f64) {
@@ -153,7 +166,7 @@ fn print_text(total: &Tally, seconds: f64) {
     }
 }
 
-fn print_json(total: &Tally, seconds: f64) {
+fn print_json(total: &Tally, seconds: f64, timeline: &[Value]) {
     let latencies =
         PERCENTILES.map(|(name, percentile)| (name.to_owned(), json!(total.latency(percentile))));
     let result = json!({
@@ -165,6 +178,7 @@ fn print_json(total: &Tally, seconds: f64) {
         "unanswered": total.unanswered,
         "last_error": total.last_problem,
         "latency_ms": serde_json::Map::from_iter(latencies),
+        "timeline": timeline,
     });
     println!("{result}");
 }

@@ -1,16 +1,23 @@
 //! The `pmgate` command.
 
 mod admin_client;
+mod config;
 mod demo;
+mod doctor;
+mod drain;
 mod export_folder;
 mod fleet;
 mod lane;
 mod load;
 mod log;
+mod logging;
+mod manual;
 mod parked;
+mod plan;
 mod serve;
+mod status;
+mod systemd;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -18,14 +25,15 @@ use gateway::StartError;
 use gateway::settings::SettingsError;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
+use tracing::level_filters::LevelFilter;
+
+use admin_client::AdminClient;
 
 /// Request bodies come and go in large buffers, which glibc would return to the kernel each time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A gateway for vehicle telemetry: HTTP in, a durable ring log, Kafka out.
+/// A gateway for vehicle telemetry: HTTP and gRPC in, a durable ring log, Kafka out.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 struct Cli {
@@ -40,59 +48,76 @@ enum Command {
     /// Runs the gateway
     #[command(after_help = "Each flag is also a variable, such as PMGATE_LOG_SIZE, and a key of \
         the --config file, such as log_size. There, -X is the table [kafka] and --route is [routes].")]
-    Serve(serve::Flags),
+    Serve(config::Flags),
     /// Posts blobs as a simulated fleet, and measures the answers
     Load(load::Args),
-    /// Reads, checks, exports or formats a log that no gateway has open
-    #[command(subcommand)]
-    Log(log::Command),
+    /// Shows what a running gateway holds, and how fast that grows or drains
+    Status(AdminClient),
     /// Steers the forwarding of a running gateway
     Lane(lane::Args),
     /// Deals with blobs that Kafka refused for good
     Parked(parked::Args),
+    /// Retires a running gateway: it stops accepting, delivers its backlog and exits
+    Drain(AdminClient),
+    /// Reads, checks, exports or formats a log that no gateway has open
+    #[command(subcommand)]
+    Log(log::Command),
+    /// Checks the settings of `serve`
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Checks this host, the media and the brokers against the settings of `serve`
+    Doctor(doctor::Args),
+    /// Sizes gateways, log, spill and brokers for a fleet
+    Plan(Box<plan::Args>),
+    /// Prints completions for a shell
+    Completions(manual::Completions),
+    /// Writes the manual pages
+    Man(manual::Pages),
 }
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     let _faults =
         fail::has_failpoints().then(|| std::mem::ManuallyDrop::new(fail::FailScenario::setup()));
-    // The demo tells its own story, of which Kafka's absence is a part.
-    let level =
-        if matches!(command, Command::Demo(_)) { LevelFilter::ERROR } else { LevelFilter::INFO };
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .finish()
-        // The client's own logging repeats errors that we handle and report.
-        .with(Targets::new().with_default(level).with_target("rdkafka", LevelFilter::OFF))
-        .init();
-
-    let outcome = match command {
-        Command::Demo(args) => run(demo::run(args)),
-        Command::Serve(flags) => run(serve::run(flags)),
-        Command::Load(args) => run(load::run(args)),
-        Command::Log(command) => log::run(command),
-        Command::Lane(args) => lane::run(args),
-        Command::Parked(args) => parked::run(args),
-    };
-    outcome.map_or_else(report, |()| ExitCode::SUCCESS)
-}
-
-fn report(error: anyhow::Error) -> ExitCode {
-    eprintln!("pmgate: {error:#}");
-    let wrong_settings = error.is::<SettingsError>()
-        || matches!(error.downcast_ref(), Some(StartError::Settings(_)));
-    ExitCode::from(if wrong_settings { 2 } else { 1 })
-}
-
-fn run(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     // Each connection is a descriptor, and the usual soft limit is 1024.
     let mut files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     files.current = files.maximum;
     let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, files);
+    match command {
+        // Its settings say how.
+        Command::Serve(_) => {}
+        // These tell their own story, of which Kafka's absence may be a part.
+        Command::Demo(_) | Command::Doctor(_) => logging::start(LevelFilter::ERROR, false),
+        _ => logging::start(LevelFilter::INFO, false),
+    }
 
+    let outcome = match command {
+        Command::Demo(args) => run(demo::run(args)),
+        Command::Serve(flags) => serve::run(&flags),
+        Command::Load(args) => run(load::run(args)),
+        Command::Status(admin) => status::run(&admin),
+        Command::Lane(args) => lane::run(args),
+        Command::Parked(args) => parked::run(args),
+        Command::Drain(admin) => drain::run(&admin),
+        Command::Log(command) => log::run(command),
+        Command::Config(command) => config::run(command),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Plan(args) => plan::run(*args),
+        Command::Completions(args) => manual::completions(&args),
+        Command::Man(args) => manual::pages(&args),
+    };
+    logging::finish(outcome.as_ref().err());
+    outcome.map_or_else(exit_code, |()| ExitCode::SUCCESS)
+}
+
+fn exit_code(error: anyhow::Error) -> ExitCode {
+    let wrong_usage = error.is::<SettingsError>()
+        || error.is::<clap::Error>()
+        || matches!(error.downcast_ref(), Some(StartError::Settings(_)));
+    ExitCode::from(if wrong_usage { 2 } else { 1 })
+}
+
+fn run(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = Runtime::new()?;
     let outcome = runtime.block_on(command);
     runtime.shutdown_background();

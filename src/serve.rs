@@ -1,52 +1,44 @@
 //! `pmgate serve`.
 
-use clap::{ArgMatches, Command};
-use gateway::Gateway;
-use gateway::settings::{Settings, SettingsError};
+use std::pin::pin;
+
+use gateway::settings::Settings;
+use gateway::{Gateway, Sockets};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
 
-/// The flags of `serve`, which the gateway's table of settings defines.
-pub(crate) struct Flags(ArgMatches);
+use crate::config::Flags;
+use crate::{logging, systemd};
 
-impl Flags {
-    fn resolve(&self) -> Result<Settings, SettingsError> {
-        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
-        Settings::resolve(&self.0, &variables.collect())
-    }
+pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
+    // Before any thread, since one changes the environment and the other what threads inherit.
+    let (settings, sockets) = (flags.resolve()?, systemd::sockets()?);
+    logging::start(LevelFilter::INFO, settings.logs_json);
+    settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    gateway::pin_to_node(&settings)?;
+    crate::run(serve(settings, sockets))
 }
 
-impl clap::FromArgMatches for Flags {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(matches.clone()))
+async fn serve(settings: Settings, sockets: Sockets) -> anyhow::Result<()> {
+    let (mut interrupted, mut hangups) =
+        (pin!(crate::interruption()?), signal(SignalKind::hangup())?);
+    let gateway = Gateway::start(settings, sockets)?;
+    tracing::info!("accepting on {}, admin on {}", gateway.url(), gateway.admin_url());
+    systemd::ready();
+    let reloading = async {
+        while hangups.recv().await.is_some() {
+            systemd::reloading();
+            gateway.reload();
+            systemd::ready();
+        }
+    };
+    tokio::select! {
+        () = &mut interrupted => {}
+        () = gateway.drained() => {}
+        () = reloading => {}
+        () = systemd::keep_watch(&gateway) => {}
     }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        self.0.clone_from(matches);
-        Ok(())
-    }
-}
-
-impl clap::Args for Flags {
-    fn augment_args(command: Command) -> Command {
-        Settings::flags(command)
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Settings::flags(command)
-    }
-}
-
-pub(crate) async fn run(flags: Flags) -> anyhow::Result<()> {
-    let settings = flags.resolve()?;
-    let interrupted = crate::interruption()?;
-    // SIGHUP asks for a reload, so it must not end the process.
-    let _hangup = signal(SignalKind::hangup())?;
-
-    let gateway = Gateway::start(settings)?;
-    let (vehicles, admin) = (gateway.address(), gateway.admin_address());
-    tracing::info!("accepting on http://{vehicles}, admin on http://{admin}");
-    interrupted.await;
     tracing::info!("stopping");
+    systemd::stopping();
     Ok(gateway.stop().await?)
 }

@@ -102,6 +102,7 @@ mod tests {
             content,
             stamped: true,
             key_prefix: None,
+            access: Default::default(),
         };
         let verdict = |blobs: &[u64], key: &str, len: usize| {
             let mut check = Check::new(&plan, 2);

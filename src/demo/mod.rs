@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
 use gateway::settings::{Settings, parse};
-use gateway::{Gateway, Report};
+use gateway::{Gateway, Report, Sockets};
 use rdkafka::ClientConfig;
 use tokio::time::{Instant, sleep_until};
 
-use crate::fleet::{Fleet, Plan, Tally};
+use crate::fleet::{Access, Fleet, Plan, Tally};
 use cluster::Cluster;
 
 const BLOB_BYTES: usize = 240 << 10;
@@ -61,7 +61,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 
     cluster.create_topic(&config).await?;
     let outcome = async {
-        let gateway = Gateway::start(settings)?;
+        let gateway = Gateway::start(settings, Sockets::default())?;
         let outcome = tokio::select! {
             outcome = show(&gateway, &cluster, &config) => outcome,
             () = interrupted => Err(anyhow::anyhow!("interrupted")),
@@ -85,7 +85,8 @@ async fn show(gateway: &Gateway, cluster: &Cluster, config: &ClientConfig) -> an
     println!("Fleet  {VEHICLES} vehicles, posting {BLOBS_A_SECOND} blobs of 240 KiB a second\n");
 
     let plan = Plan {
-        target: format!("http://{}", gateway.address()).parse()?,
+        target: gateway.url().parse()?,
+        access: Access::default(),
         vehicles: VEHICLES,
         connections: 10,
         rate: Some(BLOBS_A_SECOND as f64),

@@ -2,100 +2,153 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use bytes::{Buf, Bytes};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper::{Request, StatusCode, Uri, header};
+use hyper::client::conn::http1;
+use hyper::http::{request, response};
+use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::Plan;
+use super::access::Protocol;
+use super::grpc::Call;
+
+const LARGEST_ANSWER: usize = 64 << 10;
 
 /// A stamp of the blob's own before bytes that all blobs share, so that none is ever copied.
 pub(crate) type Payload = bytes::buf::Chain<Bytes, Bytes>;
 
-/// Where blobs go.
-#[derive(Clone, Debug)]
-pub(crate) struct Target {
-    authority: String,
-    address: String,
-    /// With `{vehicle}` where the id goes.
-    path: String,
-}
-
-impl std::str::FromStr for Target {
-    type Err = anyhow::Error;
-
-    fn from_str(url: &str) -> anyhow::Result<Self> {
-        let uri: Uri = url.parse().context("not a URL such as http://127.0.0.1:8080")?;
-        let (Some("http") | None, Some(authority)) = (uri.scheme_str(), uri.authority()) else {
-            bail!("not a URL such as http://127.0.0.1:8080");
-        };
-        let path = match uri.path_and_query().map_or("", |path| path.as_str()) {
-            "" | "/" => "/v1/vehicles/{vehicle}",
-            path => path,
-        };
-        Ok(Self {
-            authority: authority.to_string(),
-            address: format!("{}:{}", authority.host(), authority.port_u16().unwrap_or(80)),
-            path: path.to_owned(),
-        })
-    }
+pub(super) struct Blob<'a> {
+    pub vehicle: String,
+    pub authorization: Option<&'a str>,
+    pub key: Option<String>,
+    pub payload: Payload,
 }
 
 pub(super) struct Answer {
     pub status: StatusCode,
     pub retry_after: Option<Duration>,
-    pub body: Bytes,
+    /// Why, if it is a refusal.
+    pub detail: String,
+}
+
+enum Connection {
+    Http1(http1::SendRequest<Full<Payload>>),
+    Http2(h2::client::SendRequest<Bytes>, Option<Call>),
 }
 
 /// Connects when it has to.
 #[derive(Default)]
-pub(super) struct Link(Option<SendRequest<Full<Payload>>>);
+pub(super) struct Link(Option<Connection>);
 
 impl Link {
-    pub(super) async fn post(
-        &mut self,
-        target: &Target,
-        vehicle: &str,
-        key: Option<String>,
-        payload: Payload,
-    ) -> anyhow::Result<Answer> {
+    pub(super) async fn post(&mut self, plan: &Plan, blob: Blob<'_>) -> anyhow::Result<Answer> {
         // Taken out, so that a request that fails or is cancelled leaves no half-used connection.
         let mut idle = self.0.take();
-        if let Some(sender) = &mut idle
-            && sender.ready().await.is_err()
-        {
-            idle = None;
-        }
-        let mut sender = match idle {
-            Some(sender) => sender,
-            None => {
-                connect(target).await.with_context(|| format!("cannot reach {}", target.address))?
+        let is_open = match &mut idle {
+            Some(Connection::Http1(sender)) => sender.ready().await.is_ok(),
+            Some(Connection::Http2(sender, _)) => {
+                std::future::poll_fn(|it| sender.poll_ready(it)).await.is_ok()
             }
+            None => false,
         };
-        let request = Request::post(target.path.replace("{vehicle}", vehicle))
-            .header(header::HOST, &target.authority)
-            .header(header::CONTENT_TYPE, "application/octet-stream")
-            .header(header::CONTENT_LENGTH, payload.remaining());
-        let request =
-            key.into_iter().fold(request, |request, key| request.header("idempotency-key", key));
-        let request = request.body(Full::new(payload))?;
-        let (head, body) = sender.send_request(request).await?.into_parts();
-        let body =
-            Limited::new(body, 64 << 10).collect().await.map_err(anyhow::Error::from_boxed)?;
-        self.0 = Some(sender);
-
-        let seconds =
-            head.headers.get(header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
-        let retry_after = seconds.map(|seconds: u32| Duration::from_secs(seconds.into()));
-        Ok(Answer { status: head.status, retry_after, body: body.to_bytes() })
+        let mut connection = match idle.filter(|_| is_open) {
+            Some(connection) => connection,
+            None => Box::pin(connect(plan))
+                .await
+                .with_context(|| format!("cannot reach {}", plan.target.authority))?,
+        };
+        let answer = match &mut connection {
+            Connection::Http1(sender) => {
+                let request = head(plan.target.path(&blob.vehicle), &blob)
+                    .header(header::HOST, &plan.target.authority);
+                let (head, body) =
+                    sender.send_request(request.body(Full::new(blob.payload))?).await?.into_parts();
+                let body = Limited::new(body, LARGEST_ANSWER)
+                    .collect()
+                    .await
+                    .map_err(anyhow::Error::from_boxed)?;
+                Answer::of(&head, &body.to_bytes())
+            }
+            Connection::Http2(sender, call) if plan.access.protocol == Protocol::Grpc => {
+                Call::append(call, sender, &plan.target, blob).await?
+            }
+            Connection::Http2(sender, _) => post_http2(sender, plan, blob).await?,
+        };
+        self.0 = Some(connection);
+        Ok(answer)
     }
 }
 
-async fn connect(target: &Target) -> anyhow::Result<SendRequest<Full<Payload>>> {
-    let socket = TcpStream::connect(&target.address).await?;
+fn head(uri: String, blob: &Blob<'_>) -> request::Builder {
+    let request = Request::post(uri)
+        .header(header::CONTENT_TYPE, "application/octet-stream")
+        .header(header::CONTENT_LENGTH, blob.payload.remaining());
+    let optional =
+        [("authorization", blob.authorization), ("idempotency-key", blob.key.as_deref())];
+    let given = optional.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    given.fold(request, |request, (name, value)| request.header(name, value))
+}
+
+async fn post_http2(
+    sender: &mut h2::client::SendRequest<Bytes>,
+    plan: &Plan,
+    blob: Blob<'_>,
+) -> anyhow::Result<Answer> {
+    let request = head(plan.target.url(&plan.target.path(&blob.vehicle)), &blob).body(())?;
+    let (response, mut upload) = sender.send_request(request, false)?;
+    let (stamp, rest) = blob.payload.into_inner();
+    // If these fail, the response says why.
+    let _ = upload.send_data(stamp, false).and_then(|()| upload.send_data(rest, true));
+    let ((head, mut body), mut text) = (response.await?.into_parts(), Vec::new());
+    while text.len() < LARGEST_ANSWER
+        && let Some(Ok(data)) = body.data().await
+    {
+        text.extend(data);
+    }
+    Ok(Answer::of(&head, &text))
+}
+
+impl Answer {
+    fn of(head: &response::Parts, body: &[u8]) -> Self {
+        let seconds =
+            head.headers.get(header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        let problem = (!head.status.is_success())
+            .then(|| serde_json::from_slice::<serde_json::Value>(body).ok());
+        Self {
+            status: head.status,
+            retry_after: seconds.map(|seconds: u32| Duration::from_secs(seconds.into())),
+            detail: problem
+                .flatten()
+                .map(|problem| problem["detail"].to_string())
+                .unwrap_or_default(),
+        }
+    }
+}
+
+async fn connect(Plan { target, access, .. }: &Plan) -> anyhow::Result<Connection> {
+    let socket = TcpStream::connect((&target.host[..], target.port)).await?;
     socket.set_nodelay(true)?;
-    let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+    let Some(config) = access.tls.clone() else { return greet(socket, access.protocol).await };
+    let stream =
+        TlsConnector::from(config).connect(target.host.clone().try_into()?, socket).await?;
+    greet(stream, access.protocol).await
+}
+
+async fn greet(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    protocol: Protocol,
+) -> anyhow::Result<Connection> {
+    if protocol == Protocol::Http1 {
+        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        return Ok(Connection::Http1(sender));
+    }
+    let (sender, connection) = h2::client::handshake(stream).await?;
     tokio::spawn(connection);
-    Ok(sender)
+    Ok(Connection::Http2(sender.ready().await?, None))
 }

@@ -3,8 +3,11 @@
 //! Blobs are numbered from 0. With `c` connections, connection `i` sends the blobs `i`, `i + c`
 //! and so on, one at a time, and each vehicle keeps to one connection if there are enough of them.
 
+mod access;
+mod grpc;
 mod link;
 mod tally;
+mod target;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -15,9 +18,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use link::Link;
-pub(crate) use link::{Payload, Target};
+pub(crate) use access::{Access, Flags as AccessFlags};
+pub(crate) use link::Payload;
+use link::{Blob, Link};
 pub(crate) use tally::Tally;
+pub(crate) use target::Target;
 
 /// The wait before a blob is sent again, where no `Retry-After` says.
 const RETRY: Duration = Duration::from_millis(250);
@@ -26,6 +31,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub(crate) struct Plan {
     pub target: Target,
+    pub access: Access,
     pub vehicles: u64,
     pub connections: u64,
     /// Blobs a second. With none, each connection sends as fast as it is answered.
@@ -45,7 +51,7 @@ impl Plan {
         content.into()
     }
 
-    pub(crate) fn vehicle(&self, blob: u64) -> String {
+    fn vehicle_number(&self, blob: u64) -> usize {
         let (connection, round) = (blob % self.connections, blob / self.connections);
         let own = self.vehicles.saturating_sub(connection).div_ceil(self.connections);
         let number = if own == 0 {
@@ -53,13 +59,32 @@ impl Plan {
         } else {
             connection + round % own * self.connections
         };
-        format!("car-{number:06}")
+        number as usize
+    }
+
+    pub(crate) fn vehicle(&self, blob: u64) -> String {
+        let number = self.vehicle_number(blob);
+        in_turn(&self.access.vehicles, number)
+            .map_or_else(|| format!("car-{number:06}"), str::to_owned)
+    }
+
+    fn blob(&self, blob: u64) -> Blob<'_> {
+        Blob {
+            vehicle: self.vehicle(blob),
+            authorization: in_turn(&self.access.authorizations, self.vehicle_number(blob)),
+            key: self.key_prefix.map(|prefix| format!("{prefix:x}-{blob}")),
+            payload: self.payload(blob),
+        }
     }
 
     pub(crate) fn payload(&self, blob: u64) -> Payload {
         let len = if self.stamped { self.content.len().min(size_of::<u64>()) } else { 0 };
         Bytes::copy_from_slice(&blob.to_le_bytes()[..len]).chain(self.content.slice(len..))
     }
+}
+
+fn in_turn(all: &[String], number: usize) -> Option<&str> {
+    Some(&all[number.checked_rem(all.len())?])
 }
 
 /// A fleet under way.
@@ -131,23 +156,16 @@ impl Shared {
 
     /// Returns how long to wait before sending the blob again, if it is to be sent again.
     async fn attempt(&self, link: &mut Link, blob: u64, due: Instant) -> Option<Duration> {
-        let Plan { target, content, .. } = &self.plan;
-        let vehicle = self.plan.vehicle(blob);
-        let key = self.plan.key_prefix.map(|prefix| format!("{prefix:x}-{blob}"));
-        let answer =
-            timeout(REQUEST_TIMEOUT, link.post(target, &vehicle, key, self.plan.payload(blob)))
-                .await;
+        let answer = timeout(REQUEST_TIMEOUT, link.post(&self.plan, self.plan.blob(blob))).await;
         let mut tally = self.tally();
         match answer.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer in {REQUEST_TIMEOUT:?}"))) {
             Ok(answer) if answer.status.is_success() => {
-                tally.accept(content.len(), due.elapsed());
+                tally.accept(self.plan.content.len(), due.elapsed());
                 None
             }
             Ok(answer) => {
                 *tally.refused.entry(answer.status.as_u16()).or_default() += 1;
-                let problem =
-                    serde_json::from_slice::<serde_json::Value>(&answer.body).unwrap_or_default();
-                tally.last_problem = Some(format!("{}: {}", answer.status, problem["detail"]));
+                tally.last_problem = Some(format!("{}: {}", answer.status, answer.detail));
                 let passing = answer.status.is_server_error()
                     || answer.status == StatusCode::TOO_MANY_REQUESTS;
                 answer.retry_after.or(passing.then_some(RETRY))

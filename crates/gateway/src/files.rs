@@ -1,4 +1,4 @@
-//! Small files and folders that a power cut cannot take away.
+//! Small files and folders: reading them, and writing them so that a power cut cannot take them away.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -36,4 +36,11 @@ pub(crate) fn write_whole(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
         sync_name(path)
     });
     written.inspect_err(|_| _ = fs::remove_file(&draft))
+}
+
+/// A file that a person wrote, without the mark that some editors put first.
+pub(crate) fn read_text(path: &Path) -> Result<String, String> {
+    let bytes = fs::read(path).map_err(|error| format!("cannot read it: {error}"))?;
+    let text = String::from_utf8(bytes).map_err(|_| "not UTF-8; save it as that")?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

@@ -4,12 +4,17 @@
 //! The two share the log and the [`envelope`], and do not know each other. `admin` watches both.
 
 mod admin;
+pub mod api;
 mod confirmations;
 mod describe;
+pub mod doctor;
 pub mod envelope;
 mod files;
 mod forward;
+mod host;
+mod identity;
 mod ingest;
+mod measure;
 mod parked;
 mod problem;
 mod server;
@@ -17,11 +22,14 @@ mod service;
 pub mod settings;
 mod storage;
 
-pub use admin::{LaneReport, Report, tokens_in};
+pub use admin::{LaneReport, Report};
 pub use describe::describe;
 pub use files::make_folder;
 pub use forward::{LaneState, client_config};
-pub use service::{Gateway, StartError};
+pub use host::pin_to_node;
+pub use identity::{tokens_in, vehicles_of};
+pub use parked::ParkedReport;
+pub use service::{Gateway, Sockets, StartError};
 pub use storage::SPILL_DIR;
 
 /// No code here leaves shared state half changed where it can panic, so poison means nothing.

@@ -4,12 +4,18 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-pub(crate) fn problem(status: StatusCode, detail: impl ToString) -> Response {
+pub(crate) const CONTENT_TYPE: &str = "application/problem+json";
+
+pub(crate) fn body(status: StatusCode, detail: impl ToString) -> String {
     let body = json!({
         "type": "about:blank",
         "title": status.canonical_reason(),
         "status": status.as_u16(),
         "detail": detail.to_string(),
     });
-    (status, [(header::CONTENT_TYPE, "application/problem+json")], body.to_string()).into_response()
+    body.to_string()
+}
+
+pub(crate) fn problem(status: StatusCode, detail: impl ToString) -> Response {
+    (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], body(status, detail)).into_response()
 }

@@ -3,27 +3,41 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use axum::Router;
+use futures_util::FutureExt;
+use pmlog::LaneStatus;
 use thiserror::Error;
 use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::{self, Admin, Guard, Report};
 use crate::confirmations::Confirmations;
 use crate::forward::Forwarder;
-use crate::ingest::{self, Ingest};
+use crate::identity::Gate;
+use crate::ingest::Ingest;
 use crate::parked::Parked;
-use crate::settings::{Settings, SettingsError};
-use crate::{server, storage};
+use crate::server::{self, Server};
+use crate::settings::{ConnectionLimits, Settings, SettingsError};
+use crate::{host, lock, storage};
 
 /// The steps of stopping. Together they leave room for a checkpoint within ten seconds.
 const FINISH_REQUESTS: Duration = Duration::from_secs(4);
 const KEEP_FORWARDING: Duration = Duration::from_secs(3);
 const COLLECT_REPORTS: Duration = Duration::from_secs(1);
+/// After a drain, for those who wait to hear of its end.
+const LAST_ANSWERS: Duration = Duration::from_millis(300);
+/// A write to the log that takes longer than this hangs.
+const LONGEST_WRITE: Duration = Duration::from_secs(15);
+
+const OPERATORS: ConnectionLimits = ConnectionLimits {
+    most: 128,
+    read_timeout: admin::READ_TIMEOUT,
+    idle_timeout: Duration::from_secs(120),
+};
 
 /// Why a gateway did not start.
 #[derive(Debug, Error)]
@@ -43,6 +57,15 @@ impl StartError {
     }
 }
 
+/// Sockets that were bound for the gateway, in place of its settings' addresses.
+#[derive(Default)]
+pub struct Sockets {
+    /// For `--listen`.
+    pub vehicles: Option<std::net::TcpListener>,
+    /// For `--admin-listen`.
+    pub admin: Option<std::net::TcpListener>,
+}
+
 /// A running gateway.
 pub struct Gateway {
     parts: Arc<Admin>,
@@ -52,57 +75,73 @@ pub struct Gateway {
 
 struct Port {
     address: SocketAddr,
-    stop: CancellationToken,
-    server: JoinHandle<()>,
+    server: Arc<Server>,
+    closed: CancellationToken,
 }
 
 impl Port {
-    fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
+    fn bind(
+        given: Option<std::net::TcpListener>,
+        address: SocketAddr,
+    ) -> Result<(TcpListener, SocketAddr), StartError> {
+        let listener = match given {
+            Some(given) => given.set_nonblocking(true).and_then(|()| TcpListener::from_std(given)),
+            None => server::bind(address),
+        };
         let bound =
-            server::bind(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
-        let (address, listener) =
-            bound.map_err(StartError::failed(format!("listen on {address}")))?;
-        Ok((listener, address))
+            listener.and_then(|listener| listener.local_addr().map(|address| (listener, address)));
+        bound.map_err(StartError::failed(format!("listen on {address}")))
     }
 
     fn serve(
         (listener, address): (TcpListener, SocketAddr),
-        router_for: impl Fn(SocketAddr) -> axum::Router + Send + 'static,
-        stop: CancellationToken,
+        server: Arc<Server>,
+        router: Router,
     ) -> Self {
-        Self {
-            address,
-            server: tokio::spawn(server::serve(listener, router_for, stop.clone())),
-            stop,
-        }
+        let closed = CancellationToken::new();
+        let (serving, on_end) =
+            (Arc::clone(&server).serve(listener, router), closed.clone().drop_guard());
+        tokio::spawn(serving.map(|()| drop(on_end)));
+        Self { address, server, closed }
+    }
+
+    /// Returns once the requests under way are answered.
+    async fn close(&self) {
+        self.server.stop();
+        self.closed.cancelled().await;
     }
 }
 
+/// Reads the files that the settings name, which is all that can be checked without the log.
+pub(crate) fn read_files(settings: &Settings) -> Result<(Gate, Guard), SettingsError> {
+    Forwarder::check(&settings.forwarding)
+        .map_err(|problem| SettingsError(format!("-X: {problem}")))?;
+    Ok((Gate::new(settings.credentials.clone())?, Guard::new(settings.admin_tokens.clone())?))
+}
+
 impl Gateway {
+    /// Whether the files that the settings name are sound. It opens no log and no socket.
+    pub fn check(settings: &Settings) -> Result<(), SettingsError> {
+        read_files(settings).map(drop)
+    }
+
     /// Recovers the log and starts to accept and to forward. Kafka need not be up.
     ///
-    /// It blocks while it opens the log, and must be called within a tokio runtime.
-    pub fn start(settings: Settings) -> Result<Self, StartError> {
-        let Settings {
-            storage,
-            listen,
-            admin_listen,
-            routes,
-            mut limits,
-            forwarding,
-            admin_tokens,
-        } = settings;
-        Forwarder::check(&forwarding).map_err(|problem| SettingsError(format!("-X: {problem}")))?;
-        let guard = Guard::new(admin_tokens)?;
-        let ports =
-            Port::bind(listen).and_then(|vehicles| Ok((vehicles, Port::bind(admin_listen)?)));
+    /// It blocks while it opens the log, and must be called within a tokio runtime of several threads.
+    pub fn start(settings: Settings, sockets: Sockets) -> Result<Self, StartError> {
+        let (gate, guard) = read_files(&settings)?;
+        let Settings { storage, mut limits, mut connections, forwarding, credentials, .. } =
+            settings;
+        let ports = Port::bind(sockets.vehicles, settings.listen)
+            .and_then(|vehicles| Ok((vehicles, Port::bind(sockets.admin, settings.admin_listen)?)));
+        ports.as_ref().map_or(Ok(()), |((_, address), _)| credentials.check_address(*address))?;
         // A busy port makes no new log. But if the port's owner has this log, its lock says more.
         let ports = if storage.log.exists() { ports } else { Ok(ports?) };
         let log = Arc::new(storage::open_log(&storage, &mut limits)?);
         let (vehicles, admin) = ports?;
 
         let mut streams = HashMap::new();
-        for (stream, topic) in routes {
+        for (stream, topic) in settings.routes {
             let lane =
                 log.lane(&topic).map_err(StartError::failed(format!("add a lane for {topic}")))?;
             streams.insert(stream, lane);
@@ -110,46 +149,59 @@ impl Gateway {
         let routed: Vec<_> = streams.values().copied().collect();
         let parked = Parked::open(storage.state_dir.join("parked"), storage.parked_size, &log);
         let parked = Arc::new(parked.map_err(StartError::failed("open the parked blobs"))?);
-        let confirmations = Arc::<Confirmations>::default();
+        let (confirmations, delivery) = (Arc::<Confirmations>::default(), forwarding.delivery());
         let forwarder = Forwarder::start(&log, &routed, forwarding, &parked, &confirmations)
             .map_err(StartError::failed("start a lane"))?;
-        let stopping = CancellationToken::new();
-        let ingest = Arc::new(Ingest::new(
-            Arc::clone(&log),
-            streams,
-            limits,
-            confirmations,
-            stopping.clone(),
-        ));
-        let parts = Arc::new(Admin { log, ingest: Arc::clone(&ingest), forwarder, parked, guard });
+        if connections.most > host::room_for_connections() {
+            connections.most = host::room_for_connections();
+            tracing::info!(
+                "the limit on descriptors leaves room for {} connections",
+                connections.most
+            );
+        }
+        let gate = Arc::new(gate);
+        let ingest =
+            Ingest::new(Arc::clone(&log), streams, limits, Arc::clone(&gate), confirmations);
+        let parts = Arc::new(Admin {
+            log,
+            spill_size: storage.spill_size,
+            vehicles: Server::new(connections, Some(Arc::clone(&gate))),
+            gate,
+            ingest: Arc::new(ingest),
+            forwarder,
+            delivery,
+            parked,
+            guard,
+            drain: Default::default(),
+            trend: Default::default(),
+        });
+        tokio::spawn(follow_the_trend(Arc::downgrade(&parts)));
 
-        let report = parts.report();
+        let Report { media, media_method, backlog_records, backlog_bytes, .. } = parts.report();
         tracing::info!(
-            "the log {} is on {} ({}), with a backlog of {} blobs, {} bytes",
+            "the log {} is on {media} ({media_method}), with a backlog of {backlog_records} blobs, {backlog_bytes} bytes",
             storage.log.display(),
-            report.media,
-            report.media_method,
-            report.backlog_records,
-            report.backlog_bytes,
         );
-        let (for_vehicles, for_operators) =
-            (ingest::router(ingest), admin::router(Arc::clone(&parts)));
-        let for_operator = move |peer| for_operators.clone().layer(axum::Extension(peer));
         Ok(Self {
-            vehicles: Port::serve(vehicles, move |_| for_vehicles.clone(), stopping),
-            admin: Port::serve(admin, for_operator, CancellationToken::new()),
+            vehicles: Port::serve(vehicles, Arc::clone(&parts.vehicles), parts.ingest.router()),
+            admin: Port::serve(
+                admin,
+                Server::new(OPERATORS, None),
+                admin::router(Arc::clone(&parts)),
+            ),
             parts,
         })
     }
 
     /// Where vehicles connect.
-    pub fn address(&self) -> SocketAddr {
-        self.vehicles.address
+    pub fn url(&self) -> String {
+        let scheme = if self.parts.gate.tls().is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", self.vehicles.address)
     }
 
     /// Where the admin routes are.
-    pub fn admin_address(&self) -> SocketAddr {
-        self.admin.address
+    pub fn admin_url(&self) -> String {
+        format!("http://{}", self.admin.address)
     }
 
     /// What `GET /v1/status` would answer.
@@ -162,16 +214,51 @@ impl Gateway {
         self.parts.forwarder.controls().into_iter().for_each(|lane| lane.set_paused(paused));
     }
 
+    /// Reads certificates, keys and tokens again, and logs how that went.
+    pub fn reload(&self) {
+        match self.parts.gate.reload() {
+            Ok(()) => tracing::info!("reloaded certificates, keys and tokens"),
+            Err(problem) => {
+                tracing::error!("cannot reload, and keeping what was in force: {problem}")
+            }
+        }
+    }
+
+    /// What hangs, if the log or a lane does. Waiting for Kafka is not that.
+    pub fn hung_part(&self) -> Option<String> {
+        let status = self.parts.log.status();
+        let hangs = |lane: &&LaneStatus| {
+            self.parts.forwarder.control(lane.lane).is_some_and(|it| it.hangs())
+        };
+        let lane = status.lanes.iter().find(hangs).map(|lane| format!("the lane {}", lane.name));
+        (status.writing_for > LONGEST_WRITE).then(|| "a write to the log".to_owned()).or(lane)
+    }
+
+    /// Ends when an operator has ordered a drain, and nothing is left to deliver.
+    pub async fn drained(&self) {
+        let Admin { log, ingest, drain, .. } = &*self.parts;
+        let is_delivered = || log.status().backlog().records == 0;
+        drain.ordered.cancelled().await;
+        tracing::info!("draining, as ordered");
+        // The port stays open meanwhile, to send vehicles elsewhere with a 503.
+        wait_until(|| is_delivered() && ingest.inflight_bytes() == 0).await;
+        ingest.stop();
+        self.vehicles.close().await;
+        wait_until(is_delivered).await;
+        drain.done.cancel();
+        sleep(LAST_ANSWERS).await;
+    }
+
     /// Finishes the requests under way, forwards for a few seconds and saves the cursors. A lane
     /// that hangs on its broker is left behind, so the caller should exit.
     pub async fn stop(self) -> Result<(), pmlog::MediaFailure> {
-        let Admin { log, forwarder, .. } = &*self.parts;
-        self.vehicles.stop.cancel();
-        let _ = timeout_at(Instant::now() + FINISH_REQUESTS, self.vehicles.server).await;
-        wait_for(KEEP_FORWARDING, || log.status().backlog().records == 0).await;
+        let Admin { log, ingest, forwarder, .. } = &*self.parts;
+        ingest.stop();
+        let _ = timeout(FINISH_REQUESTS, self.vehicles.close()).await;
+        let _ = timeout(KEEP_FORWARDING, wait_until(|| log.status().backlog().records == 0)).await;
         forwarder.stop();
-        wait_for(COLLECT_REPORTS, || forwarder.has_stopped()).await;
-        self.admin.stop.cancel();
+        let _ = timeout(COLLECT_REPORTS, wait_until(|| forwarder.has_stopped())).await;
+        self.admin.server.stop();
 
         log.checkpoint()?;
         tracing::info!("stopped, with a backlog of {} blobs", log.status().backlog().records);
@@ -179,9 +266,15 @@ impl Gateway {
     }
 }
 
-async fn wait_for(patience: Duration, done: impl Fn() -> bool) {
-    let deadline = Instant::now() + patience;
-    while !done() && Instant::now() < deadline {
+async fn follow_the_trend(parts: Weak<Admin>) {
+    while let Some(report) = parts.upgrade().map(|parts| parts.report()) {
+        parts.upgrade().inspect(|parts| lock(&parts.trend).record(&report));
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn wait_until(done: impl Fn() -> bool) {
+    while !done() {
         sleep(Duration::from_millis(10)).await;
     }
 }

@@ -121,6 +121,12 @@ fn pair_with(
             )));
         }
         Some(paired) => tracing::warn!("the new log {origin} takes the place of {paired}"),
+        None if !status.lanes.is_empty() => tracing::warn!(
+            "{} has been in use, but the state directory {} is new to it. If its old one is not \
+             mounted, stop the gateway and mount it: spilled and parked blobs are there",
+            path.display(),
+            state_dir.display(),
+        ),
         None => {}
     }
     write_whole(&marker, &[origin.as_bytes(), b"\n"])

@@ -50,7 +50,7 @@ pub use error::{AppendError, FormatError, LaneError, MediaFailure, OpenError, Re
 pub use format::{Bookmark, Lane, LogId, RecordId};
 pub use inspection::Inspection;
 pub use log::Log;
-pub use media::{MediaInfo, MediaKind};
+pub use media::{MediaInfo, MediaKind, Probe};
 pub use options::Options;
 pub use position::{Position, Tally};
 pub use ring::{Cursor, Damage, Entry, Keyed, Pending, Record};

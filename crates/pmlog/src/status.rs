@@ -1,5 +1,7 @@
 //! What a log holds.
 
+use std::time::Duration;
+
 use crate::format::{LaneEntry, Superblock};
 use crate::position::BLOCK;
 use crate::ring::KEYS_PER_BLOCK;
@@ -37,6 +39,8 @@ pub struct Status {
     pub unsafe_shutdown: bool,
     /// Every lane, in the order of creation.
     pub lanes: Vec<LaneStatus>,
+    /// How long the oldest write to the media that is under way has taken. It grows if the media hangs.
+    pub writing_for: Duration,
     /// Why the log stores nothing more, if so.
     pub failure: Option<MediaFailure>,
 }
@@ -71,6 +75,7 @@ impl Status {
             damaged_slots: findings.damaged_slots,
             unsafe_shutdown: findings.unsafe_shutdown,
             lanes: Vec::new(),
+            writing_for: Duration::ZERO,
             failure: None,
         };
         for (number, LaneEntry { label, account }) in (0..).zip(lanes) {

@@ -1,18 +1,18 @@
 //! Who may change something or see a payload: the bearer of an admin token, or a program on this
 //! host. A web page that an operator has open is on this host too, and is kept out.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::PathBuf;
-use std::{fs, io};
+use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use subtle::ConstantTimeEq;
 
 use super::Shared;
+use crate::identity::{Digest, Peer, Tokens, bearer};
 use crate::problem::problem;
 use crate::settings::SettingsError;
 
@@ -21,30 +21,19 @@ pub(crate) struct Guard {
     tokens: Option<PathBuf>,
 }
 
-/// The tokens in the text of a file: one a line, apart from empty lines and comments.
-pub fn tokens_in(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    lines.filter(|line| !line.is_empty() && !line.starts_with('#'))
-}
-
 impl Guard {
     pub(crate) fn new(tokens: Option<PathBuf>) -> Result<Self, SettingsError> {
         let guard = Self { tokens };
-        guard
-            .read_tokens()
-            .map_err(|error| SettingsError(format!("--admin-tokens: cannot read it: {error}")))?;
+        guard.read_tokens().transpose().map_err(SettingsError)?;
         Ok(guard)
     }
 
-    fn read_tokens(&self) -> io::Result<String> {
-        self.tokens.as_ref().map_or(Ok(String::new()), fs::read_to_string)
+    fn read_tokens(&self) -> Option<Result<Tokens, String>> {
+        self.tokens.as_deref().map(|path| Tokens::read("--admin-tokens", path))
     }
 
     fn knows(&self, token: &str) -> bool {
-        let text = self.read_tokens().unwrap_or_default();
-        tokens_in(&text).fold(false, |found, known| {
-            found | bool::from(known.as_bytes().ct_eq(token.as_bytes()))
-        })
+        self.read_tokens().is_some_and(|read| read.is_ok_and(|it| it.contain(&Digest::of(token))))
     }
 
     fn judge(
@@ -54,10 +43,7 @@ impl Guard {
         headers: &HeaderMap,
     ) -> Result<(), (StatusCode, &'static str)> {
         let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-        let bearer = text("authorization").and_then(|value| value.split_once(' '));
-        if bearer.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case("bearer") && self.knows(token.trim())
-        }) {
+        if bearer(headers).is_some_and(|token| self.knows(token)) {
             return Ok(());
         }
         // A page can point a name of its own at loopback, but its requests then carry that name.
@@ -83,13 +69,13 @@ impl Guard {
 
 pub(super) async fn check(
     State(admin): Shared,
-    Extension(peer): Extension<SocketAddr>,
+    Extension(peer): Extension<Arc<Peer>>,
     request: Request,
     next: Next,
 ) -> Response {
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
     match admin.guard.judge(
-        peer.ip(),
+        peer.address.ip(),
         host.or(request.uri().host()).unwrap_or_default(),
         request.headers(),
     ) {
@@ -111,7 +97,7 @@ mod tests {
     #[test]
     fn lets_in_a_token_or_a_local_program_and_nothing_else() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, "\u{feff}# operators\r\n\r\nsecret\r\n").unwrap();
+        std::fs::write(&file, "\u{feff}# operators\r\n\r\nsecret\r\n").unwrap();
         let guard = Guard::new(Some(file.path().into())).unwrap();
         for (peer, host, header, expected) in [
             ("127.0.0.1", "127.0.0.1:8081", ("accept", "*/*"), 200),

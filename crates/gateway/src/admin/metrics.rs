@@ -1,13 +1,18 @@
-//! `GET /metrics`: the report again, for Prometheus. No label's value comes from a client.
+//! `GET /metrics`, for Prometheus. No label's value comes from a client.
 
 use std::fmt;
+use std::sync::Arc;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::{LaneReport, Report};
+use super::{Admin, LaneReport, Report};
+use crate::forward::LaneState;
+use crate::ingest::Count;
+use crate::measure::Histogram;
+use crate::server::Dropped;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -15,58 +20,191 @@ pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0
 type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> u64);
 
 #[rustfmt::skip]
-const OF_THE_GATEWAY: &[Metric<Report>] = &[
-    ("pmgate_ready", Gauge, "Whether a blob would be accepted now.", |it| it.not_ready.is_none().into()),
-    ("pmgate_durable", Gauge, "Whether the log survives a power cut.", |it| it.durable.into()),
-    ("pmgate_ring_bytes", Gauge, "The size of the ring.", |it| it.ring_bytes),
-    ("pmgate_ring_used_bytes", Gauge, "The part of the ring that is not free.", |it| it.ring_used_bytes),
-    ("pmgate_spill_disk_bytes", Gauge, "The disk that the spill takes.", |it| it.spill_disk_bytes),
-    ("pmgate_parked_records", Gauge, "Blobs that Kafka refused for good.", |it| it.parked_records),
-    ("pmgate_parked_disk_bytes", Gauge, "The disk that parked blobs take.", |it| it.parked_disk_bytes),
-    ("pmgate_damaged_records", Counter, "Blobs lost to damage since the log was made.", |it| it.damaged_records),
-    ("pmgate_damaged_slots", Gauge, "Copies of the superblock or checkpoint that this start restored.", |it| it.damaged_slots),
-    ("pmgate_unsafe_shutdown", Gauge, "Whether this start followed an unsafe shutdown of the memory.", |it| it.unsafe_shutdown.into()),
+const OF_THE_REPORT: &[Metric<Report>] = &[
+    ("ready", Gauge, "Whether a blob would be accepted now", |it| it.not_ready.is_none().into()),
+    ("draining", Gauge, "Whether the gateway is to deliver its backlog and exit", |it| it.draining.into()),
+    ("durable", Gauge, "Whether the log survives a power cut", |it| it.durable.into()),
+    ("reload_failed", Gauge, "Whether the latest reload found a bad file", |it| it.reload_error.is_some().into()),
+    ("accepted_records", Counter, "Blobs stored", |it| it.accepted_records),
+    ("accepted_bytes", Counter, "Payload bytes stored", |it| it.accepted_bytes),
+    ("connections", Gauge, "Open connections of vehicles", |it| it.connections),
+    ("inflight_bytes", Gauge, "Memory held by bodies still arriving", |it| it.inflight_bytes),
+    ("ring_bytes", Gauge, "The size of the ring", |it| it.ring_bytes),
+    ("ring_used_bytes", Gauge, "The part of the ring that is not free", |it| it.ring_used_bytes),
+    ("spill_size_bytes", Gauge, "The disk that the spill may take", |it| it.spill_size_bytes),
+    ("spill_disk_bytes", Gauge, "The disk that the spill takes", |it| it.spill_disk_bytes),
+    ("spill_failing", Gauge, "Whether the spill is full or cannot be written", |it| it.spill_error.is_some().into()),
+    ("parked_records", Gauge, "Blobs that Kafka refused for good", |it| it.parked_records),
+    ("parked_size_bytes", Gauge, "The disk that parked blobs may take", |it| it.parked_size_bytes),
+    ("parked_disk_bytes", Gauge, "The disk that parked blobs take", |it| it.parked_disk_bytes),
+    ("damaged_records", Counter, "Blobs lost to damage since the log was made", |it| it.damaged_records),
+    ("damaged_slots", Gauge, "Copies of the superblock or checkpoint that this start restored", |it| it.damaged_slots),
+    ("unsafe_shutdown", Gauge, "Whether this start followed an unsafe shutdown of the memory", |it| it.unsafe_shutdown.into()),
+];
+
+#[rustfmt::skip]
+const OF_THE_PARTS: &[Metric<Admin>] = &[
+    ("duplicates", Counter, "Repeats of an idempotency key, which were not stored", |it| it.ingest.counted(Count::Duplicates)),
+    ("connections_limit", Gauge, "The most connections of vehicles", |it| it.vehicles.connections().1),
+    ("inflight_limit_bytes", Gauge, "Memory for bodies still arriving", |it| it.ingest.limits.max_inflight),
 ];
 
 #[rustfmt::skip]
 const OF_EACH_LANE: &[Metric<LaneReport>] = &[
-    ("pmgate_backlog_records", Gauge, "Blobs acknowledged and not yet in Kafka.", |it| it.backlog_records),
-    ("pmgate_backlog_bytes", Gauge, "Payload bytes acknowledged and not yet in Kafka.", |it| it.backlog_bytes),
-    ("pmgate_spilled_bytes", Gauge, "The part of the backlog that is in the spill.", |it| it.spilled_bytes),
-    ("pmgate_producer_restarts", Counter, "Producers replaced after a failure.", |it| it.producer_restarts),
+    ("backlog_records", Gauge, "Blobs acknowledged and not yet in Kafka", |it| it.backlog_records),
+    ("backlog_bytes", Gauge, "Payload bytes acknowledged and not yet in Kafka", |it| it.backlog_bytes),
+    ("backlog_age_seconds", Gauge, "How long the oldest of those blobs has waited", |it| it.backlog_age_seconds as u64),
+    ("spilled_bytes", Gauge, "The part of the backlog that is in the spill", |it| it.spilled_bytes),
+    ("kafka_up", Gauge, "Whether Kafka has answered the lane, and has not failed it since", |it| it.kafka_up.into()),
+    ("producer_restarts", Counter, "Producers replaced after a failure", |it| it.producer_restarts),
 ];
 
-pub(super) fn render(report: Report) -> Result<String, fmt::Error> {
-    let (mut registry, mut text) = (Registry::default(), String::new());
-    registry.register_collector(Box::new(report));
+pub(super) fn render(admin: Arc<Admin>) -> Result<String, fmt::Error> {
+    let (mut registry, mut text) = (Registry::with_prefix("pmgate"), String::new());
+    registry.register_collector(Box::new(Scrape(admin)));
     prometheus_client::encoding::text::encode(&mut text, &registry)?;
     Ok(text)
 }
 
-impl Collector for Report {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        for (name, kind, help, value) in OF_THE_GATEWAY {
-            sample(encoder.encode_descriptor(name, help, None, *kind)?, *kind, value(self))?;
-        }
-        for (name, kind, help, value) in OF_EACH_LANE {
-            let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
-            for lane in &self.lanes {
-                sample(family.encode_family(&[("topic", &lane.topic[..])])?, *kind, value(lane))?;
-            }
-        }
-        Ok(())
+struct Scrape(Arc<Admin>);
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Scrape")
     }
 }
 
-fn sample(
-    mut encoder: prometheus_client::encoding::MetricEncoder<'_>,
-    kind: MetricType,
-    value: u64,
-) -> fmt::Result {
-    match kind {
-        Counter => {
-            encoder.encode_counter::<prometheus_client::encoding::NoLabelSet, _, u64>(&value, None)
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let (admin, report, mut page) = (&*self.0, self.0.report(), Page(encoder));
+        let build = [("version", &report.version[..]), ("media", &report.media[..])];
+        page.family("build_info", Gauge, "The version and the media", [(build, 1)])?;
+        for &(name, kind, help, value) in OF_THE_REPORT {
+            page.single(name, kind, help, value(&report))?;
         }
+        for &(name, kind, help, value) in OF_THE_PARTS {
+            page.single(name, kind, help, value(admin))?;
+        }
+        if let Some(seconds) = report.seconds_until_full {
+            page.single(
+                "seconds_until_full",
+                Gauge,
+                "How long the ring and the spill last, while they fill",
+                seconds,
+            )?;
+        }
+        page.ingest(admin)?;
+        page.lanes(admin, &report.lanes)
+    }
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn ingest(&mut self, admin: &Admin) -> fmt::Result {
+        let refusals = admin.ingest.refusals().map(|(reason, count)| ([("reason", reason)], count));
+        self.family("refused_requests", Counter, "Requests refused", refusals)?;
+        let causes = [
+            ("limit", Dropped::Limit),
+            ("handshake", Dropped::Handshake),
+            ("slow_head", Dropped::SlowHead),
+        ];
+        let dropped =
+            causes.map(|(reason, why)| ([("reason", reason)], admin.vehicles.dropped(why)));
+        self.family(
+            "dropped_connections",
+            Counter,
+            "Connections that were turned away or given up",
+            dropped,
+        )?;
+        let expiries =
+            admin.gate.expiries().into_iter().map(|(setting, time)| ([("setting", setting)], time));
+        self.family(
+            "certificate_expiry_timestamp_seconds",
+            Gauge,
+            "When a setting's file runs out",
+            expiries,
+        )?;
+        let help = "From a whole body in memory to its being durable";
+        histogram(
+            self.0.encode_descriptor("ack_seconds", help, None, MetricType::Histogram)?,
+            &admin.ingest.ack_times,
+        )
+    }
+
+    fn lanes(&mut self, admin: &Admin, lanes: &[LaneReport]) -> fmt::Result {
+        for &(name, kind, help, value) in OF_EACH_LANE {
+            self.family(
+                name,
+                kind,
+                help,
+                lanes.iter().map(|it| ([("topic", &it.topic[..])], value(it))),
+            )?;
+        }
+        let states = lanes.iter().flat_map(|lane| {
+            LaneState::ALL.map(|it| {
+                ([("topic", &lane.topic[..]), ("state", it.name())], (it == lane.state).into())
+            })
+        });
+        self.family("lane_state", Gauge, "1 for the state that the lane is in", states)?;
+
+        let all = admin.log.status().lanes;
+        let controls =
+            Vec::from_iter(all.iter().filter_map(|it| {
+                Some(([("topic", &it.name[..])], admin.forwarder.control(it.lane)?))
+            }));
+        let delivered = || controls.iter().map(|(topic, it)| (*topic, it.condition().delivered));
+        self.family(
+            "delivered_records",
+            Counter,
+            "Blobs that Kafka has confirmed",
+            delivered().map(|(topic, it)| (topic, it.records)),
+        )?;
+        self.family(
+            "delivered_bytes",
+            Counter,
+            "Payload bytes that Kafka has confirmed",
+            delivered().map(|(topic, it)| (topic, it.bytes)),
+        )?;
+        let help = "From acceptance to Kafka's confirmation";
+        let mut family =
+            self.0.encode_descriptor("delivery_seconds", help, None, MetricType::Histogram)?;
+        controls
+            .iter()
+            .try_for_each(|(topic, it)| histogram(family.encode_family(topic)?, &it.delivery_times))
+    }
+
+    fn single(&mut self, name: &str, kind: MetricType, help: &str, value: u64) -> fmt::Result {
+        sample(self.0.encode_descriptor(name, help, None, kind)?, kind, value)
+    }
+
+    fn family<'l, const LABELS: usize>(
+        &mut self,
+        name: &str,
+        kind: MetricType,
+        help: &str,
+        samples: impl IntoIterator<Item = ([(&'l str, &'l str); LABELS], u64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
+        samples
+            .into_iter()
+            .try_for_each(|(labels, value)| sample(family.encode_family(&labels)?, kind, value))
+    }
+}
+
+fn sample(mut encoder: MetricEncoder<'_>, kind: MetricType, value: u64) -> fmt::Result {
+    match kind {
+        Counter => encoder.encode_counter::<NoLabelSet, _, u64>(&value, None),
         _ => encoder.encode_gauge(&(value as i64)),
     }
+}
+
+fn histogram(mut encoder: MetricEncoder<'_>, histogram: &Histogram) -> fmt::Result {
+    let (sum, buckets) = histogram.read();
+    encoder.encode_histogram::<NoLabelSet>(
+        sum,
+        buckets.iter().map(|(_, count)| count).sum(),
+        &buckets,
+        None,
+    )
 }

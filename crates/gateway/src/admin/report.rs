@@ -1,9 +1,13 @@
 //! What `GET /v1/status` answers.
 
+use pmlog::Tally;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
 use crate::forward::{Control, LaneState};
+use crate::ingest::{Count, Refusal};
+use crate::lock;
+use crate::parked::ParkedReport;
 
 /// What a gateway holds and how its lanes fare. Backlogs count payload bytes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +22,32 @@ pub struct Report {
     pub durable: bool,
     /// Why a blob would be refused now, if so.
     pub not_ready: Option<String>,
+    /// Whether it has been told to deliver its backlog and exit.
+    pub draining: bool,
+    /// What was wrong with a file at the latest reload, whose old content is still in force.
+    pub reload_error: Option<String>,
+    /// Blobs stored since the gateway started.
+    pub accepted_records: u64,
+    /// Their bytes.
+    pub accepted_bytes: u64,
+    /// Requests refused since then.
+    pub refused_requests: u64,
+    /// Blobs that Kafka has confirmed since then.
+    pub delivered_records: u64,
+    /// Their bytes.
+    pub delivered_bytes: u64,
+    /// What was accepted in the last ten seconds, as a rate.
+    pub in_bytes_per_second: u64,
+    /// What was delivered in that time.
+    pub out_bytes_per_second: u64,
+    /// How long the ring and the spill last at those rates, if they are filling.
+    pub seconds_until_full: Option<u64>,
+    /// How long the backlog lasts at those rates, if it is shrinking.
+    pub seconds_until_drained: Option<u64>,
+    /// Open connections of vehicles.
+    pub connections: u64,
+    /// Memory held by bodies that are still arriving.
+    pub inflight_bytes: u64,
     /// The log's identity.
     pub log_id: String,
     /// The size of the whole log.
@@ -34,12 +64,18 @@ pub struct Report {
     pub spilled_bytes: u64,
     /// The disk that the spill takes.
     pub spill_disk_bytes: u64,
+    /// The disk that it may take.
+    pub spill_size_bytes: u64,
     /// Why the spill takes nothing more, if so.
     pub spill_error: Option<String>,
     /// Blobs that Kafka refused for good.
     pub parked_records: u64,
     /// The disk that they take.
     pub parked_disk_bytes: u64,
+    /// The disk that they may take.
+    pub parked_size_bytes: u64,
+    /// A few of those parked last, newest first.
+    pub parked_latest: Vec<ParkedReport>,
     /// `at-least-once` or `exactly-once`.
     pub delivery: String,
     /// The most payload bytes a second that go to Kafka.
@@ -69,6 +105,10 @@ pub struct LaneReport {
     pub state: LaneState,
     /// Its latest trouble, which may be over.
     pub last_error: Option<String>,
+    /// Whether Kafka has answered it, and has not failed it since.
+    pub kafka_up: bool,
+    /// How long its oldest blob has waited.
+    pub backlog_age_seconds: f64,
     /// Its share of the backlog.
     pub backlog_records: u64,
     /// The same in bytes.
@@ -92,13 +132,29 @@ impl Admin {
             (control.routed || lane.backlog.records > 0 || control.is_paused())
                 .then(|| lane_report(lane, &control))
         });
-        let parked = self.parked.totals();
-        Report {
+        let (parked, not_ready) = (self.parked.totals(), self.ingest.readiness().err());
+        let controls = self.forwarder.controls().into_iter();
+        let delivered =
+            controls.fold(Tally::default(), |sum, lane| sum + lane.condition().delivered);
+        let mut report = Report {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             media: media.kind.to_string(),
             media_method: media.method.clone(),
             durable: media.durable,
-            not_ready: self.ingest.readiness().err().map(|refusal| refusal.to_string()),
+            not_ready: not_ready.as_ref().map(Refusal::to_string),
+            draining: self.ingest.is_draining(),
+            reload_error: self.gate.reload_problem(),
+            accepted_records: self.ingest.counted(Count::Records),
+            accepted_bytes: self.ingest.counted(Count::Bytes),
+            refused_requests: self.ingest.refusals().map(|(_, count)| count).sum(),
+            delivered_records: delivered.records,
+            delivered_bytes: delivered.bytes,
+            in_bytes_per_second: 0,
+            out_bytes_per_second: 0,
+            seconds_until_full: None,
+            seconds_until_drained: None,
+            connections: self.vehicles.connections().0,
+            inflight_bytes: self.ingest.inflight_bytes(),
             log_id: status.id.to_string(),
             log_bytes: status.size,
             ring_bytes: status.capacity,
@@ -107,15 +163,13 @@ impl Admin {
             backlog_bytes: status.backlog().bytes,
             spilled_bytes: status.spilled().bytes,
             spill_disk_bytes: status.spill_used,
+            spill_size_bytes: self.spill_size,
             spill_error: status.spill_trouble.clone(),
             parked_records: parked.records,
             parked_disk_bytes: parked.bytes,
-            delivery: if self.forwarder.is_exactly_once() {
-                "exactly-once"
-            } else {
-                "at-least-once"
-            }
-            .to_owned(),
+            parked_size_bytes: self.parked.limit,
+            parked_latest: self.parked.latest(),
+            delivery: self.delivery.to_owned(),
             forward_rate: self.forwarder.pacer().rate(),
             idempotency_keys: status.keys,
             idempotency_since: status.keys_forgotten_until,
@@ -123,7 +177,9 @@ impl Admin {
             damaged_slots: status.damaged_slots,
             unsafe_shutdown: status.unsafe_shutdown,
             lanes: lanes.collect(),
-        }
+        };
+        lock(&self.trend).forecast(&mut report, matches!(not_ready, Some(Refusal::LogFull)));
+        report
     }
 }
 
@@ -138,6 +194,8 @@ fn lane_report(lane: &pmlog::LaneStatus, control: &Control) -> LaneReport {
             (false, 0) => LaneState::Idle,
             (false, _) => condition.state,
         },
+        kafka_up: condition.is_kafka_up(),
+        backlog_age_seconds: control.backlog_age(lane.backlog.records > 0).as_secs_f64(),
         last_error: condition.last_error,
         backlog_records: lane.backlog.records,
         backlog_bytes: lane.backlog.bytes,

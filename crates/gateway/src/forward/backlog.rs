@@ -48,7 +48,7 @@ impl Backlog {
                     if self.recalled_at.is_some_and(|at| now - at < NO_LENDING) {
                         self.cursor.detach(&mut record);
                     }
-                    return Ok(Some(Blob { record, checked_at: now, ticket: None }));
+                    return Ok(Some(Blob { record, checked_at: now, ticket: None, accepted: 0 }));
                 }
                 None => {}
             }

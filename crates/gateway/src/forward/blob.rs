@@ -7,7 +7,7 @@ use pmlog::{Position, Record};
 use crate::envelope::{Envelope, EnvelopeError};
 
 /// The start of 2025. A clock that says less was never set.
-const EARLIEST_PLAUSIBLE: u64 = 1_735_689_600_000;
+pub(crate) const EARLIEST_PLAUSIBLE: u64 = 1_735_689_600_000;
 /// Kafka's "no timestamp", which a broker takes whatever its own clock says.
 pub(super) const NO_TIMESTAMP: i64 = -1;
 /// A broker refuses a time that is an hour ahead of its own; this stays well within that.
@@ -20,6 +20,8 @@ pub(super) struct Blob {
     pub checked_at: Instant,
     /// From its envelope, once that has been read: the request that waits for it.
     pub ticket: Option<u64>,
+    /// Likewise: when it was accepted, in Unix milliseconds.
+    pub accepted: u64,
 }
 
 pub(super) struct Message<'a> {

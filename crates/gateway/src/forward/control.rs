@@ -1,17 +1,27 @@
 //! What a lane's thread shares with the rest of the gateway: orders in, its condition out.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Wake;
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
+use pmlog::Tally;
 use serde::{Deserialize, Serialize};
 
 use crate::lock;
+use crate::measure::{Bounds, Histogram};
 
 /// A lasting trouble is logged again after this long.
 const REMINDER: Duration = Duration::from_secs(30);
+/// A lane hangs if its next sign of life is this much later than it promised.
+const MARGIN: Duration = Duration::from_secs(15);
+
+#[rustfmt::skip]
+const DELIVERY_TIMES: Bounds = [
+    5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 5_000_000, 15_000_000,
+    60_000_000, 300_000_000, 1_800_000_000, 7_200_000_000, 86_400_000_000,
+];
 
 /// What a lane is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,15 +40,33 @@ pub enum LaneState {
     Paused,
 }
 
+impl LaneState {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Idle, Self::Forwarding, Self::Retrying, Self::Held, Self::Paused];
+
+    /// As the status spells it.
+    pub fn name(self) -> &'static str {
+        ["idle", "forwarding", "retrying", "held", "paused"][self as usize]
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Condition {
     pub state: LaneState,
     pub last_error: Option<String>,
     pub producer_restarts: u64,
+    /// Since the gateway started.
+    pub delivered: Tally,
+    has_reached_kafka: bool,
     logged_at: Option<Instant>,
 }
 
-#[derive(Default)]
+impl Condition {
+    pub(crate) fn is_kafka_up(&self) -> bool {
+        self.has_reached_kafka && self.state != LaneState::Retrying
+    }
+}
+
 pub(crate) struct Control {
     pub(super) thread: OnceLock<Thread>,
     /// Whether a stream leads to the lane in this run.
@@ -49,11 +77,59 @@ pub(crate) struct Control {
     /// Where the lane sends, if that is not its own topic.
     redirect: Mutex<Option<String>>,
     condition: Mutex<Condition>,
+    sign_due: Mutex<Instant>,
+    /// When the oldest blob of the backlog was accepted, in Unix milliseconds, or 0 if unknown.
+    oldest: AtomicU64,
+    pub delivery_times: Histogram,
 }
 
 impl Control {
     pub(super) fn new(routed: bool, redirect: Option<String>) -> Self {
-        Self { routed, redirect: Mutex::new(redirect), ..Self::default() }
+        let (thread, paused, stopping, give_up_spill, condition, oldest) = Default::default();
+        Self {
+            thread,
+            routed,
+            paused,
+            stopping,
+            give_up_spill,
+            condition,
+            oldest,
+            redirect: Mutex::new(redirect),
+            sign_due: Mutex::new(Instant::now()),
+            delivery_times: Histogram::new(&DELIVERY_TIMES),
+        }
+    }
+
+    /// The lane's thread calls this before all that may take time, Kafka's absence included.
+    pub(super) fn promise_sign_within(&self, time: Duration) {
+        *lock(&self.sign_due) = Instant::now() + time;
+    }
+
+    pub(crate) fn hangs(&self) -> bool {
+        lock(&self.sign_due).elapsed() > MARGIN
+    }
+
+    pub(super) fn note_oldest(&self, accepted: u64) {
+        self.oldest.store(accepted, Ordering::Relaxed);
+    }
+
+    /// A lane that is paused or waits for Kafka does not see a backlog begin, so the first call
+    /// that sees one stands in for it. There is one each second.
+    pub(crate) fn backlog_age(&self, has_backlog: bool) -> Duration {
+        let now = crate::unix_millis();
+        if !has_backlog {
+            self.note_oldest(0);
+            return Duration::ZERO;
+        }
+        let known =
+            self.oldest.compare_exchange(0, now, Ordering::Relaxed, Ordering::Relaxed).err();
+        Duration::from_millis(now.saturating_sub(known.unwrap_or(now)))
+    }
+
+    pub(super) fn note_delivery(&self, bytes: u64, time: Duration) {
+        let mut condition = lock(&self.condition);
+        condition.delivered = condition.delivered + Tally { records: 1, bytes };
+        self.delivery_times.record(time);
     }
 
     pub(crate) fn set_paused(&self, paused: bool) {
@@ -111,8 +187,9 @@ impl Control {
     }
 
     pub(super) fn note_progress(&self, topic: &str) {
-        let state = std::mem::replace(&mut lock(&self.condition).state, LaneState::Forwarding);
-        if state != LaneState::Forwarding {
+        let mut condition = lock(&self.condition);
+        condition.has_reached_kafka = true;
+        if std::mem::replace(&mut condition.state, LaneState::Forwarding) != LaneState::Forwarding {
             tracing::info!("forwarding to {topic} again");
         }
     }

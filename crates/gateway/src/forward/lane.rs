@@ -16,10 +16,31 @@ use super::properties::{compresses, producer_config};
 use super::refusals::Refusals;
 use super::session::{Ending, Session};
 use super::transaction::Transactions;
+use crate::confirmations::Delivered;
 use crate::parked::Slip;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+const IDLE_NAP: Duration = Duration::from_secs(1);
+/// Parking syncs a file on a disk that the spill may keep busy.
+const LONGEST_PARKING: Duration = Duration::from_secs(60);
+
+/// A blob that a broker has given an offset.
+#[derive(Clone, Copy)]
+pub(super) struct Confirmed {
+    ticket: Option<u64>,
+    accepted: u64,
+    bytes: u64,
+    partition: i32,
+    offset: i64,
+}
+
+impl Confirmed {
+    pub(super) fn of(blob: &Blob, partition: i32, offset: i64) -> Self {
+        let bytes = blob.record.payload().len() as u64;
+        Self { ticket: blob.ticket, accepted: blob.accepted, bytes, partition, offset }
+    }
+}
 
 pub(super) struct Lane {
     pub shared: Arc<Shared>,
@@ -45,7 +66,7 @@ impl Lane {
         Self {
             backlog: Backlog::new(cursor, Arc::clone(&control).into()),
             refusals: Refusals::default(),
-            share: Share::default(),
+            share: Share::new(),
             topic: String::new(),
             shared,
             control,
@@ -58,21 +79,22 @@ impl Lane {
     pub(super) fn run(mut self) {
         self.control.thread.get_or_init(thread::current);
         // A lane that no stream leads to needs no producer unless it has a backlog or gets a replay.
-        while !self.control.routed && !self.control.is_stopping() && self.is_empty() {
-            thread::park();
+        while self.is_empty() && !self.control.routed && !self.control.is_stopping() {
+            self.nap(IDLE_NAP);
         }
         while !self.control.is_stopping() {
             if self.topic != self.wanted_topic() {
                 (self.topic, self.backoff) = (self.wanted_topic(), FIRST_BACKOFF);
                 self.refusals = Refusals::new(!compresses(&self.shared.kafka));
             }
+            fail::fail_point!("lane-starting");
             match self.run_producer() {
                 Ok(ending) => self.learn_from(ending),
                 Err((state, error)) => {
                     self.note_trouble(state, error);
                     // Another try would fence the gateway that this log is a copy of.
                     while state == LaneState::Held && !self.control.is_stopping() {
-                        thread::park();
+                        self.nap(IDLE_NAP);
                     }
                 }
             }
@@ -80,9 +102,19 @@ impl Lane {
         }
     }
 
+    fn nap(&self, longest: Duration) {
+        self.control.promise_sign_within(longest);
+        thread::park_timeout(longest);
+    }
+
+    /// Looks at the oldest blob, which gives the backlog its age whatever Kafka does.
     fn is_empty(&mut self) -> bool {
-        let next = self.backlog.take(Instant::now());
-        next.is_ok_and(|blob| blob.map(|blob| self.backlog.put_back(blob)).is_none())
+        let Ok(oldest) = self.backlog.take(Instant::now()) else { return false };
+        let Some(blob) = oldest else { return true };
+        self.control.note_oldest(blob.envelope().map_or(0, |envelope| envelope.time));
+        self.backlog.put_back(blob);
+        self.backlog.detach_unsent();
+        false
     }
 
     fn wanted_topic(&self) -> String {
@@ -132,12 +164,13 @@ impl Lane {
         let until = Instant::now() + self.backoff;
         self.backoff = (self.backoff * 2).min(LONGEST_BACKOFF);
         while !self.must_change_course() && Instant::now() < until {
-            thread::park_timeout(until.saturating_duration_since(Instant::now()));
+            self.nap(until.saturating_duration_since(Instant::now()));
         }
     }
 
     /// Moves the oldest blob out of the lane's way, or puts it back and returns false.
     pub(super) fn park(&mut self, mut blob: Blob, reason: String) -> bool {
+        self.control.promise_sign_within(LONGEST_PARKING);
         self.backlog.cursor.detach(&mut blob.record);
         self.backlog.detach_unsent();
         let id = blob.message().map(|message| message.id).unwrap_or_default();
@@ -162,6 +195,19 @@ impl Lane {
         let _ = self.shared.log.checkpoint();
         self.note_progress();
         true
+    }
+
+    /// Kafka has this blob for good. `now` is in Unix milliseconds.
+    pub(super) fn announce(
+        &self,
+        Confirmed { ticket, accepted, bytes, partition, offset }: Confirmed,
+        now: u64,
+    ) {
+        self.control.note_delivery(bytes, Duration::from_millis(now.saturating_sub(accepted)));
+        if let Some(ticket) = ticket {
+            let delivered = Delivered { topic: self.topic.clone(), partition, offset };
+            self.shared.confirmations.settle(ticket, Some(delivered));
+        }
     }
 
     pub(super) fn obey_order_to_give_up_spill(&mut self) {

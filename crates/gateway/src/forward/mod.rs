@@ -27,12 +27,13 @@ use crate::confirmations::Confirmations;
 use crate::lock;
 use crate::parked::Parked;
 use crate::settings::{Forwarding, Kafka};
+pub(crate) use blob::EARLIEST_PLAUSIBLE;
 pub(crate) use control::Control;
 pub use control::LaneState;
 use lane::Lane;
 use pacer::Pacer;
-pub(crate) use properties::check_property;
 pub use properties::client_config;
+pub(crate) use properties::{check_property, compresses};
 
 /// What all lanes have in common.
 struct Shared {
@@ -121,10 +122,6 @@ impl Forwarder {
 
     pub(crate) fn pacer(&self) -> &Pacer {
         &self.shared.pacer
-    }
-
-    pub(crate) fn is_exactly_once(&self) -> bool {
-        self.shared.progress_topic.is_some()
     }
 
     /// Tells the lanes to stop, and does not wait: ending a producer has no timeout.

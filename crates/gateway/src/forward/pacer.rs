@@ -1,36 +1,50 @@
 //! Bounds the bytes a second that all lanes together send, and shares them fairly.
 //!
-//! Time is booked in equal slices, one for each lane that waits, and a lane sends a record once its
-//! slices have paid for it. So lanes get equal bytes whatever the size of their records, and a
-//! lane with nothing to send leaves its share to the others.
+//! Each record takes its size's worth of time, and none goes before the last one's time is over.
+//! Of the lanes that wait, the one that has sent least goes next. So lanes get equal bytes whatever
+//! the size of their records, and a lane with nothing to send leaves its share to the others.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::lock;
 
-const SLICE: Duration = Duration::from_millis(5);
+/// How far a lane may get ahead of the others, so that small records go in runs.
+const TURN: Duration = Duration::from_millis(5);
 /// How much lost time may be made up, so that waking late does not lower the rate.
 const SLACK: Duration = Duration::from_millis(30);
+/// A lane that is this late to ask again holds nobody up.
+const ABSENT: Duration = Duration::from_millis(25);
+const RETRY: Duration = Duration::from_millis(1);
 
 pub(crate) struct Pacer(Mutex<Schedule>);
 
+#[derive(Default)]
 struct Schedule {
     rate: Option<u64>,
-    booked_until: Option<Instant>,
+    free_at: Option<Instant>,
+    /// Each lane that has more to send, and when it is due to ask again.
+    waiting: Vec<(Share, Instant)>,
+    /// What the hindmost of them has sent. A lane that comes back starts there, with nothing saved up.
+    floor: u64,
 }
 
 /// One lane's dealings with the pacer.
-#[derive(Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Share {
-    credit: u64,
-    /// When its slice ends, and what that will pay for.
-    booked: Option<(Instant, u64)>,
+    id: u64,
+    sent: u64,
+}
+
+impl Share {
+    pub(super) fn new() -> Self {
+        Self { id: fastrand::u64(..), sent: 0 }
+    }
 }
 
 impl Pacer {
     pub(super) fn new(rate: Option<u64>) -> Self {
-        Self(Mutex::new(Schedule { rate, booked_until: None }))
+        Self(Mutex::new(Schedule { rate, ..Schedule::default() }))
     }
 
     pub(crate) fn rate(&self) -> Option<u64> {
@@ -38,31 +52,35 @@ impl Pacer {
     }
 
     pub(crate) fn set_rate(&self, rate: Option<u64>) {
-        *lock(&self.0) = Schedule { rate, booked_until: None };
+        let mut schedule = lock(&self.0);
+        (schedule.rate, schedule.free_at) = (rate, None);
     }
 
     /// Pays for `bytes`, or says how long to wait before asking again.
     pub(super) fn pay(&self, share: &mut Share, bytes: u64, now: Instant) -> Result<(), Duration> {
-        let mut schedule = lock(&self.0);
-        let Some(rate) = schedule.rate else { return Ok(()) };
-        while share.credit < bytes {
-            match share.booked.take() {
-                Some((end, slice)) if end <= now => share.credit += slice,
-                Some((end, slice)) => {
-                    share.booked = Some((end, slice));
-                    return Err(end - now);
-                }
-                None => {
-                    let slice = ((rate as f64 * SLICE.as_secs_f64()) as u64).max(1);
-                    let earliest = now.checked_sub(SLACK).unwrap_or(now);
-                    let start = schedule.booked_until.map_or(now, |until| until.max(earliest));
-                    let end = start + Duration::from_secs_f64(slice as f64 / rate as f64);
-                    (schedule.booked_until, share.booked) = (Some(end), Some((end, slice)));
-                }
-            }
+        let Schedule { rate, free_at, waiting, floor } = &mut *lock(&self.0);
+        let Some(rate) = rate.map(|rate| rate as f64) else { return Ok(()) };
+        waiting.retain(|(other, due)| other.id != share.id && now < *due + ABSENT);
+        *floor =
+            waiting.iter().fold(share.sent, |least, (other, _)| least.min(other.sent)).max(*floor);
+        share.sent = share.sent.max(*floor);
+
+        let mut wait = free_at.map_or(Duration::ZERO, |at| at.saturating_duration_since(now));
+        if (share.sent - *floor) as f64 > rate * TURN.as_secs_f64() {
+            wait = wait.max(RETRY);
         }
-        share.credit -= bytes;
-        Ok(())
+        if wait.is_zero() {
+            let start = free_at.map_or(now, |at| at.max(now.checked_sub(SLACK).unwrap_or(now)));
+            *free_at = Some(start + Duration::from_secs_f64(bytes as f64 / rate));
+            share.sent += bytes;
+        }
+        waiting.push((*share, now + wait));
+        if wait.is_zero() { Ok(()) } else { Err(wait) }
+    }
+
+    /// The lane has nothing that it could send now.
+    pub(super) fn leave(&self, share: &Share) {
+        lock(&self.0).waiting.retain(|(other, _)| other.id != share.id);
     }
 }
 
@@ -76,7 +94,7 @@ mod tests {
     /// clock. Returns each lane's bytes in each of the seconds.
     fn simulate(pacer: &Pacer, start: Instant, sizes: &[u64], seconds: usize) -> Vec<Vec<u64>> {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut lanes = Vec::from_iter(sizes.iter().map(|_| (start, Share::default())));
+        let mut lanes = Vec::from_iter(sizes.iter().map(|_| (start, Share::new())));
         let mut sent = vec![vec![0; seconds]; sizes.len()];
         loop {
             let (lane, (now, share)) =
@@ -117,11 +135,18 @@ mod tests {
     }
 
     #[test]
+    fn lanes_with_equal_records_do_not_send_together() {
+        let lanes = simulate(&Pacer::new(Some(RATE)), Instant::now(), &[900_000; 30], 10);
+        let seconds = Vec::from_iter((0..10).map(|second| lanes.iter().map(|it| it[second]).sum()));
+        assert_each_near(&seconds, RATE);
+    }
+
+    #[test]
     fn follows_a_new_rate_and_lets_a_record_larger_than_a_second_through() {
         let (pacer, start) = (Pacer::new(Some(RATE)), Instant::now());
         pacer.set_rate(Some(1000));
-        assert_eq!(simulate(&pacer, start, &[2500], 6)[0], [0, 0, 2500, 0, 0, 2500]);
+        assert_eq!(simulate(&pacer, start, &[2500], 6)[0], [2500, 0, 2500, 0, 0, 2500]);
         pacer.set_rate(None);
-        assert_eq!(pacer.pay(&mut Share::default(), u64::MAX, start), Ok(()));
+        assert_eq!(pacer.pay(&mut Share::new(), u64::MAX, start), Ok(()));
     }
 }

@@ -125,8 +125,9 @@ impl Producer {
         (self.lent.len(), self.lent_bytes)
     }
 
-    pub(super) fn oldest_loan(&self) -> Option<Instant> {
-        self.lent.values().next().map(|loan| loan.since)
+    /// With when it was lent.
+    pub(super) fn oldest_loan(&self) -> Option<(&Blob, Instant)> {
+        self.lent.values().next().map(|loan| (&loan.blob, loan.since))
     }
 
     /// For beginning and ending transactions.
@@ -163,6 +164,26 @@ impl Producer {
             Some((None, count @ 1..)) => Ok(count),
             Some((Some(error), _)) => Err(error.into()),
             _ => Err(RDKafkaErrorCode::UnknownTopicOrPartition),
+        }
+    }
+
+    /// Whether a broker answers. It names no topic, which a broker might make on being asked.
+    pub(super) fn reaches_a_broker(&self, patience: Duration) -> bool {
+        let (client, mut answer) = (self.client.client().native_ptr(), std::ptr::null());
+        // SAFETY: the client is live, and the answer is ours to destroy if the call succeeds.
+        unsafe {
+            let error = sys::rd_kafka_metadata(
+                client,
+                0,
+                std::ptr::null_mut(),
+                &mut answer,
+                patience.as_millis() as c_int,
+            );
+            let has_answered = RDKafkaErrorCode::from(error) == RDKafkaErrorCode::NoError;
+            if has_answered {
+                sys::rd_kafka_metadata_destroy(answer);
+            }
+            has_answered
         }
     }
 

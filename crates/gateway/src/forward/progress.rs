@@ -20,6 +20,8 @@ const VERSION: u32 = 1;
 /// Several, because an open transaction holds up every reader of its partition.
 const PARTITIONS: i32 = 16;
 const PATIENCE: Duration = Duration::from_secs(15);
+/// Each step of [`read`] may use up that patience.
+pub(super) const LONGEST_READ: Duration = Duration::from_secs(180);
 
 type Error = Box<dyn std::error::Error>;
 

@@ -1,5 +1,7 @@
 //! librdkafka's properties: those that the promises rest on, and those that an operator may set.
 
+use std::time::Duration;
+
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
@@ -96,8 +98,17 @@ pub(super) fn records_expire(kafka: &Kafka) -> bool {
     timeout(kafka).is_some_and(|millis| millis != "0")
 }
 
+/// How long the operator lets the client wait to fill a batch.
+pub(super) fn linger(kafka: &Kafka) -> Duration {
+    let given =
+        ["linger.ms", "queue.buffering.max.ms"].iter().find_map(|name| kafka.properties.get(*name));
+    Duration::from_millis(
+        given.and_then(|millis| millis.trim().parse::<f64>().ok()).unwrap_or(0.0) as u64
+    )
+}
+
 /// Whether a record's size in Kafka may differ from its size here.
-pub(super) fn compresses(kafka: &Kafka) -> bool {
+pub(crate) fn compresses(kafka: &Kafka) -> bool {
     let is_codec =
         |name: &str| name.ends_with("compression.type") || name.ends_with("compression.codec");
     kafka.properties.iter().any(|(name, codec)| is_codec(name) && codec.trim() != "none")

@@ -13,13 +13,12 @@ use rdkafka::error::RDKafkaErrorCode::{BrokerTransportFailure, OperationTimedOut
 
 use super::blob::{Blob, timestamp};
 use super::control::LaneState;
-use super::lane::Lane;
+use super::lane::{Confirmed, Lane};
 use super::partitions::Partitions;
 use super::producer::{Producer, Report};
-use super::properties::records_expire;
+use super::properties::{linger, records_expire};
 use super::refusals::Verdict;
 use super::transaction::Transactions;
-use crate::confirmations::Delivered;
 
 /// What may be in flight. After a fault it may be sent twice.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -27,15 +26,21 @@ const WINDOW_RECORDS: usize = 16_384;
 /// What waits in the client reaches the brokers all at once when they return. So under a rate, a
 /// lane stops when a record is this much overdue.
 const PACED_OVERDUE: Duration = Duration::from_millis(60);
+/// What is due is judged by the quickest answer within this time.
+const RECENT: Duration = Duration::from_secs(2);
 
 /// A lookup blocks the lane, so it starts short, and grows for brokers that are slow to answer.
 const METADATA_PATIENCE: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(32);
 const METADATA_RETRY: Duration = Duration::from_millis(250);
+/// How often a lane with nothing to send asks whether Kafka has come.
+const IDLE_PROBE: Duration = Duration::from_secs(2);
 const METADATA_REFRESH: Duration = Duration::from_secs(60);
 /// The client retries many errors in silence. After this long, the status says so.
 const SILENCE: Duration = Duration::from_secs(10);
 /// After a failure, how long to wait for reports. What has none by then is sent again.
 const LAST_REPORTS: Duration = Duration::from_secs(5);
+/// The end of a client waits for name lookups, and has no timeout of its own.
+const LONGEST_CLOSE: Duration = Duration::from_secs(120);
 /// How long the ring waits for loans to end by themselves.
 const RECALL_GRACE: Duration = Duration::from_millis(400);
 const TICK: Duration = Duration::from_millis(100);
@@ -51,7 +56,9 @@ pub(super) struct Session<'a> {
     answered_at: Instant,
     /// What the client has said is wrong since then.
     complaint: Option<String>,
-    quickest_answer: Option<Duration>,
+    /// With when it came.
+    quickest_answer: Option<(Duration, Instant)>,
+    probe_due: Instant,
     recalled_at: Option<Instant>,
     ending: Ending,
 }
@@ -70,8 +77,12 @@ pub(super) struct Ending {
 enum Stall {
     /// There is more, after this time or the next report.
     Busy(Duration),
+    /// There is more, which the pacer holds back for this time.
+    Paced(Duration),
     /// There is nothing that can go with what was sent.
     Dry,
+    /// There is nothing at all.
+    Empty,
 }
 
 impl<'a> Session<'a> {
@@ -92,6 +103,7 @@ impl<'a> Session<'a> {
             answered_at: Instant::now(),
             complaint: None,
             quickest_answer: None,
+            probe_due: Instant::now(),
             recalled_at: None,
             ending: Ending::default(),
         }
@@ -99,6 +111,7 @@ impl<'a> Session<'a> {
 
     pub(super) fn run(mut self) -> Ending {
         loop {
+            self.lane.control.promise_sign_within(TICK);
             self.collect_reports();
             self.ending.error = self.ending.error.take().or_else(|| self.producer.fatal_error());
             if self.ending.error.is_some()
@@ -112,23 +125,48 @@ impl<'a> Session<'a> {
                 return self.end(Duration::ZERO);
             }
             let stall = if self.lane.control.is_paused() { Stall::Dry } else { self.send() };
-            if !self.commit(&stall) {
-                thread::park_timeout(if let Stall::Busy(wait) = stall {
-                    wait.min(TICK)
-                } else {
-                    TICK
-                });
+            if !matches!(stall, Stall::Paced(_)) {
+                self.lane.shared.pacer.leave(&self.lane.share);
+            }
+            if self.commit(matches!(stall, Stall::Busy(_) | Stall::Paced(_))) {
+                continue;
+            }
+            match stall {
+                Stall::Busy(wait) | Stall::Paced(wait) => thread::park_timeout(wait.min(TICK)),
+                Stall::Empty if self.is_probe_due() => self.probe(),
+                Stall::Dry | Stall::Empty => thread::park_timeout(TICK),
             }
         }
     }
 
+    fn is_probe_due(&self) -> bool {
+        self.is_quiet()
+            && Instant::now() >= self.probe_due
+            && !self.lane.control.condition().is_kafka_up()
+    }
+
+    /// With no blob to confirm, nothing else would tell that Kafka is there.
+    fn probe(&mut self) {
+        if self.producer.reaches_a_broker(METADATA_PATIENCE.start) {
+            self.producer.poll();
+            self.complaint = self.producer.take_complaint().and(None);
+            self.lane.note_progress();
+        }
+        self.probe_due = Instant::now() + IDLE_PROBE;
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.producer.in_flight().0 == 0
+            && !self.transactions.as_ref().is_some_and(Transactions::is_open)
+    }
+
     /// Returns whether to go on at once.
-    fn commit(&mut self, stall: &Stall) -> bool {
+    fn commit(&mut self, has_more: bool) -> bool {
         let Some(transactions) = self.transactions.as_mut().filter(|_| self.ending.error.is_none())
         else {
             return false;
         };
-        match transactions.advance(self.lane, &mut self.producer, matches!(stall, Stall::Busy(_))) {
+        match transactions.advance(self.lane, &mut self.producer, has_more) {
             Ok(false) => return false,
             Ok(true) => self.lane.note_progress(),
             Err(error) => self.ending.error = Some(error),
@@ -137,7 +175,7 @@ impl<'a> Session<'a> {
     }
 
     fn collect_reports(&mut self) {
-        let (now, mut progressed) = (Instant::now(), false);
+        let (now, unix_now, mut progressed) = (Instant::now(), crate::unix_millis(), false);
         if self.producer.in_flight().0 == 0 {
             self.answered_at = now;
         }
@@ -147,21 +185,22 @@ impl<'a> Session<'a> {
                 self.ending.failures.push(report);
                 continue;
             };
-            if let Some(ticket) = report.blob.ticket {
-                let delivered = Delivered {
-                    topic: self.lane.topic.clone(),
-                    partition: report.partition,
-                    offset,
-                };
-                match &mut self.transactions {
-                    Some(transactions) => transactions.tell_on_commit(ticket, delivered),
-                    None => self.lane.shared.confirmations.settle(ticket, Some(delivered)),
-                }
+            let confirmed = Confirmed::of(&report.blob, report.partition, offset);
+            match &mut self.transactions {
+                Some(transactions) => transactions.tell_on_commit(confirmed),
+                None => self.lane.announce(confirmed, unix_now),
             }
-            self.quickest_answer =
-                Some(self.quickest_answer.map_or(report.latency, |it| it.min(report.latency)));
+            if self
+                .quickest_answer
+                .is_none_or(|(time, at)| report.latency < time || now - at > RECENT)
+            {
+                self.quickest_answer = Some((report.latency, now));
+            }
             self.lane.backlog.release(report.blob);
             progressed = true;
+        }
+        if let (None, Some((oldest, _))) = (&self.transactions, self.producer.oldest_loan()) {
+            self.lane.control.note_oldest(oldest.accepted);
         }
         if progressed {
             (self.answered_at, self.complaint, self.ending.alone) = (now, None, None);
@@ -196,22 +235,25 @@ impl<'a> Session<'a> {
     fn send(&mut self) -> Stall {
         self.lane.obey_order_to_give_up_spill();
         let unix_now = crate::unix_millis();
-        let is_paced = self.lane.shared.pacer.rate().is_some();
+        let overdue = self.lane.shared.pacer.rate().map(|_| {
+            let quickest = self.quickest_answer.map_or(Duration::ZERO, |(time, _)| time);
+            PACED_OVERDUE + linger(&self.lane.shared.kafka) + 2 * quickest
+        });
         loop {
             let (now, (records, bytes)) = (Instant::now(), self.producer.in_flight());
-            let overdue = PACED_OVERDUE + 2 * self.quickest_answer.unwrap_or_default();
             if records >= WINDOW_RECORDS
                 || bytes >= WINDOW_BYTES
                 || self.ending.alone.is_some()
                 || self.transactions.as_ref().is_some_and(|it| it.is_full(now))
-                || (is_paced
-                    && self.producer.oldest_loan().is_some_and(|since| now - since > overdue))
+                || overdue
+                    .zip(self.producer.oldest_loan())
+                    .is_some_and(|(limit, (_, since))| now - since > limit)
             {
                 return Stall::Busy(TICK);
             }
             let sent = match self.lane.backlog.take(now) {
                 Ok(Some(blob)) => self.dispatch(blob, now, unix_now),
-                Ok(None) => Err(Stall::Dry),
+                Ok(None) => Err(Stall::Empty),
                 Err(error) => {
                     self.lane.note_unreadable(&error);
                     Err(Stall::Dry)
@@ -225,8 +267,7 @@ impl<'a> Session<'a> {
 
     /// Sends `blob`, parks it, or puts it back.
     fn dispatch(&mut self, mut blob: Blob, now: Instant, unix_now: u64) -> Result<(), Stall> {
-        let is_quiet = self.producer.in_flight().0 == 0
-            && !self.transactions.as_ref().is_some_and(Transactions::is_open);
+        let is_quiet = self.is_quiet();
         let route = match blob.envelope() {
             Ok(envelope) => {
                 let timestamp = timestamp(
@@ -240,6 +281,7 @@ impl<'a> Session<'a> {
                     self.partitions.open_for(envelope.vehicle, now),
                     timestamp,
                     envelope.ticket,
+                    envelope.time,
                 )
             }
             Err(error) => {
@@ -251,7 +293,10 @@ impl<'a> Session<'a> {
             }
         };
         let (verdict, partition, timestamp);
-        (verdict, partition, timestamp, blob.ticket) = route;
+        (verdict, partition, timestamp, blob.ticket, blob.accepted) = route;
+        if is_quiet {
+            self.lane.control.note_oldest(blob.accepted);
+        }
         if now >= self.metadata_due {
             self.lane.backlog.put_back(blob);
             self.ask_for_partitions();
@@ -273,7 +318,7 @@ impl<'a> Session<'a> {
             blob.record.payload().len() as u64,
             now,
         ) {
-            return self.keep(blob, Stall::Busy(wait));
+            return self.keep(blob, Stall::Paced(wait));
         }
         if let Some(transactions) = &mut self.transactions
             && let Err(error) = transactions.add(self.lane, &self.producer, &blob, now)
@@ -297,6 +342,7 @@ impl<'a> Session<'a> {
 
     fn ask_for_partitions(&mut self) {
         self.lane.backlog.detach_unsent();
+        self.lane.control.promise_sign_within(self.metadata_patience);
         match self.producer.partitions(self.metadata_patience) {
             Ok(count) => {
                 self.partitions.grow_to(count);
@@ -323,6 +369,8 @@ impl<'a> Session<'a> {
     }
 
     fn end(mut self, patience: Duration) -> Ending {
+        self.lane.shared.pacer.leave(&self.lane.share);
+        self.lane.control.promise_sign_within(LONGEST_CLOSE);
         let mut deadline = Instant::now() + patience;
         loop {
             // Again each time, since a request that fails puts its records back in the queue.

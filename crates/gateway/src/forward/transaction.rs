@@ -12,20 +12,24 @@ use rdkafka::producer::Producer as _;
 
 use super::blob::Blob;
 use super::control::LaneState;
-use super::lane::Lane;
+use super::lane::{Confirmed, Lane};
 use super::producer::Producer;
 use super::progress::{self, Place};
-use crate::confirmations::Delivered;
 
 /// Long enough that the pause for a commit costs little, and short enough for consumers.
 const LONGEST: Duration = Duration::from_millis(500);
+/// A transaction that outlasts its timeout is sent again. So the first is small, and they grow only
+/// while they take less than `BRISK`, as they do not under a quota or on a slow link.
+const FIRST_BYTES: u64 = 256 << 10;
+const BRISK: Duration = Duration::from_secs(2);
 /// Each wait is short, so that the lane can report and can stop.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Transactions {
     place: Place,
-    /// The ring is freed only by a commit, so one transaction takes only a part of it.
     most_bytes: u64,
+    /// The ring is freed only by a commit, so one transaction takes only a part of it.
+    ceiling: u64,
     open: Option<Open>,
 }
 
@@ -34,8 +38,8 @@ struct Open {
     bytes: u64,
     last: RecordId,
     progress_sent: bool,
-    /// The requests to tell on commit.
-    waiting: Vec<(u64, Delivered)>,
+    /// What the broker has confirmed, which counts only on commit.
+    confirmed: Vec<Confirmed>,
 }
 
 /// Calls until the answer is not "try again".
@@ -45,6 +49,7 @@ fn persist(
     call: impl Fn(&Producer) -> KafkaResult<()>,
 ) -> Result<(), String> {
     loop {
+        lane.control.promise_sign_within(PATIENCE);
         match call(producer) {
             Err(KafkaError::Transaction(error))
                 if error.is_retriable() && !lane.control.is_stopping() =>
@@ -69,6 +74,7 @@ impl Transactions {
         let retry = |error| (LaneState::Retrying, error);
         persist(lane, producer, |it| it.transactions().init_transactions(PATIENCE))
             .map_err(retry)?;
+        lane.control.promise_sign_within(progress::LONGEST_READ);
         let found = progress::read(&lane.shared.kafka, topic, &lane.transactional_id());
         let (place, value) = found
             .map_err(|error| retry(format!("cannot read the progress in {topic}: {error}")))?;
@@ -88,7 +94,12 @@ impl Transactions {
             };
             lane.backlog.skip_through(delivered);
         }
-        Ok(Self { place, most_bytes: lane.shared.log.status().capacity / 4, open: None })
+        Ok(Self {
+            place,
+            most_bytes: FIRST_BYTES,
+            ceiling: lane.shared.log.status().capacity / 4,
+            open: None,
+        })
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -120,14 +131,14 @@ impl Transactions {
             bytes: 0,
             last,
             progress_sent: false,
-            waiting: Vec::new(),
+            confirmed: Vec::new(),
         });
         (open.bytes, open.last) = (open.bytes + blob.len() as u64, last);
         Ok(())
     }
 
-    pub(super) fn tell_on_commit(&mut self, ticket: u64, delivered: Delivered) {
-        self.open.iter_mut().for_each(|open| open.waiting.push((ticket, delivered.clone())));
+    pub(super) fn tell_on_commit(&mut self, confirmed: Confirmed) {
+        self.open.iter_mut().for_each(|open| open.confirmed.push(confirmed));
     }
 
     /// Takes the next step towards a commit, if it is due. Returns whether it has committed.
@@ -158,8 +169,13 @@ impl Transactions {
         persist(lane, producer, |it| it.transactions().commit_transaction(PATIENCE))?;
 
         lane.backlog.cursor.set_frozen(false);
-        for (ticket, delivered) in self.open.take().into_iter().flat_map(|open| open.waiting) {
-            lane.shared.confirmations.settle(ticket, Some(delivered));
+        if let Some(Open { since, bytes, confirmed, .. }) = self.open.take() {
+            self.most_bytes = match since.elapsed() {
+                time if time < BRISK => self.most_bytes.max(4 * bytes).min(self.ceiling),
+                _ => (bytes / 2).max(FIRST_BYTES),
+            };
+            let now = crate::unix_millis();
+            confirmed.into_iter().for_each(|blob| lane.announce(blob, now));
         }
         Ok(true)
     }

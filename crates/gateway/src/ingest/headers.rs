@@ -1,5 +1,6 @@
 //! The headers that travel with a blob to Kafka. Only those named here do, so no credential can.
 
+use axum::http::HeaderMap;
 use percent_encoding::percent_decode;
 
 use super::Refusal;
@@ -10,12 +11,9 @@ const AS_THEY_ARE: [&str; 4] = ["content-type", "content-encoding", "traceparent
 /// Names and values as Kafka is to have them.
 pub(super) type Headers = Vec<(String, Vec<u8>)>;
 
-/// Picks from a request's headers, whose names are in lower case.
-pub(super) fn pass_on<'a>(
-    all: impl Iterator<Item = (&'a str, &'a [u8])>,
-) -> Result<Headers, Refusal> {
+pub(super) fn pass_on(all: &HeaderMap) -> Result<Headers, Refusal> {
     let (mut passed, mut total) = (Headers::new(), 0);
-    for (name, value) in all {
+    for (name, value) in all.iter().map(|(name, value)| (name.as_str(), value.as_bytes())) {
         let header = match name.strip_prefix("ce-") {
             // CloudEvents spells its attributes one way over HTTP and another in Kafka.
             Some(attribute) => (format!("ce_{attribute}"), percent_decode(value).collect()),

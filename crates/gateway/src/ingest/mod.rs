@@ -1,69 +1,70 @@
 //! The way into the log. Each protocol is a thin adapter over the one admission path here:
-//! [`Ingest::admit`] before the body is read, and [`Ingest::store`] once all of it is in memory,
+//! [`Ingest::admit`] on a blob's head, and [`Ingest::append`] once all of its body is in memory,
 //! so that a slow vehicle holds nobody up.
 
+mod admit;
+mod budget;
+mod decode;
+mod digest;
+mod discard;
+mod grpc;
 mod headers;
 mod http;
+mod rate;
 mod refusal;
+mod rope;
+mod store;
 mod upload;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use pmlog::{AppendError, Keyed, Lane, Log, RecordId};
-use tokio::time::{sleep, timeout};
+use axum::Router;
+use pmlog::{Lane, Log};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::confirmations::{Confirmations, Delivered, Waiting};
-use crate::envelope::{self, Envelope};
+use crate::confirmations::Confirmations;
+use crate::envelope;
+use crate::identity::Gate;
+use crate::measure::{Bounds, Counters, Histogram};
 use crate::settings::Limits;
-use headers::Headers;
-pub(crate) use http::router;
+use budget::Budget;
+use discard::Discarder;
+use rate::RateLimit;
 pub(crate) use refusal::Refusal;
-use upload::{Budget, Upload};
+use upload::Upload;
 
-const MAX_VEHICLE_LEN: usize = 128;
-const MAX_KEY_LEN: usize = 255;
-/// How long a blob waits for room that the spill is making.
-const ROOM_PATIENCE: Duration = Duration::from_secs(3);
-/// How long a request still waits for Kafka once the gateway is stopping.
-const LAST_WAIT: Duration = Duration::from_secs(2);
+#[rustfmt::skip]
+const ACK_TIMES: Bounds = [
+    25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 5_000_000,
+];
 
 pub(crate) struct Ingest {
     log: Arc<Log>,
     streams: HashMap<String, Lane>,
-    limits: Limits,
+    pub limits: Limits,
+    gate: Arc<Gate>,
     budget: Budget,
+    rate: Option<RateLimit>,
+    copiers: Option<Semaphore>,
+    cores: Semaphore,
+    discarder: Discarder,
     confirmations: Arc<Confirmations>,
+    draining: AtomicBool,
     stopping: CancellationToken,
+    counts: Counters<3>,
+    refusals: Counters<{ Refusal::REASONS.len() }>,
+    /// From a whole body to its being durable.
+    pub ack_times: Histogram,
 }
 
-/// What a request says before its body.
-struct Head<'a> {
-    vehicle: Vec<u8>,
-    stream: &'a str,
-    declared_len: Option<u64>,
-    idempotency_key: Option<&'a [u8]>,
-    wait_for_kafka: bool,
-}
-
-/// The answer for a blob that is durable.
-struct Receipt {
-    id: RecordId,
-    duplicate: bool,
-    kafka: Option<Delivered>,
-}
-
-/// A request whose head is in order.
-struct Admitted<'a> {
-    vehicle: String,
-    stream: &'a str,
-    lane: Lane,
-    headers: Headers,
-    key: Option<Vec<u8>>,
-    wait_for_kafka: bool,
-    body: Upload<'a>,
+/// What is counted of accepted blobs.
+pub(crate) enum Count {
+    Records,
+    Bytes,
+    Duplicates,
 }
 
 impl Ingest {
@@ -71,134 +72,79 @@ impl Ingest {
         log: Arc<Log>,
         streams: HashMap<String, Lane>,
         limits: Limits,
+        gate: Arc<Gate>,
         confirmations: Arc<Confirmations>,
-        stopping: CancellationToken,
     ) -> Self {
         Self {
             log,
             streams,
             limits,
-            budget: Budget::new(limits.max_inflight),
+            gate,
+            budget: Budget::new(limits.max_inflight, limits.min_body_rate),
+            rate: limits.vehicle_rate.map(RateLimit::new),
+            copiers: limits.copiers.map(|count| Semaphore::new(count as usize)),
+            cores: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)),
+            discarder: Discarder::new(),
             confirmations,
-            stopping,
+            draining: AtomicBool::new(false),
+            stopping: CancellationToken::new(),
+            counts: Counters::default(),
+            refusals: Counters::default(),
+            ack_times: Histogram::new(&ACK_TIMES),
         }
+    }
+
+    /// All routes of the vehicles' port.
+    pub(crate) fn router(self: &Arc<Self>) -> Router {
+        http::routes().merge(grpc::routes(self)).with_state(Arc::clone(self))
     }
 
     /// Whether a blob of any allowed size would be accepted now.
     pub(crate) fn readiness(&self) -> Result<(), Refusal> {
-        if self.stopping.is_cancelled() {
+        if self.is_draining() || self.stopping.is_cancelled() {
             return Err(Refusal::Stopping);
         }
         Ok(self.log.check_room(self.limits.max_body + envelope::MAX_LEN)?)
     }
 
-    fn admit<'h>(
-        &self,
-        head: Head<'h>,
-        headers: impl Iterator<Item = (&'h str, &'h [u8])>,
-    ) -> Result<Admitted<'_>, Refusal> {
-        let vehicle = check_vehicle(head.vehicle)?;
-        let Some((stream, &lane)) = self.streams.get_key_value(head.stream) else {
-            return Err(Refusal::UnknownStream(head.stream.chars().take(80).collect()));
-        };
-        if head.declared_len.is_some_and(|len| len > self.limits.max_body) {
-            return Err(Refusal::TooLarge(self.limits.max_body));
-        }
-        let headers = headers::pass_on(headers)?;
-        let key = head.idempotency_key.map(|key| scope_key(&vehicle, stream, key)).transpose()?;
-        match self.log.check_room(head.declared_len.unwrap_or(0)) {
-            // A repeat needs no room.
-            Err(AppendError::Full) if key.is_some() => {}
-            room => room?,
-        }
-        let body = Upload::new(&self.budget, self.limits.max_body);
-        Ok(Admitted {
-            vehicle,
-            stream,
-            lane,
-            headers,
-            key,
-            wait_for_kafka: head.wait_for_kafka,
-            body,
-        })
+    /// Refuses new blobs from now on. Uploads under way go on.
+    pub(crate) fn drain(&self) {
+        self.draining.store(true, Ordering::SeqCst);
     }
 
-    /// Returns once the blob is durable, and if it is to wait for Kafka, has done so.
-    async fn store(&self, blob: Admitted<'_>) -> Result<Receipt, Refusal> {
-        if blob.body.len() == 0 {
-            // To a compacted topic an empty value can mean "delete this vehicle".
-            return Err(Refusal::Invalid("the body is empty; a blob has at least 1 byte".into()));
-        }
-        let waiting = blob.wait_for_kafka.then(|| self.confirmations.expect());
-        let appended =
-            timeout(ROOM_PATIENCE, self.append(&blob, waiting.as_ref().map(|it| it.ticket))).await;
-        // The log has its copy, so the memory can serve another upload during the sync.
-        drop(blob);
-        let id = match appended.map_err(|_| Refusal::LogFull)?? {
-            Keyed::New(pending) => pending.durable().await?,
-            Keyed::Duplicate(id) => return Ok(Receipt { id, duplicate: true, kafka: None }),
-            Keyed::UnderWay => return Err(Refusal::KeyUnderWay),
-            Keyed::Conflict => return Err(Refusal::KeyReused),
-        };
-        let kafka = match waiting {
-            Some(waiting) => self.wait_for_kafka(waiting).await,
-            None => None,
-        };
-        Ok(Receipt { id, duplicate: false, kafka })
+    pub(crate) fn is_draining(&self) -> bool {
+        self.draining.load(Ordering::SeqCst)
     }
 
-    async fn append(
-        &self,
-        blob: &Admitted<'_>,
-        ticket: Option<u64>,
-    ) -> Result<Keyed<'_>, AppendError> {
-        let envelope = Envelope {
-            time: crate::unix_millis(),
-            vehicle: &blob.vehicle,
-            stream: blob.stream,
-            headers: blob.headers.iter().map(|(name, value)| (&name[..], &value[..])).collect(),
-            first_id: None,
-            ticket,
-        };
-        let (envelope, payload) = (envelope.encode(), blob.body.parts());
-        match &blob.key {
-            Some(key) => self.log.append_once(blob.lane, key, &envelope, &payload).await,
-            None => self.log.append(blob.lane, &envelope, &payload).await.map(Keyed::New),
-        }
+    /// Ends streams between two blobs, and waits for Kafka soon.
+    pub(crate) fn stop(&self) {
+        self.stopping.cancel();
     }
 
-    async fn wait_for_kafka(&self, mut waiting: Waiting<'_>) -> Option<Delivered> {
-        let stopped = async {
-            self.stopping.cancelled().await;
-            sleep(LAST_WAIT).await;
-        };
-        tokio::select! {
-            delivered = waiting.delivered() => delivered,
-            () = sleep(self.limits.ack_timeout) => None,
-            () = stopped => None,
-        }
+    pub(crate) fn inflight_bytes(&self) -> u64 {
+        self.budget.used()
     }
-}
 
-/// A key counts for one vehicle and stream, neither of which has a NUL.
-fn scope_key(vehicle: &str, stream: &str, key: &[u8]) -> Result<Vec<u8>, Refusal> {
-    let key = key.strip_prefix(b"\"").and_then(|key| key.strip_suffix(b"\"")).unwrap_or(key);
-    if !(1..=MAX_KEY_LEN).contains(&key.len()) {
-        let problem =
-            format!("the idempotency key has {} bytes, not 1 to {MAX_KEY_LEN}", key.len());
-        return Err(Refusal::Invalid(problem));
+    pub(crate) fn counted(&self, what: Count) -> u64 {
+        self.counts.read()[what as usize]
     }
-    Ok([vehicle.as_bytes(), stream.as_bytes(), key].join(&0))
-}
 
-fn check_vehicle(id: Vec<u8>) -> Result<String, Refusal> {
-    let problem = match String::from_utf8(id) {
-        Err(_) => "is not UTF-8".to_owned(),
-        Ok(id) if !(1..=MAX_VEHICLE_LEN).contains(&id.len()) => {
-            format!("has {} bytes, not 1 to {MAX_VEHICLE_LEN}", id.len())
-        }
-        Ok(id) if id.contains(char::is_control) => "has a control character".to_owned(),
-        Ok(id) => return Ok(id),
-    };
-    Err(Refusal::Invalid(format!("the vehicle id {problem}")))
+    /// How many requests were refused for each reason.
+    pub(crate) fn refusals(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        Refusal::REASONS.into_iter().zip(self.refusals.read())
+    }
+
+    fn count(&self, what: Count, amount: u64) {
+        self.counts.add(what as usize, amount);
+    }
+
+    /// Each refusal passes through here on its way out.
+    fn refused(&self, refusal: Refusal) -> Refusal {
+        self.refusals.add(refusal.reason(), 1);
+        refusal
+    }
+
+    fn upload(&self, wrapping: u64) -> Upload<'_> {
+        Upload::new(&self.limits, &self.budget, wrapping)
+    }
 }

@@ -5,25 +5,38 @@ use std::time::Duration;
 use pmlog::AppendError;
 use thiserror::Error;
 
+use crate::identity::Denial;
+use crate::settings::Rate;
+
 /// The message is for the vehicle's developer, and names the cause and the limit.
 #[derive(Debug, Error)]
 pub(crate) enum Refusal {
     #[error("{0}")]
     Invalid(String),
+    #[error("{0}")]
+    Unauthenticated(String),
+    #[error("the credential is another vehicle's")]
+    Forbidden,
     #[error("there is no stream {0:?}")]
     UnknownStream(String),
-    #[error("the body was silent for longer than the limit of {}", humantime::format_duration(*.0))]
-    TooSlow(Duration),
+    #[error("{0}")]
+    TooSlow(String),
     #[error("a request with this idempotency key is still under way")]
     KeyUnderWay,
-    #[error("this idempotency key was used for another body")]
-    KeyReused,
     #[error("the blob is larger than the limit of {0} bytes (--max-body)")]
     TooLarge(u64),
+    #[error("the encoding {0:?} is none of gzip, deflate and zstd")]
+    UnknownEncoding(String),
+    #[error("this idempotency key was used for another body")]
+    KeyReused,
+    #[error("the vehicle is over the limit of {0} requests (--vehicle-rate)")]
+    OverRate(Rate, Duration),
     #[error("the log is full until Kafka has taken some of its backlog (--log-size, --spill-size)")]
     LogFull,
     #[error("uploads under way fill the limit of {0} bytes (--max-inflight)")]
     MemoryFull(u64),
+    #[error("the gateway has its limit of {0} connections (--max-connections)")]
+    TooManyConnections(u64),
     #[error("the gateway's storage has failed")]
     MediaFailed,
     #[error("the gateway is stopping")]
@@ -31,20 +44,71 @@ pub(crate) enum Refusal {
 }
 
 impl Refusal {
-    /// Seconds after which the same request may succeed. They vary, so that a fleet refused at
-    /// one moment does not come back at one moment.
-    pub(crate) fn retry_after(&self) -> Option<u32> {
+    /// Their names in the metrics.
+    pub(crate) const REASONS: [&str; 15] = [
+        "invalid",
+        "unauthenticated",
+        "forbidden",
+        "unknown_stream",
+        "too_slow",
+        "key_under_way",
+        "too_large",
+        "unknown_encoding",
+        "key_reused",
+        "over_rate",
+        "log_full",
+        "memory_full",
+        "too_many_connections",
+        "media_failed",
+        "stopping",
+    ];
+
+    /// Its place in [`REASONS`](Self::REASONS).
+    pub(super) fn reason(&self) -> usize {
         match self {
-            Self::MemoryFull(_) | Self::Stopping | Self::LogFull => Some(fastrand::u32(1..=5)),
-            Self::KeyUnderWay => Some(1),
-            Self::MediaFailed => Some(fastrand::u32(10..=30)),
-            Self::Invalid(_)
-            | Self::KeyReused
-            | Self::UnknownStream(_)
-            | Self::TooSlow(_)
-            | Self::TooLarge(_) => None,
+            Self::Invalid(_) => 0,
+            Self::Unauthenticated(_) => 1,
+            Self::Forbidden => 2,
+            Self::UnknownStream(_) => 3,
+            Self::TooSlow(_) => 4,
+            Self::KeyUnderWay => 5,
+            Self::TooLarge(_) => 6,
+            Self::UnknownEncoding(_) => 7,
+            Self::KeyReused => 8,
+            Self::OverRate(..) => 9,
+            Self::LogFull => 10,
+            Self::MemoryFull(_) => 11,
+            Self::TooManyConnections(_) => 12,
+            Self::MediaFailed => 13,
+            Self::Stopping => 14,
         }
     }
+
+    /// Seconds after which the same request may succeed. They vary, so that a fleet refused at
+    /// one moment does not come back at one moment.
+    pub(super) fn retry_after(&self) -> Option<u64> {
+        match self {
+            Self::MemoryFull(_) | Self::TooManyConnections(_) | Self::Stopping | Self::LogFull => {
+                Some(fastrand::u64(1..=5))
+            }
+            Self::OverRate(_, wait) => {
+                let least = wait.as_secs_f64().ceil() as u64;
+                Some(fastrand::u64(least..=least + 1 + least / 10))
+            }
+            Self::KeyUnderWay => Some(1),
+            Self::MediaFailed => Some(fastrand::u64(10..=30)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn broken_off(error: axum::Error) -> Self {
+        Self::Invalid(format!("the body broke off: {error}"))
+    }
+}
+
+/// As much of a client's text as a message repeats.
+pub(super) fn excerpt(text: &str) -> String {
+    text.chars().take(80).collect()
 }
 
 impl From<AppendError> for Refusal {
@@ -53,6 +117,15 @@ impl From<AppendError> for Refusal {
             AppendError::Full => Self::LogFull,
             AppendError::TooLarge { limit, .. } => Self::TooLarge(limit),
             _ => Self::MediaFailed,
+        }
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::Unauthenticated(reason) => Self::Unauthenticated(reason),
+            Denial::OtherVehicle => Self::Forbidden,
         }
     }
 }

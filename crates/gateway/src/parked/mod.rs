@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use pmlog::{AppendError, Keyed, Log, Tally};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::envelope::Envelope;
@@ -21,13 +22,29 @@ pub(crate) use file::Slip;
 
 const PARKED: &str = "parked";
 const REPLAYING: &str = "replaying";
+/// How many the status names.
+const LATEST: usize = 5;
 
 pub(crate) struct Parked {
     folder: PathBuf,
-    limit: u64,
+    pub limit: u64,
     /// Held for each change. The totals are beside it, so that a status never waits for a disk.
     changing: Mutex<()>,
     totals: Mutex<Tally>,
+    latest: Mutex<Vec<ParkedReport>>,
+}
+
+/// A parked blob, without anything that its vehicle chose.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ParkedReport {
+    /// Its id.
+    pub id: String,
+    /// Its lane's topic.
+    pub topic: String,
+    /// Its size.
+    pub bytes: u64,
+    /// Why Kafka refused it.
+    pub reason: String,
 }
 
 /// The disk that a file takes.
@@ -47,7 +64,8 @@ fn id_of(path: &Path) -> &str {
 impl Parked {
     pub(crate) fn open(folder: PathBuf, limit: u64, log: &Log) -> io::Result<Self> {
         make_folder(&folder)?;
-        let parked = Self { folder, limit, changing: Mutex::default(), totals: Mutex::default() };
+        let (changing, totals, latest) = Default::default();
+        let parked = Self { folder, limit, changing, totals, latest };
         for path in parked.files(REPLAYING)? {
             if let Err(error) = parked.finish_replay(&path, log) {
                 tracing::warn!("cannot finish the replay of {}: {error}", id_of(&path));
@@ -56,7 +74,24 @@ impl Parked {
         let files = parked.files(PARKED)?;
         *lock(&parked.totals) =
             files.iter().fold(Tally::default(), |sum, path| sum + totals_of(path));
+        files.iter().rev().take(LATEST).rev().for_each(|path| parked.note_latest(path));
         Ok(parked)
+    }
+
+    /// A few of those parked last, newest first.
+    pub(crate) fn latest(&self) -> Vec<ParkedReport> {
+        lock(&self.latest).clone()
+    }
+
+    /// After the file at `path` has come or gone.
+    fn note_latest(&self, path: &Path) {
+        let (id, found) = (id_of(path).to_owned(), Slip::read(path));
+        let mut latest = lock(&self.latest);
+        latest.retain(|other| other.id != id);
+        if let Ok((Slip { lane: topic, reason, .. }, bytes)) = found {
+            latest.insert(0, ParkedReport { id, topic, bytes, reason });
+            latest.truncate(LATEST);
+        }
     }
 
     /// How many there are, and the disk that they take.
@@ -89,6 +124,7 @@ impl Parked {
         let (_changing, path) = (lock(&self.changing), self.path(id)?);
         let before = totals_of(&path);
         let result = change(&path);
+        self.note_latest(&path);
         let (after, mut totals) = (totals_of(&path), lock(&self.totals));
         *totals = (*totals + after).since(before);
         result
@@ -165,5 +201,8 @@ async fn append(path: &Path, log: &Log) -> io::Result<()> {
         Ok(())
     }
     .await;
-    appended.map_err(io::Error::other)
+    appended.map_err(|error| match error {
+        AppendError::TooLarge { .. } => io::Error::other(format!("{error}; raise --max-body")),
+        _ => io::Error::other(error),
+    })
 }

@@ -1,25 +1,57 @@
-//! Accepts connections and serves HTTP/1.1 and HTTP/2 on them.
+//! Accepts connections, up to a limit, and serves HTTP/1.1 and HTTP/2 on them.
 
-mod linger;
+mod activity;
+mod connection;
+mod wire;
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::GracefulShutdown;
-use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpSocket};
+use axum::body::Body;
+use axum::extract::{Request, State};
+use futures_util::StreamExt;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use linger::Lingering;
+use crate::identity::Gate;
+use crate::settings::ConnectionLimits;
+use connection::Connection;
+pub(crate) use connection::HTTP2_WINDOW;
 
-/// The longest wait for a request's head, from the end of the request before.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// A fleet reconnects all at once. The kernel lowers this to its own limit.
 const BACKLOG: u32 = 65_535;
+/// Connections over the limit that are kept for long enough to be told so.
+const TURNED_AWAY: usize = 128;
+/// How long one of those waits for an idle connection to give up its place.
+const HANDOVER: Duration = Duration::from_millis(250);
+
+/// Why a connection ended before a request of it was answered.
+#[derive(Clone, Copy)]
+pub(crate) enum Dropped {
+    Limit,
+    Handshake,
+    SlowHead,
+}
+
+/// All that the connections of one port share.
+pub(crate) struct Server {
+    /// With one, connections speak TLS if it has a certificate.
+    gate: Option<Arc<Gate>>,
+    limits: ConnectionLimits,
+    places: Arc<Semaphore>,
+    spare_places: Arc<Semaphore>,
+    /// Ends the connection that has waited longest for its client.
+    crowded: Notify,
+    dropped: [AtomicU64; 3],
+    stop: CancellationToken,
+}
 
 pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -28,33 +60,94 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// Serves until `stop` is cancelled, and returns once the requests under way are answered.
-pub(crate) async fn serve(
-    listener: TcpListener,
-    router_for: impl Fn(SocketAddr) -> Router,
-    stop: CancellationToken,
-) {
-    let mut http = Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).half_close(true);
-    let connections = GracefulShutdown::new();
+/// Middleware for routes that have no clock of their own: cuts a body off after the given time.
+pub(crate) async fn bound_body(State(limit): State<Duration>, request: Request) -> Request {
+    request.map(|body| Body::from_stream(body.into_data_stream().take_until(sleep(limit))))
+}
 
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, peer)) => {
-                let _ = socket.set_nodelay(true);
-                let socket = TokioIo::new(Lingering::new(socket));
-                let connection =
-                    http.serve_connection(socket, TowerToHyperService::new(router_for(peer)));
-                // A connection that fails is its client's affair: nothing half sent is stored.
-                tokio::spawn(connections.watch(connection.into_owned()));
-            }
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(500)).await;
+impl Server {
+    pub(crate) fn new(limits: ConnectionLimits, gate: Option<Arc<Gate>>) -> Arc<Self> {
+        Arc::new(Self {
+            gate,
+            limits,
+            places: Arc::new(Semaphore::new(limits.most as usize)),
+            spare_places: Arc::new(Semaphore::new(TURNED_AWAY)),
+            crowded: Notify::new(),
+            dropped: Default::default(),
+            stop: CancellationToken::new(),
+        })
+    }
+
+    /// The connections that are open, and the most that may be.
+    pub(crate) fn connections(&self) -> (u64, u64) {
+        (self.limits.most - self.places.available_permits() as u64, self.limits.most)
+    }
+
+    pub(crate) fn dropped(&self, why: Dropped) -> u64 {
+        self.dropped[why as usize].load(Ordering::Relaxed)
+    }
+
+    fn count(&self, why: Dropped) {
+        self.dropped[why as usize].fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    /// Serves until it is [stopped](Self::stop), and returns once the requests under way are answered.
+    pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener, router: Router) {
+        let connections = TaskTracker::new();
+        while let Some(accepted) = self.stop.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok((socket, address)) => match self.find_place() {
+                    Some(place) => {
+                        connections.spawn(Arc::clone(&self).attend(
+                            socket,
+                            address,
+                            place,
+                            router.clone(),
+                        ));
+                    }
+                    None => self.count(Dropped::Limit),
+                },
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    sleep(Duration::from_millis(500)).await;
+                }
             }
         }
+        drop(listener);
+        connections.close();
+        connections.wait().await;
     }
-    drop(listener);
-    connections.shutdown().await;
+
+    fn find_place(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.places).try_acquire_owned().ok().or_else(|| {
+            self.crowded.notify_one();
+            Arc::clone(&self.spare_places).try_acquire_owned().ok()
+        })
+    }
+
+    async fn attend(
+        self: Arc<Self>,
+        socket: TcpStream,
+        address: SocketAddr,
+        mut place: OwnedSemaphorePermit,
+        router: Router,
+    ) {
+        let mut over_limit = None;
+        if Arc::ptr_eq(place.semaphore(), &self.spare_places) {
+            match timeout(HANDOVER, Arc::clone(&self.places).acquire_owned()).await {
+                Ok(Ok(proper)) => place = proper,
+                _ => {
+                    self.count(Dropped::Limit);
+                    over_limit = Some(self.limits.most);
+                }
+            }
+        }
+        Connection::new(&self, over_limit).serve(socket, address, router).await;
+        drop(place);
+    }
 }

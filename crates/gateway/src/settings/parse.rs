@@ -1,11 +1,12 @@
 //! Reads values as people write them. An error continues a sentence that begins with the value.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use pmlog::MediaKind;
+
+use super::{NumaNode, Rate};
 
 /// Bytes, as in `245760`, `240KiB` or `1 GB`. MB is 10^6 and MiB is 2^20.
 pub fn size(text: &str) -> Result<u64, String> {
@@ -17,11 +18,51 @@ pub fn size(text: &str) -> Result<u64, String> {
 /// Bytes a second, as in `50MB/s`, or `None` for `none`.
 pub fn byte_rate(text: &str) -> Result<Option<u64>, String> {
     let text = text.trim().to_lowercase();
-    if ["none", "off", "unlimited"].contains(&&text[..]) {
+    if is_none(&text) {
         return Ok(None);
     }
     let rate = size(text.strip_suffix("/s").unwrap_or(&text)).ok().filter(|&rate| rate > 0);
     rate.map(Some).ok_or_else(|| "is not a rate above zero such as 50MB/s, nor `none`".to_owned())
+}
+
+fn is_none(text: &str) -> bool {
+    ["none", "off", "unlimited"].iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+/// Requests in a time, as in `10/s`, `30/min` or `1/10s`, or `None` for `none`.
+pub(super) fn request_rate(text: &str) -> Result<Option<Rate>, String> {
+    if is_none(text) {
+        return Ok(None);
+    }
+    let (number, unit) = text.split_once('/').unwrap_or((text, "s"));
+    let period = duration(unit).or_else(|_| duration(&format!("1{}", unit.trim()))).ok();
+    let rate = number.trim().parse::<f64>().ok().zip(period).and_then(|(number, period)| {
+        let count = Some(number).filter(|it| (1e-3..=1e9).contains(it))?.ceil();
+        Some(Rate { count: count as u64, period: period.mul_f64(count / number) })
+    });
+    rate.filter(|it| it.period <= Duration::from_secs(86_400 * 365))
+        .map(Some)
+        .ok_or_else(|| "is not a rate above zero such as 10/s or 30/min, nor `none`".to_owned())
+}
+
+pub(super) fn numa_node(text: &str) -> Result<Option<NumaNode>, String> {
+    match text.parse() {
+        Ok(number) => Ok(Some(NumaNode::Number(number))),
+        Err(_) if text.eq_ignore_ascii_case("auto") => Ok(Some(NumaNode::OfTheLog)),
+        Err(_) if is_none(text) => Ok(None),
+        Err(_) => Err("is not a node's number, `auto` or `none`".to_owned()),
+    }
+}
+
+/// A number from 1 to a billion.
+pub(super) fn small_count(text: &str) -> Result<u64, String> {
+    Some(count(text)?)
+        .filter(|&count| count <= 1_000_000_000)
+        .ok_or_else(|| "is over a billion".to_owned())
+}
+
+pub(super) fn words(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("is empty".to_owned()) } else { Ok(text.to_owned()) }
 }
 
 /// A whole number above zero.
@@ -63,10 +104,6 @@ pub(super) fn switch(text: &str) -> Result<bool, String> {
         "false" | "no" | "off" | "0" => Ok(false),
         _ => Err("is neither true nor false".to_owned()),
     }
-}
-
-pub(super) fn path(text: &str) -> Result<PathBuf, String> {
-    if text.is_empty() { Err("is not a path".to_owned()) } else { Ok(text.into()) }
 }
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, String> {

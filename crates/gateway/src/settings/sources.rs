@@ -1,6 +1,7 @@
 //! Collects the text of each setting from the file, the variables and the flags, in that order.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use clap::ArgMatches;
 
@@ -18,6 +19,9 @@ struct Given {
 pub(super) struct Sources {
     values: BTreeMap<&'static str, Given>,
     pairs: BTreeMap<&'static str, BTreeMap<String, Given>>,
+    /// Where systemd has put the unit's secrets.
+    credentials: Option<PathBuf>,
+    pub warnings: Vec<String>,
 }
 
 impl Sources {
@@ -27,6 +31,7 @@ impl Sources {
     ) -> Result<Self, SettingsError> {
         let mut sources = Self::default();
         let variable = |name: &str| variables.get(name).filter(|text| !text.is_empty());
+        sources.credentials = variable("CREDENTIALS_DIRECTORY").map(PathBuf::from);
         for setting in SETTINGS {
             if let Some(default) = setting.default {
                 sources.give(setting, default, format!("the default of {}", setting.flag()))?;
@@ -49,10 +54,42 @@ impl Sources {
         for name in variables.keys().filter(|name| name.starts_with("PMGATE_")) {
             if !SETTINGS.iter().any(|setting| setting.variable() == *name) {
                 let nearest = nearest(&name["PMGATE_".len()..]).variable();
-                tracing::warn!("ignoring the variable {name:?}; the nearest setting is {nearest}");
+                sources.warnings.push(format!(
+                    "ignoring the variable {name:?}; the nearest setting is {nearest}"
+                ));
             }
         }
+        if let Some(path) = sources.path("kafka_file")? {
+            sources.read_properties(&path.to_string_lossy())?;
+        }
         Ok(sources)
+    }
+
+    /// They yield to properties given in any other way.
+    fn read_properties(&mut self, path: &str) -> Result<(), SettingsError> {
+        let text = read_text(path)?;
+        let lines = (1..).zip(text.lines().map(str::trim));
+        for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
+            let origin = format!("{path}, line {number}");
+            let (name, text) =
+                line.split_once('=').ok_or_else(|| fail(&origin, "expected KEY=VALUE"))?;
+            let given = Given { text: text.trim().to_owned(), origin };
+            self.pairs.entry("kafka").or_default().entry(name.trim().to_owned()).or_insert(given);
+        }
+        Ok(())
+    }
+
+    pub(super) fn path(&self, key: &str) -> Result<Option<PathBuf>, SettingsError> {
+        self.optional(key, |text| {
+            match (text.strip_prefix("$CREDENTIALS_DIRECTORY/"), &self.credentials) {
+                _ if text.is_empty() => Err("is not a path".to_owned()),
+                (Some(name), Some(folder)) => Ok(folder.join(name)),
+                (Some(_), None) => {
+                    Err("needs the variable CREDENTIALS_DIRECTORY, which systemd sets".to_owned())
+                }
+                (None, _) => Ok(text.into()),
+            }
+        })
     }
 
     fn give(&mut self, setting: &Setting, text: &str, origin: String) -> Result<(), SettingsError> {
@@ -69,11 +106,7 @@ impl Sources {
     }
 
     fn read_file(&mut self, path: &str) -> Result<(), SettingsError> {
-        let bytes =
-            std::fs::read(path).map_err(|error| fail(path, format!("cannot read it: {error}")))?;
-        let text =
-            String::from_utf8(bytes).map_err(|_| fail(path, "not UTF-8; save it as that"))?;
-        let text = text.trim_start_matches('\u{feff}');
+        let text = read_text(path)?;
         let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
             let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
@@ -156,6 +189,10 @@ impl Sources {
 
 fn fail(origin: &str, problem: impl std::fmt::Display) -> SettingsError {
     SettingsError(format!("{origin}: {problem}"))
+}
+
+fn read_text(path: &str) -> Result<String, SettingsError> {
+    crate::files::read_text(path.as_ref()).map_err(|problem| fail(path, problem))
 }
 
 fn scalar(value: &toml::Value, origin: &str) -> Result<String, SettingsError> {

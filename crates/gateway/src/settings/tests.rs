@@ -40,6 +40,27 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn what_is_printed_reads_back_the_same_and_hides_secrets() {
+    let flags = "--log-size 33554432 --max-body 1234 --vehicle-rate 0.5/s --forward-rate 2000kb/s \
+        --route a=b -X linger.ms=3 --tls-cert a --tls-key b --tls-client-ca c --tls-crl d --jwks e \
+        --jwt-issuer f --jwt-audience g --tokens $CREDENTIALS_DIRECTORY/h --decode --copiers 4 \
+        --numa-node auto --read-timeout 90.5s --delivery exactly-once --log-format JSON";
+    let settings = resolve(flags, &[("CREDENTIALS_DIRECTORY", "/run")], "").unwrap();
+    let text = settings.to_string();
+    for line in [r#"log_size = "32MiB""#, r#"vehicle_rate = "1/2s""#, r#"tokens = "/run/h""#] {
+        assert!(text.contains(line), "{text}");
+    }
+    assert_eq!(resolve("", &[], &text).unwrap(), settings);
+
+    let secrets = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&secrets, "# brokers\r\nsasl.password = a=b\r\nclient.id=file\r\n").unwrap();
+    let flags = format!("-X client.id=flag --kafka-file {}", secrets.path().display());
+    let settings = resolve(&flags, &[], "").unwrap();
+    assert_eq!(Vec::from_iter(settings.kafka().properties.values()), ["flag", "a=b"]);
+    assert!(settings.to_string().contains(r#""sasl.password" = "(hidden)""#));
+}
+
+#[test]
 fn sizes_and_times_read_as_people_write_them() {
     for (text, bytes) in [("245760", 245_760), ("240KiB", 245_760), ("240 kib", 245_760)] {
         assert_eq!(parse::size(text), Ok(bytes), "{text}");
@@ -68,6 +89,11 @@ fn an_error_names_the_place_and_the_cause() {
         ("--route Logs=a", "", "\"Logs\" is not a stream's name"),
         ("--route logs=a/b", "", "\"a/b\" is not a topic's name"),
         ("--brokers kafka:port", "", "not a list of brokers"),
+        ("--tls-cert a", "", "--tls-cert: \"a\" needs --tls-key too"),
+        ("--tls-client-ca a", "", "needs --tls-cert too"),
+        ("--jwt-audience a", "", "needs --jwks too"),
+        ("--vehicle-rate 0/s", "", "is not a rate above zero"),
+        ("--tokens $CREDENTIALS_DIRECTORY/a", "", "which systemd sets"),
         ("-X acks=1", "", "acks cannot be 1"),
         ("-X enable.idempotence=false", "", "repeat and reorder"),
         ("-X test.mock.num.brokers=1", "", "would throw blobs away"),

@@ -83,6 +83,7 @@ impl Media for FileMedia {
             kind: MediaKind::File,
             durable: !lives_in_memory(&self.file),
             method: format!("{writes} writes, fdatasync"),
+            persistent_caches: false,
         }
     }
 

@@ -85,8 +85,14 @@ impl Media for Memory {
                 kind: MediaKind::Dax,
                 durable: map.is_device() || (self.is_synchronous() && !lives_in_memory(&self.file)),
                 method: if map.caches_are_persistent() { method + " (eADR)" } else { method },
+                persistent_caches: map.caches_are_persistent(),
             },
-            Backing::Emulated(_) => MediaInfo { kind: MediaKind::Emulated, durable: false, method },
+            Backing::Emulated(_) => MediaInfo {
+                kind: MediaKind::Emulated,
+                durable: false,
+                method,
+                persistent_caches: false,
+            },
         }
     }
 

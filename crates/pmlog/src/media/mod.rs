@@ -16,6 +16,7 @@ mod lines;
 mod memory;
 mod place;
 mod pmem2;
+mod probe;
 mod staging;
 
 use std::ops::Range;
@@ -23,6 +24,7 @@ use std::{fmt, io};
 
 pub(crate) use lines::{LINE, gather};
 pub(crate) use place::Place;
+pub use probe::Probe;
 pub(crate) use staging::Staging;
 
 /// How a log makes its bytes durable.
@@ -57,6 +59,8 @@ pub struct MediaInfo {
     pub durable: bool,
     /// The instructions or system calls in use, for people to read.
     pub method: String,
+    /// Whether the CPU's caches survive a power cut too (eADR), so that nothing needs flushing.
+    pub persistent_caches: bool,
 }
 
 /// A fixed run of bytes. Ranges are offsets into it.

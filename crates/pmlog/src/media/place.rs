@@ -34,6 +34,28 @@ enum PlaceKind {
 impl Place {
     /// `None` if nothing is at `path`. Readers share the lock; a writer has it alone.
     pub(crate) fn open(path: &Path, writable: bool) -> Result<Option<Self>, OpenError> {
+        Self::open_with(path, writable, |file| lock(file, writable))
+    }
+
+    /// A device as it is, or else a nameless file on the volume that has or would have `path`.
+    pub(super) fn sample(path: &Path) -> Result<Self, OpenError> {
+        const LEN: u64 = 2 << 20;
+        let found = Self::open_with(path, false, |_| Ok(()))?;
+        if let Some(device) = found.filter(|place| place.kind != PlaceKind::File) {
+            return Ok(device);
+        }
+        let path = fs::canonicalize(path).unwrap_or(path.into());
+        let folder = path.ancestors().find(|it| it.is_dir()).unwrap_or(Path::new("."));
+        let file = tempfile::tempfile_in(folder).and_then(|file| file.set_len(LEN).map(|()| file));
+        let file = file.map_err(while_trying_to(&format!("write in {}", folder.display())))?;
+        Ok(Self { file, len: LEN, kind: PlaceKind::File, writable: true })
+    }
+
+    fn open_with(
+        path: &Path,
+        writable: bool,
+        claim: impl FnOnce(&File) -> Result<(), OpenError>,
+    ) -> Result<Option<Self>, OpenError> {
         // Looked at first, since merely opening a pipe or some other device can block or act.
         let metadata = match fs::metadata(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -59,7 +81,7 @@ impl Place {
             ));
         }
         let mut file = opened.map_err(while_trying_to("open it"))?;
-        lock(&file, writable)?;
+        claim(&file)?;
         let len = dax_len.map_or_else(|| file.seek(SeekFrom::End(0)), Ok);
         Ok(Some(Self { len: len.map_err(while_trying_to("find its size"))?, file, kind, writable }))
     }

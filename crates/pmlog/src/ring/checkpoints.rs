@@ -27,7 +27,7 @@ impl Ring {
     pub(crate) fn checkpoint(&self) -> Result<(), MediaFailure> {
         let mut checkpoints = lock(&self.checkpoints);
         let labels = lock(&self.labels).clone();
-        self.write_checkpoint(&mut checkpoints, labels)
+        self.checkpointing.time(|| self.write_checkpoint(&mut checkpoints, labels))
     }
 
     fn write_checkpoint(

@@ -290,11 +290,16 @@ impl Cursor {
             Some(reader) => reader,
             None => ring.open_segment(self.lease.lane, serial, account)?,
         };
-        let (item, segment) = (reader.read(serial), reader.segment);
+        let segment = reader.segment;
+        let item = reader.read(serial).map_err(|error| {
+            let is_cut_off = error.kind() == io::ErrorKind::UnexpectedEof;
+            let cause =
+                if is_cut_off { "its end is missing".to_owned() } else { error.to_string() };
+            ReadError::Spill(format!("cannot read {}: {cause}", segment.name()))
+        })?;
+        // Only now, so that after an error the file is opened afresh.
         self.segment = Some(reader);
-        match item
-            .map_err(|error| ReadError::Spill(format!("cannot read {}: {error}", segment.name())))?
-        {
+        match item {
             None => self.give_up_spill_until(segment.end, account),
             Some(Item::Abandoned(header)) => _ = self.next.pass(&header),
             Some(Item::Damage(header, bytes)) => {
@@ -329,14 +334,14 @@ impl Ring {
         let unreadable =
             |error| ReadError::Spill(format!("cannot read {}: {error}", spill.describe()));
         if let Some(Ok(reader)) =
-            spill.find(lane, serial).ok().map(|(segment, len)| spill.open(segment, len))
+            spill.find(lane, serial).ok().map(|(segment, _)| spill.open(segment, segment.len))
         {
             return Ok(reader);
         }
         // The folder may have come or gone.
         spill.discover(&self.runs, self.sequencer.snapshot().durable).map_err(unreadable)?;
         match spill.find(lane, serial) {
-            Ok((segment, len)) => spill.open(segment, len).map_err(unreadable),
+            Ok((segment, _)) => spill.open(segment, segment.len).map_err(unreadable),
             Err(gap) => {
                 Err(missing(gap.end.min(account.ring.tally.records) - serial, &spill.describe()))
             }

@@ -22,7 +22,7 @@ impl Ring {
 
     pub(crate) fn commit_group(&self, group: Group) {
         self.sequencer.wait_until_written(&group);
-        match self.write_group(&group) {
+        match self.committing.time(|| self.write_group(&group)) {
             Ok(()) => self.sequencer.publish(group),
             Err(error) => drop(self.fail(error)),
         }

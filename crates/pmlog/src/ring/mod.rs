@@ -30,6 +30,7 @@ mod salvage;
 mod scanner;
 mod sequencer;
 mod spiller;
+mod stopwatch;
 mod survey;
 mod walk;
 
@@ -57,6 +58,7 @@ use checkpoints::Checkpoints;
 use damage::DamageDir;
 use keys::Keys;
 use sequencer::Sequencer;
+use stopwatch::Stopwatch;
 
 /// Bounds both the scan at recovery and what a reader is given twice after a crash.
 pub(crate) const CHECKPOINT_INTERVAL: u64 = 32 << 20;
@@ -80,6 +82,8 @@ pub(crate) struct Ring {
     labels: Mutex<Vec<Label>>,
     /// Likewise: each lane's cursor in the older slot, as a serial.
     saved_cursors: Mutex<Vec<u64>>,
+    checkpointing: Stopwatch,
+    committing: Stopwatch,
     keys: Keys,
     spill: Option<Spill>,
     spill_size: u64,
@@ -99,6 +103,7 @@ impl Ring {
         status.spill_used = self.spill.as_ref().map_or(0, Spill::size);
         status.spill_trouble = lock(&self.spill_trouble).clone();
         status.keys_forgotten_until = self.keys.forgotten_until().filter(|&time| time > 0);
+        status.writing_for = self.checkpointing.elapsed().max(self.committing.elapsed());
         status.failure = self.sequencer.failure();
         status
     }

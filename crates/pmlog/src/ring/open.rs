@@ -106,6 +106,8 @@ impl Ring {
             labels: Mutex::new(state.lanes.iter().map(|lane| lane.label.clone()).collect()),
             spill,
             spill_size,
+            checkpointing: Default::default(),
+            committing: Default::default(),
             spill_trouble: Mutex::default(),
             findings,
             damage_dir,

@@ -92,10 +92,17 @@ impl Ring {
             return Err(io::Error::new(io::ErrorKind::StorageFull, full));
         }
         let run = self.runs.at(Position(until.0 - 1)).map_or(0, |run| run.id.0);
-        let segment =
-            Segment { lane: lane.0, first, end: selection.end.tally.records, until, run, log: 0 };
+        let segment = Segment {
+            lane: lane.0,
+            first,
+            end: selection.end.tally.records,
+            until,
+            run,
+            log: 0,
+            len: selection.len,
+        };
         let name = lock(&self.labels)[lane.index()].name.clone();
-        spill.add(segment, selection.len, &mut |out: &mut dyn Write| {
+        spill.add(segment, &mut |out: &mut dyn Write| {
             out.write_all(&encode_preface(self.area.seed(), &name))?;
             // Checksums travel with the bytes, and are checked when the record is read.
             for header in &selection.headers {

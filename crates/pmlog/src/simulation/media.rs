@@ -13,7 +13,12 @@ use crate::{MediaInfo, MediaKind};
 
 impl Media for Shared {
     fn info(&self) -> MediaInfo {
-        MediaInfo { kind: MediaKind::Emulated, durable: false, method: "simulated".into() }
+        MediaInfo {
+            persistent_caches: false,
+            kind: MediaKind::Emulated,
+            durable: false,
+            method: "simulated".into(),
+        }
     }
 
     fn len(&self) -> u64 {

@@ -84,8 +84,15 @@ impl Spill {
     /// there on.
     pub(crate) fn find(&self, lane: Lane, serial: u64) -> Result<(Segment, u64), Range<u64>> {
         let segments = lock(&self.segments);
-        let from =
-            Segment { lane: lane.0, end: serial + 1, first: 0, until: Position(0), run: 0, log: 0 };
+        let from = Segment {
+            lane: lane.0,
+            end: serial + 1,
+            first: 0,
+            until: Position(0),
+            run: 0,
+            log: 0,
+            len: 0,
+        };
         let mut later = segments.range(from..).take_while(|(segment, _)| segment.lane == lane.0);
         match later.clone().find(|(segment, _)| segment.first <= serial) {
             Some((&segment, &len)) => Ok((segment, len)),
@@ -117,11 +124,10 @@ impl Spill {
         format!("{:016x}.draft", self.log)
     }
 
-    /// Makes a segment of `len` bytes, durably. A file whose sync failed is never used.
+    /// Makes a segment, durably. A file whose sync failed is never used.
     pub(crate) fn add(
         &self,
         segment: Segment,
-        len: u64,
         fill: &mut dyn FnMut(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
         let (segment, draft) = (Segment { log: self.log, ..segment }, self.draft());
@@ -133,7 +139,7 @@ impl Spill {
             let _ = (self.folder.remove(&draft), self.folder.remove(&segment.name()));
             return Err(error);
         }
-        lock(&self.segments).insert(segment, len);
+        lock(&self.segments).insert(segment, segment.len);
         Ok(())
     }
 

@@ -33,21 +33,23 @@ pub(crate) struct Segment {
     pub run: u64,
     /// Part of the identity with which the log was made.
     pub log: u64,
+    /// The size of the whole file, so that one which is still being copied back is not taken for damaged.
+    pub len: u64,
 }
 
 impl Segment {
     pub(crate) fn name(&self) -> String {
-        let Self { log, lane, first, end, until, run } = self;
-        format!("{log:016x}-{lane:04x}-{first:016x}-{end:016x}-{:016x}-{run:016x}.seg", until.0)
+        let Self { log, lane, first, end, until: Position(until), run, len } = self;
+        format!("{log:016x}-{lane:04x}-{first:016x}-{end:016x}-{until:016x}-{run:016x}-{len:x}.seg")
     }
 
     pub(super) fn from_name(name: &str) -> Option<Self> {
         let fields =
             name.strip_suffix(".seg")?.split('-').map(|hex| u64::from_str_radix(hex, 16).ok());
-        let [log, lane, first, end, until, run] =
+        let [log, lane, first, end, until, run, len] =
             fields.collect::<Option<Vec<_>>>()?.try_into().ok()?;
         let segment =
-            Self { lane: lane.try_into().ok()?, end, first, until: Position(until), run, log };
+            Self { lane: lane.try_into().ok()?, end, first, until: Position(until), run, log, len };
         (first < end && segment.name() == name).then_some(segment)
     }
 

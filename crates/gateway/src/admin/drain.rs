@@ -1,0 +1,25 @@
+//! `POST /v1/drain`: the order to retire the gateway.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::{Report, Shared};
+
+#[derive(Default)]
+pub(crate) struct Drain {
+    pub ordered: CancellationToken,
+    pub done: CancellationToken,
+}
+
+/// Waits a little, so that a caller who asks again and again is there to hear of the end.
+pub(super) async fn order(State(admin): Shared) -> (StatusCode, Json<Report>) {
+    admin.ingest.drain();
+    admin.drain.ordered.cancel();
+    let done = timeout(Duration::from_secs(1), admin.drain.done.cancelled()).await;
+    (if done.is_ok() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(admin.report()))
+}

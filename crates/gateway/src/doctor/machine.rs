@@ -1,0 +1,162 @@
+//! The checks of the media and the host.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+use bytesize::ByteSize;
+use pmlog::{MediaInfo, MediaKind, Options, Probe};
+
+use super::Findings;
+use super::Level::{Fail, Warn};
+use crate::forward::EARLIEST_PLAUSIBLE;
+use crate::host;
+use crate::settings::{NumaNode, Settings, Storage};
+use crate::storage::SPILL_DIR;
+
+pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
+    media(&settings.storage, findings);
+    numa(settings, findings);
+    space(&settings.storage, findings);
+
+    let (room, wanted) = (host::room_for_connections(), settings.connections.most);
+    let found = format!("room for {room} connections, and --max-connections is {wanted}");
+    let remedy = "Raise LimitNOFILE= or `ulimit -n`, or lower --max-connections.";
+    findings.expect(room >= wanted, Warn, "descriptors", found, remedy);
+    clock(findings);
+}
+
+fn media(storage: &Storage, findings: &mut Findings) {
+    let (probe, path) = (Probe::of(&storage.log, storage.media), storage.log.display());
+    let is_dax = matches!(probe.media, Ok(MediaInfo { kind: MediaKind::Dax, .. }));
+    match probe.media {
+        Err(error) => findings.flag(
+            Fail,
+            "media",
+            format!("{path}: {error}"),
+            "Check --log, --media, the mount and its owner.",
+        ),
+        Ok(MediaInfo { kind, durable, method, persistent_caches, .. }) => {
+            let granularity = match kind {
+                MediaKind::Dax if persistent_caches => "byte",
+                MediaKind::Dax | MediaKind::Emulated => "cache line",
+                _ => "page",
+            };
+            let found =
+                format!("{path} is on {kind} media, with {granularity} granularity ({method})");
+            let remedy = "It does not survive a power cut. Put --log on a disk or on DAX, with --media auto.";
+            findings.expect(durable, Warn, "media", found, remedy);
+        }
+    }
+    let has_modules = ["nd", "dax"].iter().any(|bus| {
+        fs::read_dir(format!("/sys/bus/{bus}/devices")).is_ok_and(|mut it| it.next().is_some())
+    });
+    if has_modules && !is_dax {
+        let remedy =
+            "To use it, put --log on a DAX device, or on a file system mounted with `-o dax`.";
+        findings.flag(
+            Warn,
+            "dax",
+            "this host has persistent memory, and the log is not on it",
+            remedy,
+        );
+    }
+    match probe.no_libpmem2 {
+        None => findings.ok("libpmem2", "installed"),
+        Some(_) => findings.expect(
+            !has_modules,
+            Warn,
+            "libpmem2",
+            "not installed; only DAX needs it",
+            "Install the package libpmem2.",
+        ),
+    }
+    let instructions = probe.instructions.unwrap_or_else(|| "libpmem2's own".to_owned());
+    let is_slow = is_dax && instructions.contains("CLFLUSH,");
+    let remedy = "This CPU lacks CLWB, which makes checkpoints slower. In a virtual machine, pass the host's CPU through.";
+    findings.expect(!is_slow, Warn, "flush", instructions, remedy);
+}
+
+fn numa(settings: &Settings, findings: &mut Findings) {
+    match (host::node_count(), host::node_of(&settings.storage.log), settings.numa_node) {
+        (..=1, ..) => findings.ok("numa", "this host has one node"),
+        (_, None, _) => findings.ok("numa", "the log's device is on no node"),
+        (_, Some(node), pinned) => {
+            let is_near = [NumaNode::OfTheLog, NumaNode::Number(node)].map(Some).contains(&pinned);
+            let found = format!("the log is on node {node}");
+            findings.expect(
+                is_near,
+                Warn,
+                "numa",
+                found,
+                "Writes across sockets are slow. Set --numa-node auto.",
+            );
+        }
+    }
+}
+
+fn bytes_in(folder: &Path) -> u64 {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten();
+    files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+}
+
+/// What each volume still has to give: for the log at once, and for the rest in time.
+fn space(storage: &Storage, findings: &mut Findings) {
+    let for_log = match fs::metadata(&storage.log) {
+        Ok(found) if found.is_file() => storage.log_size.unwrap_or(0).saturating_sub(found.len()),
+        Ok(_) => 0,
+        Err(_) => storage.log_size.unwrap_or(Options::DEFAULT_SIZE),
+    };
+    let (spill, parked) = (storage.state_dir.join(SPILL_DIR), storage.state_dir.join("parked"));
+    let needs = [
+        (&storage.log, for_log, 0),
+        (&spill, 0, storage.spill_size.saturating_sub(bytes_in(&spill))),
+        (&parked, 0, storage.parked_size.saturating_sub(bytes_in(&parked))),
+    ];
+    let mut volumes = BTreeMap::new();
+    for (path, now, later) in needs.into_iter().filter(|(_, now, later)| now + later > 0) {
+        let path = host::nearest_existing(path);
+        let volume = fs::metadata(path).map_or(0, |found| found.dev());
+        let total = volumes.entry(volume).or_insert((path, 0, 0));
+        (total.1, total.2) = (total.1 + now, total.2 + later);
+    }
+    for (path, now, later) in volumes.into_values() {
+        let free =
+            rustix::fs::statvfs(path).map_or(0, |it| it.f_bavail.saturating_mul(it.f_frsize));
+        let found = format!(
+            "{} has {} free, and the settings may take {} more",
+            path.display(),
+            ByteSize(free),
+            ByteSize(now + later)
+        );
+        let remedy = "Free some, or lower --log-size, --spill-size or --parked-size.";
+        findings.expect(
+            free >= now + later,
+            if free < now { Fail } else { Warn },
+            "space",
+            found,
+            remedy,
+        );
+    }
+}
+
+fn clock(findings: &mut Findings) {
+    let remedy =
+        "Kafka's retention, certificates and JWTs go by it. Run chrony or systemd-timesyncd.";
+    let time =
+        humantime::format_rfc3339_seconds(std::time::SystemTime::now().max(std::time::UNIX_EPOCH));
+    if crate::unix_millis() < EARLIEST_PLAUSIBLE {
+        return findings.flag(Fail, "clock", format!("{time} cannot be right"), remedy);
+    }
+    let asked = Command::new("timedatectl")
+        .args(["show", "--value", "--property=NTPSynchronized"])
+        .output();
+    match asked.as_ref().map(|answer| answer.stdout.trim_ascii()) {
+        Ok(b"yes") => findings.ok("clock", format!("{time}, synchronised")),
+        Ok(b"no") => findings.flag(Warn, "clock", format!("{time}, not synchronised"), remedy),
+        _ => findings
+            .ok("clock", format!("{time}; timedatectl cannot say whether it is synchronised")),
+    }
+}

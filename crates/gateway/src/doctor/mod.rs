@@ -1,0 +1,126 @@
+//! Holds this host, the media and the brokers against the settings. It changes nothing.
+
+mod kafka;
+mod machine;
+
+use serde::Serialize;
+
+use crate::service::read_files;
+use crate::settings::Settings;
+
+const DAY: u64 = 86_400;
+const SOON: u64 = 21 * DAY;
+
+/// How bad a finding is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// All is well.
+    Ok,
+    /// It works, with a risk or a cost.
+    Warn,
+    /// The gateway cannot work, or blobs can be lost.
+    Fail,
+}
+
+/// The result of one check.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// How bad it is.
+    pub level: Level,
+    /// What was checked.
+    pub check: &'static str,
+    /// What was found.
+    pub found: String,
+    /// What to do about it.
+    pub remedy: Option<String>,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn ok(&mut self, check: &'static str, found: impl ToString) {
+        self.0.push(Finding { level: Level::Ok, check, found: found.to_string(), remedy: None });
+    }
+
+    fn flag(
+        &mut self,
+        level: Level,
+        check: &'static str,
+        found: impl ToString,
+        remedy: impl ToString,
+    ) {
+        self.0.push(Finding {
+            level,
+            check,
+            found: found.to_string(),
+            remedy: Some(remedy.to_string()),
+        });
+    }
+
+    /// `found` is well if `is_well`, and is otherwise flagged.
+    fn expect(
+        &mut self,
+        is_well: bool,
+        level: Level,
+        check: &'static str,
+        found: impl ToString,
+        remedy: impl ToString,
+    ) {
+        if is_well { self.ok(check, found) } else { self.flag(level, check, found, remedy) }
+    }
+}
+
+/// Runs every check. It blocks for some seconds if the brokers do not answer.
+pub fn examine(settings: &Settings) -> Vec<Finding> {
+    let mut findings = Findings::default();
+    machine::examine(settings, &mut findings);
+    credentials(settings, &mut findings);
+    kafka::examine(settings, &mut findings);
+    findings.0
+}
+
+fn credentials(settings: &Settings, findings: &mut Findings) {
+    for warning in &settings.warnings {
+        findings.flag(
+            Level::Warn,
+            "settings",
+            warning,
+            "Change the settings, unless that is meant.",
+        );
+    }
+    let gate = match read_files(settings) {
+        Ok((gate, _)) => gate,
+        Err(problem) => {
+            return findings.flag(
+                Level::Fail,
+                "credentials",
+                problem,
+                "Mend the file, or the setting that names it.",
+            );
+        }
+    };
+    let is_open = !settings.credentials.are_required();
+    let found = if is_open { "vehicles show none" } else { "vehicles must show one" };
+    let remedy = "Whoever reaches the port can post as any vehicle. Give --tls-client-ca, --jwks or --tokens.";
+    let is_exposed = is_open && !settings.listen.ip().is_loopback();
+    findings.expect(!is_exposed, Level::Warn, "credentials", found, remedy);
+
+    let now = crate::unix_millis() / 1000;
+    for (setting, expiry) in gate.expiries() {
+        let (level, found) = match expiry.checked_sub(now) {
+            Some(left) => (Level::Warn, format!("--{setting} runs out in {} days", left / DAY)),
+            // An old list still revokes what it names.
+            None if setting == "tls-crl" => (Level::Warn, "--tls-crl is out of date".to_owned()),
+            None => (Level::Fail, format!("--{setting} has expired")),
+        };
+        findings.expect(
+            expiry > now + SOON,
+            level,
+            "certificates",
+            found,
+            "Renew it, and send the gateway SIGHUP.",
+        );
+    }
+}

@@ -1,0 +1,82 @@
+//! What the kernel says of this machine: descriptors and NUMA nodes.
+
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use crate::StartError;
+use crate::settings::{NumaNode, Settings};
+
+/// Descriptors kept for the log, the spill, Kafka, the admin port and connections over the limit.
+const RESERVED: u64 = 1024;
+
+/// How many connections of vehicles the limit on descriptors allows.
+pub(crate) fn room_for_connections() -> u64 {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    limit.saturating_sub(RESERVED).max(limit / 2)
+}
+
+/// `path`, or the nearest folder above it that exists.
+pub(crate) fn nearest_existing(path: &Path) -> &Path {
+    path.ancestors().find(|it| it.exists()).unwrap_or(Path::new("."))
+}
+
+/// The NUMA node of the device that has, or would have, the log at `path`.
+pub(crate) fn node_of(path: &Path) -> Option<u32> {
+    let found = fs::metadata(nearest_existing(path)).ok()?;
+    let (class, number) = match found.file_type() {
+        kind if kind.is_char_device() => ("char", found.rdev()),
+        kind if kind.is_block_device() => ("block", found.rdev()),
+        _ => ("block", found.dev()),
+    };
+    let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
+    let device = fs::canonicalize(format!("/sys/dev/{class}/{major}:{minor}")).ok()?;
+    // A partition has no node of its own, and -1 stands for none.
+    device
+        .ancestors()
+        .find_map(|it| fs::read_to_string(it.join("numa_node")).ok()?.trim().parse().ok())
+}
+
+pub(crate) fn node_count() -> usize {
+    fs::read_to_string("/sys/devices/system/node/has_cpu").map_or(1, |list| numbers(&list).count())
+}
+
+/// The kernel's lists read `0-3,8`.
+fn numbers(list: &str) -> impl Iterator<Item = usize> {
+    let ranges =
+        list.trim().split(',').map(|range| range.split_once('-').unwrap_or((range, range)));
+    ranges.filter_map(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?)).flatten()
+}
+
+/// Obeys `--numa-node`. Threads inherit this, and memory follows them, so call it before any start.
+pub fn pin_to_node(settings: &Settings) -> Result<(), StartError> {
+    let node = match settings.numa_node {
+        None => return Ok(()),
+        Some(NumaNode::Number(node)) => Some(node),
+        Some(NumaNode::OfTheLog) => node_of(&settings.storage.log),
+    };
+    let Some(node) = node else {
+        tracing::warn!("the log's device is on no NUMA node, so --numa-node auto has no effect");
+        return Ok(());
+    };
+    let failed = || StartError::failed(format!("run on the CPUs of NUMA node {node}"));
+    let list = fs::read_to_string(format!("/sys/devices/system/node/node{node}/cpulist"))
+        .map_err(failed())?;
+    let mut cpus = CpuSet::new();
+    numbers(&list).filter(|&cpu| cpu < CpuSet::MAX_CPU).for_each(|cpu| cpus.set(cpu));
+    sched_setaffinity(None, &cpus).map_err(std::io::Error::from).map_err(failed())?;
+    tracing::info!("running on NUMA node {node}, CPUs {}", list.trim());
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn reads_the_kernels_lists() {
+        assert_eq!(Vec::from_iter(super::numbers("0-2,8,10-11\n")), [0, 1, 2, 8, 10, 11]);
+        assert_eq!(super::numbers("\n").count(), 0);
+    }
+}

@@ -1,0 +1,45 @@
+//! Reads the rest of a refused body while the answer goes out. Left unread, it would end the
+//! connection or reset the stream, and some clients would never see the answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::http::Version;
+use http_body_util::BodyExt;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+const MOST_BYTES: usize = 128 << 20;
+const LONGEST: Duration = Duration::from_secs(120);
+const LONGEST_SILENCE: Duration = Duration::from_secs(2);
+/// Each keeps a read buffer. Beyond them a connection is closed, which hears its client out too.
+const HTTP1_AT_ONCE: usize = 256;
+/// Slows a client that retries at once, so that reading it does not take the CPU from the drain.
+const PAUSE: Duration = Duration::from_millis(25);
+
+pub(super) struct Discarder(Arc<Semaphore>);
+
+impl Discarder {
+    pub(super) fn new() -> Self {
+        Self(Arc::new(Semaphore::new(HTTP1_AT_ONCE)))
+    }
+
+    pub(super) fn discard(&self, mut body: Body, version: Version) {
+        let turn = (version < Version::HTTP_2).then(|| Arc::clone(&self.0).try_acquire_owned());
+        let Ok(turn) = turn.transpose() else { return };
+        if body.is_end_stream() {
+            return;
+        }
+        tokio::spawn(timeout(LONGEST, async move {
+            sleep(PAUSE).await;
+            let mut read = 0;
+            while read < MOST_BYTES
+                && let Ok(Some(Ok(frame))) = timeout(LONGEST_SILENCE, body.frame()).await
+            {
+                read += frame.data_ref().map_or(0, |data| data.len());
+            }
+            drop(turn);
+        }));
+    }
+}

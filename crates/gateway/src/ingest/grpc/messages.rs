@@ -1,0 +1,100 @@
+//! Cuts a call's body into its messages, each an upload like any other.
+
+use axum::body::Body;
+use bytes::Bytes;
+use http_body_util::BodyExt;
+
+use crate::ingest::decode::Coding;
+use crate::ingest::upload::{Upload, Whole};
+use crate::ingest::{Ingest, Refusal};
+
+/// What a message may have besides its payload.
+pub(super) const WRAPPING: u64 = 32 << 10;
+
+pub(super) struct Messages {
+    body: Body,
+    /// Of the latest frame.
+    unread: Bytes,
+    coding: Option<Coding>,
+}
+
+fn invalid(problem: &str) -> Refusal {
+    Refusal::Invalid(problem.to_owned())
+}
+
+impl Messages {
+    pub(super) fn new(body: Body, coding: Option<Coding>) -> Self {
+        Self { body, unread: Bytes::new(), coding }
+    }
+
+    /// Waits, with no limit, for more bytes or for the end.
+    pub(super) async fn has_more(&mut self) -> Result<bool, Refusal> {
+        while self.unread.is_empty() {
+            // An empty view would still keep its buffer.
+            self.unread = Bytes::new();
+            let Some(frame) = self.body.frame().await else { return Ok(false) };
+            self.unread = frame.map_err(Refusal::broken_off)?.into_data().unwrap_or_default();
+        }
+        Ok(true)
+    }
+
+    /// The one message of a call that must have no other.
+    pub(super) async fn only<'a>(&mut self, ingest: &'a Ingest) -> Result<Whole<'a>, Refusal> {
+        let (mut upload, coding) = self.receive(ingest).await?;
+        if upload.wait(self.has_more()).await?? {
+            return Err(invalid("Append takes one message; AppendStream takes more"));
+        }
+        unpack(ingest, upload, coding).await
+    }
+
+    pub(super) async fn next<'a>(&mut self, ingest: &'a Ingest) -> Result<Whole<'a>, Refusal> {
+        let (upload, coding) = self.receive(ingest).await?;
+        unpack(ingest, upload, coding).await
+    }
+
+    async fn receive<'a>(
+        &mut self,
+        ingest: &'a Ingest,
+    ) -> Result<(Upload<'a>, Option<Coding>), Refusal> {
+        let (mut upload, mut prefix, mut filled) = (ingest.upload(WRAPPING), [0; 5], 0);
+        while filled < prefix.len() {
+            let bytes = self.take(&mut upload, prefix.len() - filled).await?;
+            prefix[filled..][..bytes.len()].copy_from_slice(&bytes);
+            filled += bytes.len();
+        }
+        let [flag, len @ ..] = prefix;
+        let coding = match (flag, self.coding) {
+            (0, _) => None,
+            (1, Some(coding)) => Some(coding),
+            _ => return Err(invalid("a message is compressed, but the call has no grpc-encoding")),
+        };
+        let mut missing = u32::from_be_bytes(len) as usize;
+        if missing as u64 > ingest.limits.max_body + WRAPPING {
+            return Err(Refusal::TooLarge(ingest.limits.max_body));
+        }
+        while missing > 0 {
+            let bytes = self.take(&mut upload, missing).await?;
+            missing -= bytes.len();
+            upload.push(bytes, missing == 0)?;
+        }
+        Ok((upload, coding))
+    }
+
+    async fn take(&mut self, upload: &mut Upload<'_>, most: usize) -> Result<Bytes, Refusal> {
+        if self.unread.is_empty() && !upload.wait(self.has_more()).await?? {
+            return Err(invalid("the call ended before its message did"));
+        }
+        Ok(self.unread.split_to(most.min(self.unread.len())))
+    }
+}
+
+async fn unpack<'a>(
+    ingest: &'a Ingest,
+    upload: Upload<'a>,
+    coding: Option<Coding>,
+) -> Result<Whole<'a>, Refusal> {
+    match coding {
+        Some(coding) => Box::pin(ingest.decode(coding, upload.finish()?, WRAPPING)).await,
+        None => upload.finish(),
+    }
+}

@@ -1,0 +1,147 @@
+//! `pmgate.v1.Ingest`.
+//!
+//! tonic encodes the answers, and serves health and reflection. The requests are read here: its
+//! decoder would copy each payload, reserve whatever length a client declares, and wait for ever.
+
+mod messages;
+mod request;
+mod standard;
+mod stream;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, Version, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use futures_util::Stream;
+use tonic::codec::{BufferSettings, EncodeBody};
+use tonic::{Code, Status};
+use tonic_prost::ProstEncoder;
+
+use super::admit::Caller;
+use super::decode::Coding;
+use super::store::Receipt;
+use super::{Ingest, Refusal};
+use crate::api::{APPEND, APPEND_STREAM, AppendResponse, KafkaPosition};
+use crate::problem::problem;
+use messages::Messages;
+
+const CONTENT_TYPE: &str = "application/grpc";
+
+pub(super) fn routes(ingest: &Arc<Ingest>) -> Router<Arc<Ingest>> {
+    Router::new()
+        .route(APPEND, post(append))
+        .route(APPEND_STREAM, post(append_stream))
+        .merge(standard::routes(ingest))
+        .route_layer(axum::middleware::map_request(insist_on_grpc))
+}
+
+fn is_grpc(head: &Parts) -> bool {
+    let content_type = head.headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
+    let subtype = content_type.and_then(|it| it.strip_prefix(CONTENT_TYPE.as_bytes()));
+    head.version == Version::HTTP_2 && subtype.is_some_and(|it| it.is_empty() || it == b"+proto")
+}
+
+/// gRPC refuses under the status 200, which any other client would take for a receipt.
+async fn insist_on_grpc(request: Request) -> Result<Request, Response> {
+    let (head, body) = request.into_parts();
+    if is_grpc(&head) {
+        return Ok(Request::from_parts(head, body));
+    }
+    Err(problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, "this path takes application/grpc over HTTP/2"))
+}
+
+/// The answer for a path that nothing serves, if the request is a call of gRPC.
+pub(super) fn unknown_method(head: &Parts) -> Option<Response> {
+    let is_call = is_grpc(head) && !head.uri.path().starts_with("/v1/");
+    is_call.then(|| Status::unimplemented("the service is pmgate.v1.Ingest").into_http())
+}
+
+/// Checks what can be checked before the first message.
+fn open(ingest: &Ingest, head: &Parts, body: Body) -> Result<Messages, Status> {
+    ingest.let_in(Caller::of(head), None).map_err(|refusal| ingest.refused(refusal))?;
+    let name = head.headers.get("grpc-encoding").map(HeaderValue::as_bytes).unwrap_or_default();
+    // gRPC has a code of its own for this.
+    let coding = Coding::named(&String::from_utf8_lossy(name))
+        .map_err(|refusal| Status::unimplemented(ingest.refused(refusal).to_string()))?;
+    Ok(Messages::new(body, coding))
+}
+
+async fn append(State(ingest): State<Arc<Ingest>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let answer = async {
+        let mut messages = open(&ingest, &head, body)?;
+        let receipt = async {
+            let message = messages.only(&ingest).await?;
+            request::append(&ingest, Caller::of(&head), message).await?.receipt().await
+        };
+        let response = receipt.await.map_err(|refusal| ingest.refused(refusal))?.into();
+        Ok(futures_util::stream::iter([Ok(response)]))
+    };
+    respond(answer.await)
+}
+
+async fn append_stream(State(ingest): State<Arc<Ingest>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    respond(open(&ingest, &head, body).map(|messages| stream::start(ingest, head, messages)))
+}
+
+fn respond(
+    answers: Result<impl Stream<Item = Result<AppendResponse, Status>> + Send + 'static, Status>,
+) -> Response {
+    let response = answers.map_or_else(Status::into_http, |answers| {
+        let encoder = ProstEncoder::new(BufferSettings::new(256, 16 << 10));
+        Response::new(Body::new(EncodeBody::new_server(
+            encoder,
+            answers,
+            None,
+            Default::default(),
+            None,
+        )))
+    });
+    let headers =
+        [("content-type", CONTENT_TYPE), ("grpc-accept-encoding", "identity,gzip,deflate,zstd")];
+    (headers, response).into_response()
+}
+
+impl From<Receipt> for AppendResponse {
+    fn from(Receipt { id, duplicate, kafka }: Receipt) -> Self {
+        let kafka = kafka.map(|at| KafkaPosition {
+            topic: at.topic,
+            partition: at.partition,
+            offset: at.offset,
+        });
+        Self { id: id.to_string(), duplicate, kafka }
+    }
+}
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::Invalid(_)
+            | Refusal::TooLarge(_)
+            | Refusal::UnknownEncoding(_)
+            | Refusal::KeyReused => Code::InvalidArgument,
+            Refusal::Unauthenticated(_) => Code::Unauthenticated,
+            Refusal::Forbidden => Code::PermissionDenied,
+            Refusal::UnknownStream(_) => Code::NotFound,
+            Refusal::TooSlow(_) => Code::DeadlineExceeded,
+            Refusal::KeyUnderWay => Code::Aborted,
+            Refusal::OverRate(..) => Code::ResourceExhausted,
+            Refusal::LogFull
+            | Refusal::MemoryFull(_)
+            | Refusal::TooManyConnections(_)
+            | Refusal::MediaFailed
+            | Refusal::Stopping => Code::Unavailable,
+        };
+        let mut status = Self::new(code, refusal.to_string());
+        if let Some(seconds) = refusal.retry_after() {
+            status.metadata_mut().insert("grpc-retry-pushback-ms", (seconds * 1000).into());
+        }
+        status
+    }
+}

@@ -1,0 +1,137 @@
+//! One `AppendRequest`, said as HTTP would say it.
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use bytes::{Buf, BufMut, Bytes};
+use prost::Message;
+
+use super::messages::WRAPPING;
+use crate::api::AppendRequest;
+use crate::ingest::admit::{Caller, Head};
+use crate::ingest::refusal::excerpt;
+use crate::ingest::rope::Rope;
+use crate::ingest::store::Appended;
+use crate::ingest::upload::Whole;
+use crate::ingest::{Ingest, Refusal};
+use crate::settings::DEFAULT_STREAM;
+
+/// The key of the field `payload`: its number, and the type of what has a length.
+const PAYLOAD: usize = 3 << 3 | 2;
+
+pub(super) async fn append<'a>(
+    ingest: &'a Ingest,
+    caller: Caller<'_>,
+    mut message: Whole<'a>,
+) -> Result<Appended<'a>, Refusal> {
+    let request;
+    (request, message.parts) = parse(&message.parts)?;
+    let head = Head {
+        headers: &headers(&request, caller.headers)?,
+        stream: if request.stream.is_empty() { DEFAULT_STREAM } else { &request.stream },
+        vehicle: request.vehicle.into_bytes(),
+        declared_len: Some(message.len()),
+        wait_for_kafka: request.wait_for_kafka,
+    };
+    let blob = ingest.admit(caller, head)?;
+    ingest.append(blob, message).await
+}
+
+/// The payload stays in the buffers in which it came. prost gets the other fields.
+fn parse(message: &[Bytes]) -> Result<(AppendRequest, Vec<Bytes>), Refusal> {
+    let malformed = |why: &dyn std::fmt::Display| {
+        Refusal::Invalid(format!("the message is not an AppendRequest: {why}"))
+    };
+    let varint = |rope: &mut Rope<'_>| {
+        prost::decode_length_delimiter(rope).map_err(|error| malformed(&error))
+    };
+    let (mut rope, mut others, mut payload) = (Rope::new(message), Vec::new(), Vec::new());
+    while rope.has_remaining() {
+        let field = rope.clone();
+        let key = varint(&mut rope)?;
+        let len = match key & 7 {
+            0 => varint(&mut rope).map(|_| 0)?,
+            1 => 8,
+            2 => varint(&mut rope)?,
+            5 => 4,
+            _ => return Err(malformed(&"a field is of no known type")),
+        };
+        if len > rope.remaining() {
+            return Err(malformed(&"a field is cut off"));
+        }
+        if key == PAYLOAD {
+            payload = rope.split(len);
+            continue;
+        }
+        rope.advance(len);
+        let field_len = field.remaining() - rope.remaining();
+        if (others.len() + field_len) as u64 > WRAPPING {
+            return Err(Refusal::Invalid(format!(
+                "besides its payload, a message has at most {WRAPPING} bytes"
+            )));
+        }
+        others.put(field.take(field_len));
+    }
+    Ok((AppendRequest::decode(&others[..]).map_err(|error| malformed(&error))?, payload))
+}
+
+fn headers(request: &AppendRequest, of_the_call: &HeaderMap) -> Result<HeaderMap, Refusal> {
+    let fields = [
+        ("content-type", &request.content_type),
+        ("content-encoding", &request.content_encoding),
+        ("idempotency-key", &request.idempotency_key),
+    ];
+    let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    let mut headers = HeaderMap::new();
+    for (name, value) in
+        request.headers.iter().map(|(name, value)| (&name[..], value)).chain(fields)
+    {
+        let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
+        else {
+            return Err(Refusal::Invalid(format!(
+                "the header {:?} has a character that HTTP forbids",
+                excerpt(name)
+            )));
+        };
+        headers.insert(name, value);
+    }
+    // Tracing libraries put these on the call.
+    if !headers.contains_key("traceparent") {
+        for name in ["traceparent", "tracestate"].map(HeaderName::from_static) {
+            headers.extend(of_the_call.get(&name).map(|value| (name, value.clone())));
+        }
+    }
+    Ok(headers)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::with_cases(2000) })]
+
+        #[test]
+        fn agrees_with_prost_however_a_message_is_cut_or_bent(
+            vehicle in ".{0,9}",
+            payload in prop::collection::vec(any::<u8>(), 0..300),
+            bends in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..2),
+            cut in 1..40usize,
+        ) {
+            let headers = [("ce-id".into(), vehicle.clone())].into();
+            let request = AppendRequest { vehicle, payload: payload.into(), headers, wait_for_kafka: true, ..Default::default() };
+            let mut bytes = request.encode_to_vec();
+            bends.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+            let parts = Vec::from_iter(bytes.chunks(cut).map(Bytes::copy_from_slice));
+            match parse(&parts) {
+                Ok((rest, views)) => {
+                    let in_place = |view: &Bytes| parts.iter().any(|part| part.as_ptr_range().contains(&view.as_ptr()));
+                    prop_assert!(views.iter().all(in_place));
+                    let ours = AppendRequest { payload: views.concat().into(), ..rest };
+                    prop_assert_eq!(Ok(ours), AppendRequest::decode(&bytes[..]));
+                }
+                Err(_) => prop_assert!(!bends.is_empty()),
+            }
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! The life of one connection, with a bound on every wait for its client.
+//!
+//! hyper keeps a read buffer as large as the last body needed. So an HTTP/1.1 connection is
+//! hyper's only while it is in use; between requests it is a socket and little else.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Context;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{HeaderValue, Request, StatusCode, Version, header};
+use axum::response::Response;
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
+use hyper::service::Service;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tonic::codegen::Service as _;
+
+use super::activity::Activity;
+use super::wire::{Duplex, Wire};
+use super::{Dropped, Server};
+use crate::identity::Peer;
+use crate::problem;
+
+const LARGEST_HEAD: usize = 32 << 10;
+/// The most that one read takes, and so what an upload can hold beyond its own bytes.
+const HTTP1_BUFFER: usize = 128 << 10;
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+const HTTP2_STREAMS: u32 = 100;
+const HTTP2_FRAME: u32 = 64 << 10;
+/// What a client may send on one stream ahead of our reading.
+pub(crate) const HTTP2_WINDOW: u32 = 1 << 20;
+
+/// A client that comes back within this time is a busy one, whose buffers are kept as long.
+const WARM: Duration = Duration::from_millis(250);
+/// A connection has this long for each step even when the port is crowded or stopping.
+const GRACE: Duration = Duration::from_secs(1);
+const LONGEST_LINGER: Duration = Duration::from_secs(120);
+
+pub(super) struct Connection<'a> {
+    server: &'a Server,
+    activity: Arc<Activity>,
+    /// A child of the server's, so that connections share no lock.
+    stop: CancellationToken,
+    over_limit: Option<u64>,
+}
+
+/// Why a wait for the client was given up.
+enum GaveUp {
+    Late,
+    Unwanted,
+}
+
+impl<'a> Connection<'a> {
+    pub(super) fn new(server: &'a Server, over_limit: Option<u64>) -> Self {
+        let stop = server.stop.child_token();
+        if over_limit.is_some() {
+            // It gets one answer, as if the server were stopping.
+            stop.cancel();
+        }
+        Self { server, activity: Arc::default(), stop, over_limit }
+    }
+
+    /// A connection that fails is its client's affair: nothing half sent is stored.
+    pub(super) async fn serve(self, socket: TcpStream, address: SocketAddr, router: Router) {
+        let _ = socket.set_nodelay(true);
+        let Some((stream, peer)) = Box::pin(self.shake_hands(socket, address)).await else {
+            return self.server.count(Dropped::Handshake);
+        };
+        let mut wire = Wire::new(stream, Arc::clone(&self.activity));
+        let handler =
+            Handler { router, peer: Arc::new(peer), activity: Arc::clone(&self.activity) };
+        let sniff = async {
+            while HTTP2_PREFACE[..HTTP2_PREFACE.len() - 1].starts_with(wire.unread()) {
+                if !wire.read_ahead().await {
+                    return None;
+                }
+            }
+            Some(wire.unread().starts_with(HTTP2_PREFACE))
+        };
+        match self.wait(self.server.limits.read_timeout, sniff).await {
+            Ok(Some(true)) => Box::pin(self.serve_http2(&mut wire, &handler)).await,
+            Ok(Some(false)) => self.serve_http1(&mut wire, &handler).await,
+            Err(GaveUp::Late) => self.refuse_late_head(&mut wire).await,
+            Ok(None) | Err(GaveUp::Unwanted) => {}
+        }
+    }
+
+    async fn shake_hands(
+        &self,
+        socket: TcpStream,
+        address: SocketAddr,
+    ) -> Option<(Box<dyn Duplex>, Peer)> {
+        let Some(config) = self.server.gate.as_ref().and_then(|gate| gate.tls()) else {
+            return Some((Box::new(socket), Peer::new(address, Vec::new(), self.over_limit)));
+        };
+        let handshake = TlsAcceptor::from(config).accept(socket);
+        let stream = self.wait(self.server.limits.read_timeout, handshake).await.ok()?.ok()?;
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        Some((Box::new(stream), Peer::new(address, chain, self.over_limit)))
+    }
+
+    /// Waits for the client to do its part, unless the place is needed or the server stops.
+    async fn wait<T>(&self, limit: Duration, step: impl Future<Output = T>) -> Result<T, GaveUp> {
+        let is_new = self.activity.requests() == 0;
+        let stopping = async {
+            self.stop.cancelled().await;
+            if is_new {
+                sleep(GRACE).await;
+            }
+        };
+        let crowded = async {
+            sleep(GRACE).await;
+            self.server.crowded.notified().await;
+        };
+        tokio::select! {
+            biased;
+            done = timeout(limit, step) => done.map_err(|_| GaveUp::Late),
+            () = stopping => Err(GaveUp::Unwanted),
+            () = crowded => Err(GaveUp::Unwanted),
+        }
+    }
+
+    async fn serve_http1(&self, wire: &mut Wire, handler: &Handler) {
+        let mut rest = Duration::ZERO;
+        while Box::pin(self.answer_http1(wire, handler, rest)).await {
+            let since = Instant::now();
+            if wire.unread().is_empty() {
+                let next = self.wait(self.server.limits.idle_timeout, wire.read_ahead()).await;
+                if !matches!(next, Ok(true)) {
+                    return drop(timeout(GRACE, wire.shutdown()).await);
+                }
+            }
+            rest = if since.elapsed() < WARM { WARM } else { Duration::ZERO };
+        }
+    }
+
+    /// Answers requests until none has come for `rest`. Returns whether more may come.
+    async fn answer_http1(&self, wire: &mut Wire, handler: &Handler, rest: Duration) -> bool {
+        let (activity, patience) = (&self.activity, self.server.limits.read_timeout);
+        let mut http = http1::Builder::new()
+            .half_close(true)
+            .header_read_timeout(None)
+            .max_header_size(LARGEST_HEAD)
+            .max_buf_size(HTTP1_BUFFER)
+            .serve_connection(TokioIo::new(&mut *wire), handler);
+        macro_rules! drive {
+            () => {
+                |context: &mut Context<'_>| http.poll_without_shutdown(context).map(drop)
+            };
+        }
+        let mut is_open = match self.wait(patience, activity.until_busy(drive!())).await {
+            Ok(is_open) => is_open,
+            Err(GaveUp::Unwanted) => return false,
+            Err(GaveUp::Late) => {
+                drop(http);
+                self.refuse_late_head(wire).await;
+                return false;
+            }
+        };
+        if is_open {
+            let quiet = activity.until_quiet(drive!(), rest, patience);
+            is_open = self.stop.run_until_cancelled(quiet).await.unwrap_or(true);
+        }
+        if is_open && self.stop.is_cancelled() {
+            Pin::new(&mut http).graceful_shutdown();
+            activity.until_quiet(drive!(), Duration::ZERO, GRACE).await;
+            is_open = false;
+        }
+        let unread = http.into_parts().read_buf;
+        if is_open && !activity.is_cut_short() && !activity.is_write_blocked() {
+            // Some clients end a body with a line break, which starts no request.
+            wire.put_back(unread.trim_ascii_start());
+            return true;
+        }
+        drop(unread);
+        self.linger(wire).await;
+        false
+    }
+
+    async fn serve_http2(&self, wire: &mut Wire, handler: &Handler) {
+        let (activity, limits) = (&self.activity, self.server.limits);
+        let mut http = http2::Builder::new(TokioExecutor::new())
+            .max_concurrent_streams(HTTP2_STREAMS)
+            .max_header_list_size(LARGEST_HEAD as u32)
+            .max_frame_size(HTTP2_FRAME)
+            .max_send_buf_size(64 << 10)
+            .initial_stream_window_size(HTTP2_WINDOW)
+            .initial_connection_window_size(2 * HTTP2_WINDOW)
+            .serve_connection(TokioIo::new(&mut *wire), handler);
+        macro_rules! drive {
+            () => {
+                |context: &mut Context<'_>| Pin::new(&mut http).poll(context).map(drop)
+            };
+        }
+        let mut patience = limits.read_timeout;
+        let is_open = loop {
+            match self.wait(patience, activity.until_busy(drive!())).await {
+                Ok(true) => patience = limits.idle_timeout,
+                ended => break ended.is_err(),
+            }
+            let quiet = activity.until_quiet(drive!(), WARM, limits.read_timeout);
+            match self.stop.run_until_cancelled(quiet).await {
+                Some(true) => {}
+                ended => break ended.is_none(),
+            }
+        };
+        if is_open {
+            Pin::new(&mut http).graceful_shutdown();
+            // Under crowding, a connection that is slow to go would keep its successor out.
+            let rest = if self.stop.is_cancelled() { GRACE } else { WARM / 2 };
+            activity.until_quiet(drive!(), rest, GRACE).await;
+        }
+    }
+
+    async fn refuse_late_head(&self, wire: &mut Wire) {
+        self.server.count(Dropped::SlowHead);
+        let limit = humantime::format_duration(self.server.limits.read_timeout);
+        let detail = format!("the head took longer than the limit of {limit} (--read-timeout)");
+        let body = problem::body(StatusCode::REQUEST_TIMEOUT, detail);
+        let answer = format!(
+            "HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-type: {}\r\n\
+             content-length: {}\r\n\r\n{body}",
+            problem::CONTENT_TYPE,
+            body.len(),
+        );
+        let goodbye = async {
+            wire.write_all(answer.as_bytes()).await?;
+            wire.shutdown().await
+        };
+        let _ = timeout(GRACE, goodbye).await;
+    }
+
+    /// Hears the client out. Closing with unread input sends a reset, which can destroy the answer
+    /// before a client that writes first and reads later has seen it.
+    async fn linger(&self, wire: &mut Wire) {
+        let silence =
+            if self.stop.is_cancelled() { GRACE } else { self.server.limits.read_timeout };
+        let rest = async {
+            let _ = timeout(silence, wire.shutdown()).await;
+            while timeout(silence, wire.skip()).await == Ok(true) {}
+        };
+        match (self.over_limit, self.stop.is_cancelled() && self.activity.is_cut_short()) {
+            (None, false) => drop(self.wait(LONGEST_LINGER, rest).await),
+            _ => drop(timeout(3 * GRACE, rest).await),
+        }
+    }
+}
+
+struct Handler {
+    router: Router,
+    peer: Arc<Peer>,
+    activity: Arc<Activity>,
+}
+
+impl Service<Request<Incoming>> for Handler {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        let (mut head, body) = request.into_parts();
+        let ((hold, body), is_http1) = (self.activity.begin(body), head.version < Version::HTTP_2);
+        head.extensions.insert(Arc::clone(&self.peer));
+        let is_last = self.peer.over_limit.is_some();
+        let answer = self.router.clone().call(Request::from_parts(head, body));
+        Box::pin(async move {
+            let mut response = answer.await?;
+            if is_http1 && (is_last || hold.activity().is_cut_short()) {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok(response)
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! The bytes of one connection, with or without TLS.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::activity::Activity;
+
+pub(super) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+
+pub(super) struct Wire {
+    stream: Box<dyn Duplex>,
+    /// Taken from the stream, and still to be read.
+    unread: Bytes,
+    activity: Arc<Activity>,
+}
+
+impl Wire {
+    pub(super) fn new(stream: Box<dyn Duplex>, activity: Arc<Activity>) -> Self {
+        Self { stream, unread: Bytes::new(), activity }
+    }
+
+    pub(super) fn unread(&self) -> &[u8] {
+        &self.unread
+    }
+
+    pub(super) fn put_back(&mut self, bytes: &[u8]) {
+        self.unread = [bytes, &self.unread].concat().into();
+    }
+
+    /// Waits for more input, and keeps it unread. False at the end of the input.
+    pub(super) async fn read_ahead(&mut self) -> bool {
+        let Self { stream, unread, .. } = self;
+        receive(stream, |bytes| *unread = [unread, bytes].concat().into()).await
+    }
+
+    /// Waits for more input, and drops it. False at the end of the input.
+    pub(super) async fn skip(&mut self) -> bool {
+        receive(&mut self.stream, |_| {}).await
+    }
+
+    fn watch<T>(&self, write: Poll<T>) -> Poll<T> {
+        self.activity.set_write_blocked(write.is_pending());
+        write
+    }
+}
+
+/// The buffer is on the stack and only within a poll, so waiting here takes no memory.
+async fn receive(stream: &mut Box<dyn Duplex>, mut take: impl FnMut(&[u8])) -> bool {
+    poll_fn(|context| {
+        let mut space = [MaybeUninit::uninit(); 16 << 10];
+        let mut buffer = ReadBuf::uninit(&mut space);
+        let read = ready!(Pin::new(&mut *stream).poll_read(context, &mut buffer));
+        take(buffer.filled());
+        Poll::Ready(read.is_ok() && !buffer.filled().is_empty())
+    })
+    .await
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            return Pin::new(&mut self.stream).poll_read(context, buffer);
+        }
+        let len = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread.copy_to_bytes(len));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let write = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.watch(write)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let write = Pin::new(&mut self.stream).poll_write_vectored(context, parts);
+        self.watch(write)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flush = Pin::new(&mut self.stream).poll_flush(context);
+        self.watch(flush)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,104 @@
+//! The settings in force, as a file that reads back the same, apart from its secrets.
+
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use toml::{Table, Value};
+
+use super::table::SETTINGS;
+use super::{DEFAULT_STREAM, NumaNode, Settings};
+
+/// A property whose name has one of these is not shown.
+const SECRET: [&str; 7] =
+    ["password", "secret", "passphrase", "key.pem", "jaas", "oauthbearer.config", "assertion"];
+
+/// In the largest unit that is exact.
+fn size(bytes: u64) -> String {
+    let units = [
+        ("TiB", 1 << 40),
+        ("TB", 10u64.pow(12)),
+        ("GiB", 1 << 30),
+        ("GB", 10u64.pow(9)),
+        ("MiB", 1 << 20),
+        ("MB", 1_000_000),
+        ("KiB", 1 << 10),
+        ("KB", 1000),
+    ];
+    let unit = units.into_iter().find(|&(_, unit)| bytes > 0 && bytes.is_multiple_of(unit));
+    unit.map_or(format!("{bytes}B"), |(name, unit)| format!("{}{name}", bytes / unit))
+}
+
+impl Settings {
+    /// `None` for one that is not set, or whose content is shown in its place.
+    fn value_of(&self, key: &str) -> Option<Value> {
+        let Self { storage, limits, forwarding, credentials, .. } = self;
+        let path = |path: &Path| path.display().to_string();
+        let time = |time: Duration| humantime::format_duration(time).to_string();
+        let or_none = |text: Option<String>| text.unwrap_or_else(|| "none".to_owned());
+        let number = |number: u64| Some(Value::Integer(number as i64));
+        let text = match key {
+            "state_dir" => path(&storage.state_dir),
+            "log" => path(&storage.log),
+            "log_size" => size(storage.log_size?),
+            "media" => storage.media.map_or("auto".to_owned(), |media| media.to_string()),
+            "listen" => self.listen.to_string(),
+            "admin_listen" => self.admin_listen.to_string(),
+            "brokers" => forwarding.kafka.brokers.clone(),
+            "topic" => self.routes[DEFAULT_STREAM].clone(),
+            "delivery" => forwarding.delivery().to_owned(),
+            "progress_topic" => forwarding.progress_topic.clone()?,
+            "ack_timeout" => time(limits.ack_timeout),
+            "forward_rate" => or_none(forwarding.rate.map(|rate| size(rate) + "/s")),
+            "spill_size" => size(storage.spill_size),
+            "parked_size" => size(storage.parked_size),
+            "idempotency_keys" => return number(storage.idempotency_keys?),
+            "max_body" => size(limits.max_body),
+            "max_inflight" => size(limits.max_inflight),
+            "max_connections" => return number(self.connections.most),
+            "read_timeout" => time(limits.read_timeout),
+            "idle_timeout" => time(limits.idle_timeout),
+            "body_timeout" => time(limits.body_timeout),
+            "min_body_rate" => size(limits.min_body_rate) + "/s",
+            "vehicle_rate" => or_none(limits.vehicle_rate.map(|rate| rate.to_string())),
+            "decode" => return Some(limits.decode.into()),
+            "tls_cert" => path(&credentials.tls.as_ref()?.cert),
+            "tls_key" => path(&credentials.tls.as_ref()?.key),
+            "tls_client_ca" => path(credentials.client_ca.as_ref()?),
+            "tls_crl" => path(credentials.crl.as_ref()?),
+            "jwks" => path(&credentials.jwt.as_ref()?.keys),
+            "jwt_issuer" => credentials.jwt.as_ref()?.issuer.clone()?,
+            "jwt_audience" => credentials.jwt.as_ref()?.audience.clone()?,
+            "tokens" => path(credentials.tokens.as_ref()?),
+            "admin_tokens" => path(self.admin_tokens.as_ref()?),
+            "allow_anonymous" => return Some(credentials.allow_anonymous.into()),
+            "copiers" => return number(limits.copiers?),
+            "numa_node" => or_none(self.numa_node.map(|node| match node {
+                NumaNode::Number(number) => number.to_string(),
+                NumaNode::OfTheLog => "auto".to_owned(),
+            })),
+            "log_format" => if self.logs_json { "json" } else { "text" }.to_owned(),
+            "config" | "kafka_file" | "routes" | "kafka" => return None,
+            _ => unreachable!("the setting {key} has no spelling"),
+        };
+        Some(text.into())
+    }
+}
+
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for setting in SETTINGS {
+            if let Some(value) = self.value_of(setting.key) {
+                writeln!(f, "{} = {value}", setting.key)?;
+            }
+        }
+        let routes = self.routes.iter().filter(|(stream, _)| *stream != DEFAULT_STREAM);
+        let routes =
+            Table::from_iter(routes.map(|(stream, topic)| (stream.clone(), topic[..].into())));
+        let kafka = Table::from_iter(self.kafka().properties.iter().map(|(name, value)| {
+            let is_secret = SECRET.iter().any(|word| name.contains(word));
+            (name.clone(), if is_secret { "(hidden)" } else { value }.into())
+        }));
+        write!(f, "\n[routes]\n{routes}\n[kafka]\n{kafka}")
+    }
+}

@@ -1,0 +1,125 @@
+//! How a fleet reaches its gateway, and who it is there.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use base64::prelude::*;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls;
+
+use crate::admin_client::read_tokens;
+
+const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// Sends by gRPC, with an AppendStream on each connection
+    #[arg(long)]
+    grpc: bool,
+    /// Posts over HTTP/2
+    #[arg(long, conflicts_with = "grpc")]
+    http2: bool,
+    /// The authority of the gateway's certificate, for an https URL [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// Shows this client certificate, and posts as the vehicles that it names
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Posts as the vehicles of these JWTs, one a line
+    #[arg(long, value_name = "FILE")]
+    jwts: Option<PathBuf>,
+    /// Posts as a relay, with the first token in this file
+    #[arg(long, value_name = "FILE", conflicts_with = "jwts")]
+    token_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Protocol {
+    #[default]
+    Http1,
+    Http2,
+    Grpc,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Access {
+    pub(super) protocol: Protocol,
+    pub(super) tls: Option<Arc<ClientConfig>>,
+    /// The vehicles that the credentials name. With none, any may be made up.
+    pub(super) vehicles: Vec<String>,
+    /// The `Authorization` of each of them, or one for all.
+    pub(super) authorizations: Vec<String>,
+}
+
+fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let found =
+        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let found = found.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(!found.is_empty(), "{} has no certificate in PEM", path.display());
+    Ok(found)
+}
+
+fn subject_of(jwt: &str) -> Option<String> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1)?).ok()?;
+    Some(serde_json::from_slice::<serde_json::Value>(&claims).ok()?["sub"].as_str()?.to_owned())
+}
+
+impl Flags {
+    pub(crate) fn access(&self, is_tls: bool) -> anyhow::Result<Access> {
+        let protocol = match self {
+            Self { grpc: true, .. } => Protocol::Grpc,
+            Self { http2: true, .. } => Protocol::Http2,
+            _ => Protocol::Http1,
+        };
+        let mut access = Access { protocol, ..Access::default() };
+        ensure!(
+            is_tls || (self.tls_ca.is_none() && self.tls_cert.is_none()),
+            "--tls-ca and --tls-cert need an https URL"
+        );
+        if is_tls {
+            let mut config = self.tls_config(&mut access.vehicles)?;
+            config.alpn_protocols =
+                vec![if protocol == Protocol::Http1 { "http/1.1" } else { "h2" }.into()];
+            access.tls = Some(Arc::new(config));
+        }
+        let mut tokens = Vec::new();
+        if let Some(path) = &self.jwts {
+            tokens = read_tokens(path)?;
+            let subjects: Option<_> = tokens.iter().map(|jwt| subject_of(jwt)).collect();
+            access.vehicles = subjects
+                .with_context(|| format!("a line of {} is no JWT with a `sub`", path.display()))?;
+        } else if let Some(path) = &self.token_file {
+            tokens.push(read_tokens(path)?.swap_remove(0));
+            access.vehicles.clear();
+        }
+        access.authorizations = tokens.iter().map(|token| format!("Bearer {token}")).collect();
+        Ok(access)
+    }
+
+    fn tls_config(&self, vehicles: &mut Vec<String>) -> anyhow::Result<ClientConfig> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates(
+            self.tls_ca.as_deref().unwrap_or(SYSTEM_AUTHORITIES.as_ref()),
+        )?);
+        let builder = ClientConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
+        let Some((cert, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) else {
+            return Ok(builder.with_no_client_auth());
+        };
+        let chain = certificates(cert)?;
+        *vehicles = gateway::vehicles_of(&chain[0]);
+        let key = PrivateKeyDer::from_pem_file(key)
+            .with_context(|| format!("cannot read {}", key.display()))?;
+        builder
+            .with_client_auth_cert(chain, key)
+            .context("--tls-cert and --tls-key do not go together")
+    }
+}

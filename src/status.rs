@@ -1,0 +1,110 @@
+//! `pmgate status`.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use gateway::{LaneReport, ParkedReport, Report};
+use serde_json::Value;
+
+use crate::admin_client::AdminClient;
+
+pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
+    let status: Value = admin.json("GET", "/v1/status", Value::Null)?;
+    if admin.json {
+        println!("{status:#}");
+        return Ok(());
+    }
+    let report: Report = serde_json::from_value(status)?;
+    let survives =
+        if report.durable { "durable" } else { "NOT DURABLE: it does not survive a power cut" };
+    println!("{}\n", headline(&report));
+    println!("media    {} ({}), {survives}", report.media, report.media_method);
+    println!(
+        "in       {}, on {} connections",
+        rate(report.in_bytes_per_second),
+        report.connections
+    );
+    println!(
+        "         {} blobs accepted and {} requests refused since the start",
+        report.accepted_records, report.refused_requests
+    );
+    let limit = report
+        .forward_rate
+        .map(|limit| format!(", limited to {}", rate(limit)))
+        .unwrap_or_default();
+    println!("out      {}, {}{limit}", rate(report.out_bytes_per_second), report.delivery);
+    println!("ring     {}", fill(report.ring_used_bytes, report.ring_bytes));
+    println!("spill    {}", fill(report.spill_disk_bytes, report.spill_size_bytes));
+    println!(
+        "parked   {} blobs, {}",
+        report.parked_records,
+        fill(report.parked_disk_bytes, report.parked_size_bytes)
+    );
+    for ParkedReport { id, topic, reason, .. } in &report.parked_latest {
+        println!("         {id} of {topic}: {reason}");
+    }
+    let damage = (report.damaged_records > 0)
+        .then(|| format!("{} blobs were lost to damage", report.damaged_records));
+    let unsafe_shutdown =
+        report.unsafe_shutdown.then(|| "the memory reported an unsafe shutdown".to_owned());
+    for warning in
+        [damage, unsafe_shutdown, report.spill_error, report.reload_error].into_iter().flatten()
+    {
+        println!("WARNING  {warning}");
+    }
+    println!();
+    report.lanes.iter().for_each(print_lane);
+    Ok(())
+}
+
+/// Whether it accepts, what it holds, and where that is heading.
+pub(crate) fn headline(report: &Report) -> String {
+    let state = match &report.not_ready {
+        _ if report.draining => "Draining".to_owned(),
+        Some(why) => format!("NOT READY: {why}"),
+        None => "Ready".to_owned(),
+    };
+    let outlook = match (report.seconds_until_full, report.seconds_until_drained) {
+        (_, Some(seconds)) => format!(", drained in {}", roughly(seconds)),
+        (Some(seconds @ 1..), _) => format!(", FULL IN {}", roughly(seconds)),
+        _ => String::new(),
+    };
+    format!(
+        "{state}. Backlog {} blobs, {}{outlook}",
+        report.backlog_records,
+        ByteSize(report.backlog_bytes)
+    )
+}
+
+pub(crate) fn print_lane(lane: &LaneReport) {
+    let to =
+        lane.redirected_to.as_ref().map(|to| format!(" (redirected to {to})")).unwrap_or_default();
+    let age = (lane.backlog_records > 0)
+        .then(|| format!(", oldest {}", roughly(lane.backlog_age_seconds as u64)));
+    let (state, bytes) = (lane.state.name(), ByteSize(lane.backlog_bytes));
+    println!(
+        "{}{to}: {state}, backlog {} blobs, {bytes}{}",
+        lane.topic,
+        lane.backlog_records,
+        age.unwrap_or_default()
+    );
+    lane.last_error.as_ref().inspect(|error| println!("  last error: {error}"));
+}
+
+pub(crate) fn rate(bytes: u64) -> String {
+    format!("{}/s", ByteSize(bytes).display().si())
+}
+
+fn fill(used: u64, size: u64) -> String {
+    match (100 * u128::from(used)).checked_div(size.into()) {
+        Some(percent) => format!("{} of {} ({percent}%)", ByteSize(used), ByteSize(size)),
+        None if used > 0 => format!("off, with {} left", ByteSize(used)),
+        None => "off".to_owned(),
+    }
+}
+
+/// In its two largest units.
+fn roughly(seconds: u64) -> String {
+    let exact = humantime::format_duration(Duration::from_secs(seconds)).to_string();
+    Vec::from_iter(exact.split(' ').take(2)).join(" ")
+}
