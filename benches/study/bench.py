@@ -141,7 +141,7 @@ class Bench:
     @contextmanager
     def new_broker(self, parent: Path) -> Iterator[Broker]:
         with scratch(parent) as folder, Broker(folder) as broker:
-            broker.warm_up(seconds=0 if self.options.quick else 15)
+            broker.warm_up(seconds=1 if self.options.quick else 15)
             yield broker
 
 

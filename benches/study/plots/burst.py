@@ -14,7 +14,7 @@ Run = dict[str, Any]
 
 def draw(run: Run) -> Figure:
     without, through = (_duration(max(run[side]["p99_ms"])) for side in ("without", "with"))
-    title = f"In a burst, a vehicle waits {without} for Kafka, or {through} for pmgate"
+    title = f"In a burst, a vehicle waits up to {without} for Kafka, or {through} for pmgate"
     figure = new_figure(11, 7.4, title)
     layout = {"height_ratios": [1.35, 1, 1], "wspace": 0.05, "hspace": 0.06}
     panels = figure.subplots(3, 2, sharex=True, sharey="row", gridspec_kw=layout)
@@ -36,7 +36,7 @@ def draw(run: Run) -> Figure:
     figure.align_ylabels()
     figure.supxlabel(
         f"Blobs of 240 KiB ({run['payload']} payload), {run['factor']} times the usual rate for "
-        f"{run['length']} s. On both sides, a quota holds one Apache Kafka broker to "
+        f"{run['length']} s. On both sides, a quota holds one Kafka broker to an average of "
         f"{run['limit'] * BLOB / 1e6:.0f} MB/s. A wait is from a blob's due time to its answer."
     )
     return figure
@@ -57,7 +57,7 @@ def _rates(axes: Axes, run: Run, side: Run, colour: str) -> None:
         label="delivered to Kafka",
     )
     axes.axhline(run["limit"], color=FAINT, linewidth=0.8, linestyle=(0, (2, 3)), zorder=0.9)
-    _note(axes, "broker's\nlimit", (edges[-1], run["limit"]), (0, 4), FAINT, "right")
+    _note(axes, "broker's\nquota", (edges[-1], run["limit"]), (0, 4), FAINT, "right")
     axes.set_ylim(0, 1.15 * peak)
     axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
     axes.legend(loc="upper right", borderaxespad=0.2)

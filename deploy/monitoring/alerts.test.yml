@@ -1,0 +1,360 @@
+# For `promtool test rules`. In each test the gateway a is in trouble, and the others only look it.
+rule_files:
+  - alerts.yml
+evaluation_interval: 30s
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="pmgate", instance="a"}', values: 0x20}
+      - {series: 'up{job="pmgate", instance="b"}', values: 1x20}
+      - {series: 'up{job="other", instance="c"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: PmgateDown, eval_time: 30s, exp_alerts: []}
+      - alertname: PmgateDown
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a does not answer, and its backlog is not being delivered."
+              runbook: docs/runbook.md#pmgatedown
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_ready{job="pmgate", instance="a"}', values: 0x20}
+      - {series: 'pmgate_ready{job="pmgate", instance="b"}', values: 1x20}
+      - {series: 'pmgate_draining{job="pmgate", instance="a"}', values: 0x20}
+      - {series: 'pmgate_draining{job="pmgate", instance="b"}', values: 0x20}
+      - {series: 'pmgate_ready{job="pmgate", instance="draining"}', values: 0x20}
+      - {series: 'pmgate_draining{job="pmgate", instance="draining"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: PmgateNotReady, eval_time: 30s, exp_alerts: []}
+      - alertname: PmgateNotReady
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a refuses every blob."
+              runbook: docs/runbook.md#pmgatenotready
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_refused_requests_total{job="pmgate", instance="a", reason="too_large"}', values: 0+4x20}
+      - {series: 'pmgate_refused_requests_total{job="pmgate", instance="a", reason="over_rate"}', values: 0+4x20}
+      - {series: 'pmgate_accepted_records_total{job="pmgate", instance="a"}', values: 0+92x20}
+      - {series: 'pmgate_refused_requests_total{job="pmgate", instance="b", reason="too_large"}', values: 0+4x20}
+      - {series: 'pmgate_accepted_records_total{job="pmgate", instance="b"}', values: 0+96x20}
+      - {series: 'pmgate_refused_requests_total{job="pmgate", instance="idle", reason="too_large"}', values: 7x20}
+      - {series: 'pmgate_accepted_records_total{job="pmgate", instance="idle"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: PmgateRefusingRequests, eval_time: 9m, exp_alerts: []}
+      - alertname: PmgateRefusingRequests
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a refuses 8% of requests."
+              runbook: docs/runbook.md#pmgaterefusingrequests
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_ack_seconds_bucket{job="pmgate", instance="a", le="0.2"}', values: 0+98x20}
+      - {series: 'pmgate_ack_seconds_bucket{job="pmgate", instance="a", le="1.0"}', values: 0+100x20}
+      - {series: 'pmgate_ack_seconds_bucket{job="pmgate", instance="a", le="+Inf"}', values: 0+100x20}
+      - {series: 'pmgate_ack_seconds_bucket{job="pmgate", instance="b", le="0.2"}', values: 0+995x20}
+      - {series: 'pmgate_ack_seconds_bucket{job="pmgate", instance="b", le="1.0"}', values: 0+1000x20}
+      - {series: 'pmgate_ack_seconds_bucket{job="pmgate", instance="b", le="+Inf"}', values: 0+1000x20}
+    alert_rule_test:
+      - {alertname: PmgateSlowAcks, eval_time: 9m, exp_alerts: []}
+      - alertname: PmgateSlowAcks
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a takes 600ms to make a blob durable, at the 99th percentile."
+              runbook: docs/runbook.md#pmgateslowacks
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_connections{job="pmgate", instance="a"}', values: 950x20}
+      - {series: 'pmgate_connections{job="pmgate", instance="b"}', values: 890x20}
+      - {series: 'pmgate_connections_limit{job="pmgate", instance="a"}', values: 1000x20}
+      - {series: 'pmgate_connections_limit{job="pmgate", instance="b"}', values: 1000x20}
+    alert_rule_test:
+      - {alertname: PmgateConnectionsNearLimit, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateConnectionsNearLimit
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a uses 95% of its connections."
+              runbook: docs/runbook.md#pmgateconnectionsnearlimit
+
+  - interval: 30s
+    input_series:
+      - {series: 'pmgate_seconds_until_full{job="pmgate", instance="a"}', values: 600 stale 600}
+      - {series: 'pmgate_backlog_age_seconds{job="pmgate", instance="a", topic="t"}', values: 40x20}
+      - {series: 'pmgate_seconds_until_full{job="pmgate", instance="b"}', values: 1900x20}
+      - {series: 'pmgate_backlog_age_seconds{job="pmgate", instance="b", topic="t"}', values: 40x20}
+      - {series: 'pmgate_seconds_until_full{job="pmgate", instance="burst"}', values: 600x20}
+      - {series: 'pmgate_backlog_age_seconds{job="pmgate", instance="burst", topic="t"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: PmgateFullSoon, eval_time: 30s, exp_alerts: []}
+      - alertname: PmgateFullSoon
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a will be full in 10m 0s."
+              runbook: docs/runbook.md#pmgatefullsoon
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_ring_used_bytes{job="pmgate", instance="a"}', values: 50x20}
+      - {series: 'pmgate_ring_used_bytes{job="pmgate", instance="b"}', values: 90x20}
+      - {series: 'pmgate_ring_bytes{job="pmgate", instance="a"}', values: 100x20}
+      - {series: 'pmgate_ring_bytes{job="pmgate", instance="b"}', values: 100x20}
+      - {series: 'pmgate_spill_disk_bytes{job="pmgate", instance="a"}', values: 800x20}
+      - {series: 'pmgate_spill_disk_bytes{job="pmgate", instance="b"}', values: 700x20}
+      - {series: 'pmgate_spill_size_bytes{job="pmgate", instance="a"}', values: 900x20}
+      - {series: 'pmgate_spill_size_bytes{job="pmgate", instance="b"}', values: 900x20}
+    alert_rule_test:
+      - {alertname: PmgateNearlyFull, eval_time: 1m, exp_alerts: []}
+      - alertname: PmgateNearlyFull
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "The ring and spill of a are 85% full."
+              runbook: docs/runbook.md#pmgatenearlyfull
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_spill_failing{job="pmgate", instance="a"}', values: 1x20}
+      - {series: 'pmgate_spill_failing{job="pmgate", instance="b"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: PmgateSpillFailing, eval_time: 1m, exp_alerts: []}
+      - alertname: PmgateSpillFailing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "The spill of a takes nothing more."
+              runbook: docs/runbook.md#pmgatespillfailing
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_kafka_up{job="pmgate", instance="a", topic="t"}', values: 0x20}
+      - {series: 'pmgate_kafka_up{job="pmgate", instance="b", topic="t"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: PmgateKafkaDown, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateKafkaDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a, topic: t}
+            exp_annotations:
+              summary: "Kafka is away or failing for the lane t of a."
+              runbook: docs/runbook.md#pmgatekafkadown
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_lane_state{job="pmgate", instance="a", topic="t", state="held"}', values: 1x20}
+      - {series: 'pmgate_lane_state{job="pmgate", instance="b", topic="t", state="held"}', values: 0x20}
+      - {series: 'pmgate_lane_state{job="pmgate", instance="a", topic="t", state="retrying"}', values: 0x20}
+      - {series: 'pmgate_lane_state{job="pmgate", instance="b", topic="t", state="retrying"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: PmgateLaneHeld, eval_time: 1m, exp_alerts: []}
+      - alertname: PmgateLaneHeld
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: pmgate, instance: a, topic: t, state: held}
+            exp_annotations:
+              summary: "The lane t of a cannot go on without an operator."
+              runbook: docs/runbook.md#pmgatelaneheld
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_lane_state{job="pmgate", instance="a", topic="t", state="paused"}', values: 1x70}
+      - {series: 'pmgate_lane_state{job="pmgate", instance="b", topic="t", state="paused"}', values: 0x70}
+      - {series: 'pmgate_lane_state{job="pmgate", instance="a", topic="t", state="idle"}', values: 0x70}
+      - {series: 'pmgate_lane_state{job="pmgate", instance="b", topic="t", state="idle"}', values: 1x70}
+    alert_rule_test:
+      - {alertname: PmgateLanePaused, eval_time: 59m, exp_alerts: []}
+      - alertname: PmgateLanePaused
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a, topic: t, state: paused}
+            exp_annotations:
+              summary: "The lane t of a has been paused for an hour."
+              runbook: docs/runbook.md#pmgatelanepaused
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_backlog_age_seconds{job="pmgate", instance="a", topic="t"}', values: 1200x20}
+      - {series: 'pmgate_backlog_age_seconds{job="pmgate", instance="b", topic="t"}', values: 800x20}
+    alert_rule_test:
+      - {alertname: PmgateBacklogOld, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateBacklogOld
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a, topic: t}
+            exp_annotations:
+              summary: "A blob for t has waited 20m 0s on a."
+              runbook: docs/runbook.md#pmgatebacklogold
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_producer_restarts_total{job="pmgate", instance="a", topic="t"}', values: 0+2x40}
+      - {series: 'pmgate_producer_restarts_total{job="pmgate", instance="b", topic="t"}', values: 0 5 5x40}
+    alert_rule_test:
+      - {alertname: PmgateProducerRestarting, eval_time: 15m, exp_alerts: []}
+      - alertname: PmgateProducerRestarting
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a, topic: t}
+            exp_annotations:
+              summary: "The lane t of a keeps replacing its producer."
+              runbook: docs/runbook.md#pmgateproducerrestarting
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_draining{job="pmgate", instance="a"}', values: 1x70}
+      - {series: 'pmgate_draining{job="pmgate", instance="b"}', values: 0x70}
+    alert_rule_test:
+      - {alertname: PmgateDrainStuck, eval_time: 59m, exp_alerts: []}
+      - alertname: PmgateDrainStuck
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a has been draining for an hour."
+              runbook: docs/runbook.md#pmgatedrainstuck
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_parked_records{job="pmgate", instance="a"}', values: 3x20}
+      - {series: 'pmgate_parked_records{job="pmgate", instance="b"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: PmgateBlobsParked, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateBlobsParked
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "Blobs that Kafka refused for good are parked on a: 3."
+              runbook: docs/runbook.md#pmgateblobsparked
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_parked_disk_bytes{job="pmgate", instance="a"}', values: 85x20}
+      - {series: 'pmgate_parked_disk_bytes{job="pmgate", instance="b"}', values: 75x20}
+      - {series: 'pmgate_parked_size_bytes{job="pmgate", instance="a"}', values: 100x20}
+      - {series: 'pmgate_parked_size_bytes{job="pmgate", instance="b"}', values: 100x20}
+    alert_rule_test:
+      - {alertname: PmgateParkedNearlyFull, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateParkedNearlyFull
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "The parked blobs of a take 85% of their room."
+              runbook: docs/runbook.md#pmgateparkednearlyfull
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_damaged_records_total{job="pmgate", instance="a"}', values: 2 2 _x120 3}
+      - {series: 'pmgate_damaged_records_total{job="pmgate", instance="b"}', values: 2x130}
+    alert_rule_test:
+      - {alertname: PmgateBlobsDamaged, eval_time: 1m, exp_alerts: []}
+      - alertname: PmgateBlobsDamaged
+        eval_time: 122m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a lost acknowledged blobs to damage within the last day."
+              runbook: docs/runbook.md#pmgateblobsdamaged
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_damaged_slots{job="pmgate", instance="a"}', values: 0 1}
+      - {series: 'pmgate_damaged_slots{job="pmgate", instance="b"}', values: 0 0}
+    alert_rule_test:
+      - {alertname: PmgateSlotsDamaged, eval_time: 0m, exp_alerts: []}
+      - alertname: PmgateSlotsDamaged
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a restored a bad copy of its superblock or checkpoint when it started."
+              runbook: docs/runbook.md#pmgateslotsdamaged
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_unsafe_shutdown{job="pmgate", instance="a"}', values: 0 1}
+      - {series: 'pmgate_unsafe_shutdown{job="pmgate", instance="b"}', values: 0 0}
+    alert_rule_test:
+      - {alertname: PmgateUnsafeShutdown, eval_time: 0m, exp_alerts: []}
+      - alertname: PmgateUnsafeShutdown
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "The memory of a lost its caches at a power cut."
+              runbook: docs/runbook.md#pmgateunsafeshutdown
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_durable{job="pmgate", instance="a"}', values: 0x20}
+      - {series: 'pmgate_durable{job="pmgate", instance="b"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: PmgateNotDurable, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateNotDurable
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "The log of a would not survive a power cut."
+              runbook: docs/runbook.md#pmgatenotdurable
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_reload_failed{job="pmgate", instance="a"}', values: 1x20}
+      - {series: 'pmgate_reload_failed{job="pmgate", instance="b"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: PmgateReloadFailed, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateReloadFailed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a could not reload its certificates, keys or tokens."
+              runbook: docs/runbook.md#pmgatereloadfailed
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_certificate_expiry_timestamp_seconds{job="pmgate", instance="a", setting="tls-cert"}', values: 1123200x20}
+      - {series: 'pmgate_certificate_expiry_timestamp_seconds{job="pmgate", instance="b", setting="tls-cert"}', values: 1296000x20}
+      - {series: 'pmgate_certificate_expiry_timestamp_seconds{job="pmgate", instance="b", setting="tls-crl"}', values: 259200x20}
+    alert_rule_test:
+      - {alertname: PmgateCertificateExpiring, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateCertificateExpiring
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a, setting: tls-cert}
+            exp_annotations:
+              summary: "The --tls-cert of a expires within two weeks."
+              runbook: docs/runbook.md#pmgatecertificateexpiring
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_certificate_expiry_timestamp_seconds{job="pmgate", instance="a", setting="tls-crl"}', values: 39600x20}
+      - {series: 'pmgate_certificate_expiry_timestamp_seconds{job="pmgate", instance="b", setting="tls-crl"}', values: 46800x20}
+    alert_rule_test:
+      - {alertname: PmgateCertificateExpiresToday, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateCertificateExpiresToday
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: pmgate, instance: a, setting: tls-crl}
+            exp_annotations:
+              summary: "The --tls-crl of a has expired, or will within 12 hours."
+              runbook: docs/runbook.md#pmgatecertificateexpirestoday

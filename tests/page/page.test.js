@@ -1,0 +1,175 @@
+import assert from 'node:assert/strict';
+import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { after, afterEach, test } from 'node:test';
+
+import { NO_BROKERS, freePorts, pmgate, setting, startGateway, startKafka, stopAll } from './servers.js';
+import { Viewer, launchBrowser } from './viewer.js';
+import { eventually } from './wait.js';
+
+const MARKUP = '<img src=x onerror=alert(1)><b>&amp;';
+const SOME_MIB = /^[1-9][\d.]* MiB/;
+const DURATION = String.raw`(\d+ (h|min) )?\d+ (min|s)`;
+
+const folder = (/** @type {string} */ name) => join(setting('PAGE_WORK'), name);
+const lane = (/** @type {string} */ topic) => `#lanes tr:has(th:text-is("${topic}"))`;
+const latest = (/** @type {number[]} */ heights) => heights[heights.length - 1];
+
+const browser = await launchBrowser();
+after(() => browser.close());
+afterEach(async () => {
+  await Promise.all(browser.contexts().map((context) => context.close()));
+  await stopAll();
+});
+
+test('follows the backlog through an outage of Kafka', async () => {
+  const port = await freePorts();
+  const kafka = await startKafka(port, folder('kafka'));
+  const gateway = await startGateway({
+    'state-dir': folder('outage'),
+    brokers: `127.0.0.1:${port}`,
+    route: 'video=vehicle-video',
+    'log-size': '128MiB',
+    'spill-size': '1GiB',
+    'max-body': '2MiB',
+    'forward-rate': '12MB/s',
+  });
+  const viewer = await Viewer.open(browser, gateway.admin);
+  await viewer.sees('#readiness', /^ready$/);
+  await viewer.sees('#parked-summary', /^None$/);
+  await viewer.sees(lane('vehicle-telemetry'), 'idle');
+  assert.equal(await viewer.text('#warnings'), '');
+
+  // A default broker refuses this one for good.
+  const { id } = await gateway.post('TT0124/video', 'x'.repeat(1.5 * 2 ** 20));
+  await viewer.sees('#parked tr', new RegExp(`^${id} vehicle-video 1.5 MiB .*too large`, 'i'));
+  await viewer.sees('#parked-summary', /^1 blob, in .* of 1 GiB$/);
+
+  const load = pmgate('load', '--url', gateway.url, '--rate', '20', '--connections', '8', '--duration', '10min');
+  await viewer.sees('#out', /^[4-6][\d.]* MB\/s$/);
+  await viewer.sees('#in', /^[45][\d.]* MB\/s$/);
+  await viewer.sees('#outlook', new RegExp(`Keeping up If Kafka stopped now, there would be room for ${DURATION} at this rate`));
+  await viewer.look('keeping-up');
+
+  await kafka.stop('SIGKILL');
+  await viewer.sees('#headline', new RegExp(`^Full in ${DURATION}$`));
+  await viewer.sees(lane('vehicle-telemetry'), /retrying down [\d,]+ [\d.]+ MiB \d+ s \S+/);
+  await viewer.sees('#out', /^0 B\/s$/);
+  await viewer.sees('#spilled', SOME_MIB);
+  await viewer.sees('#spill .amount', /^[1-9][\d.]* MiB of 1 GiB · [1-9]\d*%$/);
+  await viewer.sees('#ring .amount', /^[1-9][\d.]* MiB of 1\d\d MiB · [1-9]\d%$/);
+  assert(((await viewer.page.locator('#ring .bar div').boundingBox())?.width ?? 0) > 40);
+  assert.match(await viewer.page.title(), /^Full in /);
+  assert.equal(await viewer.text('#readiness'), 'ready');
+  assert.equal(latest(await viewer.heights('out')), 0);
+  assert(latest(await viewer.heights('in')) > 30);
+  assert(latest(await viewer.heights('backlog')) > 50);
+  await viewer.look('filling');
+
+  await startKafka(port, folder('kafka'));
+  await viewer.sees(lane('vehicle-telemetry'), /forwarding up/);
+  await viewer.sees('#out', /^1\d[\d.]* MB\/s$/);
+  await viewer.sees('#headline', new RegExp(`^Drained in ${DURATION}$`));
+  assert(latest(await viewer.heights('out')) > latest(await viewer.heights('in')));
+  await viewer.look('catching-up');
+  await viewer.page.hover('#backlog-chart');
+  await viewer.sees('#backlog-chart', /\d:\d\d:\d\d.*B$/);
+
+  await load.stop();
+  await viewer.sees('#backlog', /^0 B$/);
+  await viewer.sees('#headline', /^Keeping up$/);
+  const status = await (await fetch(`${gateway.admin}/v1/status`)).json();
+  await viewer.sees('#accepted', new RegExp(`^${status.accepted_records.toLocaleString('en-US')}$`));
+  await viewer.sees('#delivered', new RegExp(`^${(status.accepted_records - 1).toLocaleString('en-US')}$`));
+  const backlog = await viewer.heights('backlog');
+  assert.deepEqual([Math.max(...backlog) > 50, latest(backlog)], [true, 0]);
+  assert.deepEqual(viewer.complaints, []);
+});
+
+test('warns of a gateway that is not durable, failed to reload, is full or drains', async () => {
+  await mkdir(folder('secrets'));
+  const tokens = join(folder('secrets'), MARKUP);
+  await writeFile(tokens, 'a-token-for-the-page-test\n');
+  const gateway = await startGateway({ 'state-dir': folder('full'), brokers: NO_BROKERS, 'log-size': '16MiB', media: 'emulated', tokens });
+  const viewer = await Viewer.open(browser, gateway.admin);
+  await viewer.sees('#warnings strong', /^Not durable$/);
+  await viewer.sees('#spill .amount', /^off$/);
+
+  await rm(tokens);
+  gateway.process.child.kill('SIGHUP');
+  await viewer.sees('#warnings .warning:has-text("Reload failed")', MARKUP);
+  assert.equal(await viewer.page.locator('img, b').count(), 0);
+
+  const post = () => gateway.post('TT0124', 'x'.repeat(900_000), { authorization: 'Bearer a-token-for-the-page-test' });
+  await eventually(async () => assert.equal((await post()).status, 503));
+  await viewer.sees('#warnings', /Not ready the log is full/);
+  await viewer.sees('#headline', /^Refusing blobs$/);
+  await viewer.sees('#readiness', /^not ready$/);
+  await viewer.sees('#refused', /^1$/);
+  await viewer.sees('#ring .amount', /· (9\d|100)%$/);
+  await viewer.look('full');
+
+  pmgate('drain', '--admin', gateway.admin);
+  await viewer.sees('#readiness', /^draining$/);
+  await viewer.sees('#warnings strong', /^Draining Not durable Reload failed$/);
+  assert.deepEqual(viewer.complaints, []);
+});
+
+test('says when the gateway hangs or is gone, and shows the damage that its next start finds', async () => {
+  const settings = { 'state-dir': folder('damaged'), brokers: NO_BROKERS, 'log-size': '16MiB', 'admin-listen': `127.0.0.1:${await freePorts()}` };
+  const gateway = await startGateway(settings);
+  for (const blob of ['the blob to damage', 'the blob after it']) assert.equal((await gateway.post('TT0124', blob)).status, 202);
+  const viewer = await Viewer.open(browser, gateway.admin);
+  await viewer.sees('#backlog', /^35 B$/);
+
+  gateway.process.child.kill('SIGSTOP');
+  await viewer.sees('#warnings', /^Gateway unreachable No answer came within 4 s\. The figures below are from /);
+  gateway.process.child.kill('SIGCONT');
+  await viewer.sees('#readiness', /^ready$/);
+  assert.equal(await viewer.text('#warnings'), '');
+
+  await gateway.process.stop();
+  await viewer.sees('#warnings', /^Gateway unreachable The connection failed\./);
+  await viewer.sees('#readiness', /^unreachable$/);
+  await viewer.sees('main.stale #backlog', /^35 B$/);
+  await viewer.look('unreachable');
+
+  const path = join(settings['state-dir'], 'log');
+  const log = await readFile(path);
+  log.write('harm', log.indexOf('the blob to damage'));
+  await writeFile(path, log);
+  const port = await freePorts();
+  await startKafka(port, folder('second-kafka'));
+  await startGateway({ ...settings, brokers: `127.0.0.1:${port}` });
+  await viewer.sees('#warnings', /^Damage 1 blob lost to damage/);
+  await viewer.sees('main:not(.stale) #backlog', /^0 B$/);
+  assert((await viewer.page.locator('.curve.backlog').count()) >= 3, 'each silence leaves a gap in the chart');
+  // The browser itself notes each connection that fails.
+  assert.deepEqual(viewer.complaints.filter((text) => !/^Failed to load resource: net::ERR_(CONNECTION|EMPTY)_/.test(text)), []);
+});
+
+test('shows markup as text in every field, however long', async () => {
+  const gateway = await startGateway({ 'state-dir': folder('markup'), brokers: NO_BROKERS, 'log-size': '16MiB' });
+  const viewer = await Viewer.open(browser, gateway.admin);
+  // No real broker words its errors so, hence the real answer is edited on its way.
+  const text = MARKUP + 'w'.repeat(300);
+  const real = await (await fetch(`${gateway.admin}/v1/status`)).json();
+  const fields = ['version', 'log_id', 'media', 'media_method', 'delivery', 'not_ready', 'spill_error', 'reload_error'];
+  const json = {
+    ...real,
+    ...Object.fromEntries(fields.map((field) => [field, text])),
+    unsafe_shutdown: true,
+    damaged_slots: 1,
+    lanes: [{ ...real.lanes[0], state: 'held', topic: text, redirected_to: text, last_error: text }],
+    parked_records: 7,
+    parked_latest: [{ id: text, topic: text, bytes: 1, reason: text }],
+  };
+  await viewer.page.route('**/v1/status', (route) => route.fulfill({ json }));
+
+  await viewer.sees('#lanes .prose', text);
+  await viewer.sees('#warnings strong', /^Not ready Unsafe shutdown The spill takes nothing more Damage mended Reload failed$/);
+  assert.equal((await viewer.text('body')).split(text).length - 1, fields.length + 6);
+  assert.equal(await viewer.page.locator('img, b').count(), 0);
+  await viewer.look('markup');
+  assert.deepEqual(viewer.complaints, []);
+});

@@ -1,0 +1,102 @@
+// The page in Chromium, as an operator sees it.
+
+import assert from 'node:assert/strict';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+import { chromium } from 'playwright-core';
+
+import { setting } from './servers.js';
+import { eventually } from './wait.js';
+
+const CHECKOUT = fileURLToPath(new URL('../../crates/gateway/src/admin/page/', import.meta.url));
+const DESKTOP = { width: 1200, height: 800 };
+const PHONE = { width: 340, height: 700 };
+
+export const launchBrowser = () => chromium.launch({ executablePath: setting('CHROMIUM'), args: ['--disable-gpu', '--disable-quic'] });
+
+export class Viewer {
+  /**
+   * Errors in the console, which include what the security policy blocks, and requests to others.
+   * @type {string[]}
+   */
+  complaints = [];
+
+  /** @param {import('playwright-core').Page} page */
+  constructor(page) {
+    this.page = page;
+  }
+
+  /**
+   * @param {import('playwright-core').Browser} browser
+   * @param {string} admin
+   */
+  static async open(browser, admin) {
+    const page = await browser.newPage({ viewport: DESKTOP, reducedMotion: 'reduce' });
+    const viewer = new Viewer(page);
+    page.on('console', (message) => ['error', 'warning'].includes(message.type()) && viewer.complaints.push(message.text()));
+    page.on('pageerror', (error) => viewer.complaints.push(String(error)));
+    page.on('request', (request) => request.url().startsWith(`${admin}/`) || viewer.complaints.push(request.url()));
+    if (process.env.PAGE_FROM_CHECKOUT) {
+      for (const [path, file] of [['', 'index.html'], ['page.js', 'page.js'], ['page.css', 'page.css']]) {
+        await page.route(`${admin}/${path}`, async (route) => route.fulfill({ response: await route.fetch(), path: CHECKOUT + file }));
+      }
+    }
+    const response = await page.goto(admin);
+    assert.match(response?.headers()['content-security-policy'] ?? '', /default-src 'none'/);
+    return viewer;
+  }
+
+  /**
+   * The text of all that `selector` finds and that is visible.
+   * @param {string} selector
+   */
+  async text(selector) {
+    const texts = await this.page.locator(selector).filter({ visible: true }).allInnerTexts();
+    return texts.join(' ').replace(/\s+/g, ' ').trim();
+  }
+
+  /**
+   * @param {string} selector
+   * @param {RegExp | string} expected A string need only be part of the text.
+   */
+  sees(selector, expected) {
+    return eventually(async () => {
+      const text = await this.text(selector);
+      const found = typeof expected === 'string' ? text.includes(expected) : expected.test(text);
+      assert(found, `${selector} shows "${text}" and not ${expected}`);
+    });
+  }
+
+  /**
+   * How far a curve stands above its chart's zero at each sample, in pixels.
+   * @param {'in' | 'out' | 'backlog' | 'spilled'} series
+   */
+  heights(series) {
+    return this.page.evaluate((name) => {
+      const curve = document.querySelector(`.curve.${name}`);
+      const ys = (/** @type {Element | null | undefined} */ path) => [...(path?.getAttribute('d') ?? '').matchAll(/ ([\d.]+)/g)].map(([, y]) => Number(y));
+      const [zero] = ys(curve?.parentNode?.querySelector('.grid'));
+      return ys(curve).map((y) => Math.floor(zero - y));
+    }, series);
+  }
+
+  /**
+   * Checks that the page fits a desktop and a phone, light and dark, and keeps pictures if asked to.
+   * @param {string} name
+   */
+  async look(name) {
+    const backgrounds = new Set();
+    for (const [device, viewport] of Object.entries({ phone: PHONE, desktop: DESKTOP })) {
+      for (const colorScheme of /** @type {const} */ (['dark', 'light'])) {
+        await this.page.setViewportSize(viewport);
+        await this.page.emulateMedia({ colorScheme });
+        assert.equal(await this.page.evaluate(() => document.documentElement.scrollWidth), viewport.width, `${name} on a ${device}`);
+        backgrounds.add(await this.page.evaluate(() => getComputedStyle(document.body).backgroundColor));
+        const folder = process.env.PAGE_SCREENSHOTS;
+        if (folder) await this.page.screenshot({ path: join(folder, `${name}-${device}-${colorScheme}.png`), fullPage: true });
+      }
+    }
+    assert.equal(backgrounds.size, 2);
+  }
+}
