@@ -1,2 +1,24 @@
-//! x
-fn main() {}
+//! A cursor reads records in place, checks their checksums and releases them.
+
+mod support;
+
+use criterion::Throughput;
+use support::{OneLane, SIZES, in_batches, timed};
+
+fn main() {
+    let folder = support::folder();
+    let (mut log, mut criterion) = (OneLane::open(&folder.path().join("log")), support::criterion());
+    let mut group = criterion.benchmark_group("read, emulated");
+    for payload in &SIZES.map(support::payload) {
+        let mut time = |batch| {
+            log.append(batch, payload);
+            let time = timed(|| log.read_all());
+            log.free_the_ring();
+            time
+        };
+        group.throughput(Throughput::Bytes(payload.len() as u64));
+        group.bench_function(format!("{} B", payload.len()), |it| {
+            it.iter_custom(|count| in_batches(count, payload.len(), &mut time))
+        });
+    }
+}

@@ -1,25 +1,9 @@
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::io::Write;
+use std::net::Shutdown;
+
+use h2::Reason;
 
 use crate::support::*;
-
-fn send_head(gateway: &Gateway, headers: &str) -> TcpStream {
-    let mut socket = TcpStream::connect(gateway.url.trim_start_matches("http://")).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    write!(socket, "POST /v1/vehicles/car HTTP/1.1\r\nHost: gateway\r\n{headers}\r\n\r\n").unwrap();
-    socket
-}
-
-/// The head of the next answer.
-fn read_head(socket: &mut TcpStream) -> String {
-    let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") {
-        let mut byte = [0];
-        socket.read_exact(&mut byte).unwrap();
-        head.extend(byte);
-    }
-    String::from_utf8(head).unwrap()
-}
 
 #[test]
 fn and_get_a_problem_that_names_the_cause() {
@@ -71,6 +55,30 @@ fn when_the_body_breaks_off_or_falls_silent() {
         }
     }
     assert_eq!(gateway.backlog(), (0, 0));
+}
+
+#[test]
+fn when_a_stream_of_http2_is_reset_halfway() {
+    let host = Host::new("");
+    let gateway = host.start("");
+    let link = Link::open(&gateway, None);
+    let message = framed(false, &prost::Message::encode_to_vec(&request("car", &[7; 1000])));
+    for reason in [Reason::CANCEL, Reason::NO_ERROR] {
+        for kind in 0..4 {
+            let mut exchange = match kind {
+                0 => link.begin("/v1/vehicles/car", &[]),
+                1 => link.begin("/v1/vehicles/car", &[("content-length", "1000")]),
+                2 => link.call("Append", &[]),
+                _ => link.call("AppendStream", &[]),
+            };
+            exchange.write(&message[..500]);
+            wait_until("the half to arrive", || gateway.figure("inflight_bytes") > 0);
+            exchange.reset(reason);
+            wait_until("it to be dropped", || gateway.figure("inflight_bytes") == 0);
+        }
+    }
+    link.post("car", b"blob").id();
+    assert_eq!(gateway.backlog(), (1, 4));
 }
 
 #[test]

@@ -70,6 +70,15 @@ fn in_the_catch_up_of_two_lanes_after_the_broker_was_frozen() {
 
 #[test]
 fn and_a_brokers_quota_only_slows_a_lane() {
+    drain_under_a_quota("at-least-once");
+}
+
+#[test]
+fn even_one_of_transactions() {
+    drain_under_a_quota("exactly-once");
+}
+
+fn drain_under_a_quota(delivery: &str) {
     let (broker, topic) = (Broker::shared(), timed_topic(Broker::shared()));
     let mut quota = broker.tool("kafka.admin.ConfigCommand");
     quota.args([
@@ -82,7 +91,7 @@ fn and_a_brokers_quota_only_slows_a_lane() {
     assert_eq!(run(quota.args(["--entity-name", &topic.name])).0, 0);
 
     let host = Host::new(&format!("-X client.id={} {}", topic.name, topic.flags()));
-    let gateway = host.start("");
+    let gateway = host.start(&format!("--delivery {delivery}"));
     let acked = gateway.store_many(45, BLOB);
     gateway.wait_until_drained();
     let messages = topic.read();

@@ -78,25 +78,7 @@ fn over_sasl_and_tls_with_compression_once_the_password_is_right() {
 #[test]
 #[ignore = "three brokers: run by scripts/test --full"]
 fn of_three_brokers_while_a_leader_is_killed() {
-    let ports = [(); 3].map(|()| Broker::free_ports());
-    let voters = Vec::from_iter(
-        (1..).zip(ports).map(|(node, port)| format!("{node}@127.0.0.1:{}", port + 1)),
-    );
-    let brokers = Vec::from_iter((1..).zip(ports).map(|(node, port): (u8, _)| {
-        let mut properties = vec![
-            format!("node.id={node}"),
-            format!("controller.quorum.voters={}", voters.join(",")),
-        ];
-        let replicated = [
-            "default.replication.factor=3",
-            "transaction.state.log.replication.factor=3",
-            "min.insync.replicas=2",
-        ];
-        properties.extend(replicated.map(String::from));
-        Broker::prepare(scratch().keep(), port, properties)
-    }));
-    brokers.iter().for_each(Broker::launch);
-    brokers.iter().for_each(Broker::wait_until_up);
+    let brokers = Broker::three();
     let addresses = Vec::from_iter(brokers.iter().map(Broker::address)).join(",");
 
     // Each broker leads two of a new topic's six partitions.

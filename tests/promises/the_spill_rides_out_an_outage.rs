@@ -181,6 +181,20 @@ fn and_a_lost_or_damaged_segment_costs_only_its_own_blobs() {
 }
 
 #[test]
+fn and_one_that_is_cut_short_holds_its_lane_until_it_is_whole() {
+    let (host, topic, acked) = spilled();
+    let file = spill_files(&host).swap_remove(1);
+    let whole = fs::read(&file).unwrap();
+    fs::write(&file, &whole[..whole.len() / 2]).unwrap();
+    let gateway = host.start(&topic.flags());
+    gateway.wait_for_lane(&topic.name, "held", "");
+    fs::write(&file, whole).unwrap();
+    gateway.wait_until_drained();
+    assert_delivered(&acked, &topic.read());
+    assert_eq!(gateway.figure("damaged_records"), 0);
+}
+
+#[test]
 fn and_is_exported_with_its_ring_or_without() {
     let (host, _, acked) = spilled();
     let export =

@@ -104,7 +104,11 @@ impl Host {
             let text = fs::read_to_string(&output).unwrap();
             assert!(ended.is_none(), "the gateway ended with {ended:?}:\n{text}");
             let (line, _) = text.split_once("accepting on ")?.1.split_once('\n')?;
-            line.split_once(", admin on ").map(|(url, admin)| (url.to_owned(), admin.to_owned()))
+            // In a log of JSON, a quote ends the message.
+            line.split('"')
+                .next()?
+                .split_once(", admin on ")
+                .map(|(url, admin)| (url.to_owned(), admin.to_owned()))
         });
         let config = Agent::config_builder().http_status_as_error(false).proxy(None);
         let agent =
@@ -162,6 +166,11 @@ impl Answer {
 }
 
 impl Gateway {
+    /// The vehicles' port, without a scheme.
+    pub fn address(&self) -> &str {
+        self.url.split_once("://").unwrap().1
+    }
+
     /// Posts to `/v1/vehicles/{path}`.
     pub fn post(&self, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
         let request = self.agent.post(format!("{}/v1/vehicles/{path}", self.url));
@@ -221,6 +230,14 @@ impl Gateway {
     /// A number of the status.
     pub fn figure(&self, name: &str) -> u64 {
         self.status()[name].as_u64().unwrap_or_else(|| panic!("the status has no {name}"))
+    }
+
+    /// A sample of `/metrics`, by its name after `pmgate_` and its labels.
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> f64 {
+        let (text, start) = (self.get("/metrics").text, format!("pmgate_{name} "));
+        let value = text.lines().find_map(|line| line.strip_prefix(&start));
+        value.unwrap_or_else(|| panic!("no {name} in:\n{text}")).parse().unwrap()
     }
 
     /// Records and bytes.

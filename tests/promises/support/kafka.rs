@@ -52,6 +52,30 @@ impl Broker {
         broker
     }
 
+    /// A cluster that keeps three copies of everything.
+    pub fn three() -> Vec<Self> {
+        let ports = [(); 3].map(|()| Self::free_ports());
+        let voters = Vec::from_iter(
+            (1..).zip(ports).map(|(node, port)| format!("{node}@127.0.0.1:{}", port + 1)),
+        );
+        let brokers = Vec::from_iter((1..).zip(ports).map(|(node, port): (u8, _)| {
+            let mut properties = vec![
+                format!("node.id={node}"),
+                format!("controller.quorum.voters={}", voters.join(",")),
+            ];
+            let replicated = [
+                "default.replication.factor=3",
+                "transaction.state.log.replication.factor=3",
+                "min.insync.replicas=2",
+            ];
+            properties.extend(replicated.map(String::from));
+            Self::prepare(scratch().keep(), port, properties)
+        }));
+        brokers.iter().for_each(Self::launch);
+        brokers.iter().for_each(Self::wait_until_up);
+        brokers
+    }
+
     pub fn prepare(folder: PathBuf, port: u16, properties: Vec<String>) -> Self {
         std::fs::create_dir_all(&folder).unwrap();
         Self { port, folder, properties, process: Mutex::new(None) }

@@ -1,9 +1,12 @@
 //! Real parts for the tests: the built binary, Apache Kafka, and a fleet that remembers.
 
+mod credentials;
 mod door;
 mod fleet;
 mod gateway;
 mod kafka;
+mod link;
+mod socket;
 
 use std::path::Path;
 use std::process::{Child, Command};
@@ -12,10 +15,13 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use credentials::{Authority, CERTIFICATES, Card, JWTS, Signer, TLS, claims, unix_seconds};
 pub use door::Door;
-pub use fleet::{Acked, Fleet, assert_delivered, blob};
+pub use fleet::{Acked, Fleet, assert_arrived, assert_delivered, blob};
 pub use gateway::{Answer, Gateway, Host, fail, pmgate};
 pub use kafka::{Broker, Message, Topic, mock_cluster};
+pub use link::{Link, assert_refused, framed, request};
+pub use socket::{connect, read_head, read_to_close, send_head};
 use tempfile::TempDir;
 
 /// The usual size of a blob.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::Report;
+use crate::forward::LaneState;
 
 const SAMPLES: usize = 11;
 /// Blobs younger than this are on their way, and no sign of a backlog.
@@ -57,16 +58,20 @@ impl Trend {
         let room = ring_room + if report.spill_error.is_none() { spill_room } else { 0 };
         let growth = rate(|it| it.backlog);
         let is_waiting = report.lanes.iter().any(|lane| lane.backlog_age_seconds >= IN_TRANSIT);
+        let is_stuck = report
+            .lanes
+            .iter()
+            .any(|it| it.backlog_records > 0 && it.state != LaneState::Forwarding);
         // One stuck lane holds the ring however little it has itself.
         let filling = growth.max(rate(|it| it.occupied));
         report.seconds_until_full = match () {
             () if is_full => Some(0),
-            () if is_waiting && growth >= 0.0 && filling > 0.0 => {
+            () if is_waiting && (is_stuck || growth >= 0.0) && filling > 0.0 => {
                 Some((room as f64 / filling) as u64)
             }
             () => None,
         };
-        report.seconds_until_drained =
-            (growth < 0.0 && now.backlog > 0.0).then(|| (now.backlog / -growth).ceil() as u64);
+        let is_draining = growth < 0.0 && now.backlog > 0.0 && !is_stuck;
+        report.seconds_until_drained = is_draining.then(|| (now.backlog / -growth).ceil() as u64);
     }
 }

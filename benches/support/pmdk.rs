@@ -1,0 +1,128 @@
+//! PMDK's ways to append, as baselines. Neither has a checksum.
+#![allow(unsafe_code, reason = "they are C libraries")]
+
+use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use libloading::Library;
+
+use crate::support::{RING, in_batches, timed};
+
+type Handle = *mut c_void;
+type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// Has both libraries treat any mapping as DAX.
+///
+/// # Safety
+/// No other thread exists.
+pub(crate) unsafe fn emulate() {
+    // SAFETY: so nothing reads the environment meanwhile.
+    unsafe {
+        std::env::set_var("PMEM2_FORCE_GRANULARITY", "CACHE_LINE");
+        std::env::set_var("PMEM_IS_PMEM_FORCE", "1");
+    }
+}
+
+macro_rules! call {
+    ($library:ident.$name:ident($($value:expr => $kind:ty),*) -> $result:ty) => {
+        $library.get::<unsafe extern "C" fn($($kind),*) -> $result>(stringify!($name).as_bytes())?($($value),*)
+    };
+}
+
+/// A ring of `pmem2_memcpy` calls, each of which flushes and fences.
+pub(crate) struct Memcpy {
+    memcpy: Copier,
+    ring: *mut u8,
+    offset: usize,
+    _library: Library,
+}
+
+type Copier = unsafe extern "C" fn(*mut u8, *const u8, usize, c_uint) -> *mut u8;
+
+impl Memcpy {
+    #[rustfmt::skip]
+    pub(crate) fn new(folder: &Path) -> Outcome<Self> {
+        const CACHE_LINE: c_int = 1;
+        let file = tempfile::tempfile_in(folder)?;
+        file.set_len(RING as u64)?;
+        let (mut source, mut config, mut map) = (null_mut(), null_mut(), null_mut());
+        let check = |status: c_int| assert_eq!(status, 0, "libpmem2 fails");
+        // SAFETY: the signatures are those of `libpmem2/base.h`, and each result is checked
+        // before its handle is used.
+        unsafe {
+            let it = Library::new("libpmem2.so.1")?;
+            check(call!(it.pmem2_source_from_fd(&mut source => *mut Handle, file.as_raw_fd() => c_int) -> c_int));
+            check(call!(it.pmem2_config_new(&mut config => *mut Handle) -> c_int));
+            check(call!(it.pmem2_config_set_required_store_granularity(config => Handle, CACHE_LINE => c_int) -> c_int));
+            check(call!(it.pmem2_map_new(&mut map => *mut Handle, config => Handle, source => Handle) -> c_int));
+            let ring = call!(it.pmem2_map_get_address(map => Handle) -> *mut u8);
+            let memcpy = call!(it.pmem2_get_memcpy_fn(map => Handle) -> Copier);
+            ring.write_bytes(0, RING);
+            Ok(Self { memcpy, ring, offset: 0, _library: it })
+        }
+    }
+
+    pub(crate) fn time(&mut self, count: u64, payload: &[u8]) -> Duration {
+        timed(|| {
+            for _ in 0..count {
+                if self.offset + payload.len() > RING {
+                    self.offset = 0;
+                }
+                // SAFETY: the payload fits in the mapping at this offset.
+                unsafe {
+                    (self.memcpy)(self.ring.add(self.offset), payload.as_ptr(), payload.len(), 0)
+                };
+                self.offset += payload.len().next_multiple_of(256);
+            }
+        })
+    }
+}
+
+pub(crate) struct PmemLog {
+    pool: Handle,
+    append: unsafe extern "C" fn(Handle, *const u8, usize) -> c_int,
+    rewind: unsafe extern "C" fn(Handle),
+    written: usize,
+    _library: Library,
+}
+
+impl PmemLog {
+    #[rustfmt::skip]
+    pub(crate) fn new(folder: &Path) -> Outcome<Self> {
+        let path = CString::new(folder.join("pmemlog").into_os_string().into_vec())?;
+        // SAFETY: the signatures are those of `libpmemlog.h`, and the pool is checked.
+        let mut log = unsafe {
+            let it = Library::new("libpmemlog.so.1")?;
+            let pool = call!(it.pmemlog_create(path.as_ptr() => *const c_char, RING + (2 << 20) => usize, 0o600 => c_uint) -> Handle);
+            assert!(!pool.is_null(), "libpmemlog makes no pool");
+            let (append, rewind) = (*it.get(b"pmemlog_append")?, *it.get(b"pmemlog_rewind")?);
+            Self { pool, append, rewind, written: 0, _library: it }
+        };
+        // Takes the page faults.
+        log.write(RING >> 20, &vec![0; 1 << 20]);
+        Ok(log)
+    }
+
+    fn write(&mut self, count: usize, payload: &[u8]) {
+        self.written += count * payload.len();
+        for _ in 0..count {
+            // SAFETY: the pool is open, and the payload has that length.
+            assert_eq!(unsafe { (self.append)(self.pool, payload.as_ptr(), payload.len()) }, 0);
+        }
+    }
+
+    pub(crate) fn time(&mut self, count: u64, payload: &[u8]) -> Duration {
+        in_batches(count, payload.len(), |batch| {
+            if self.written + batch as usize * payload.len() > RING {
+                // SAFETY: the pool is open.
+                unsafe { (self.rewind)(self.pool) };
+                self.written = 0;
+            }
+            timed(|| self.write(batch as usize, payload))
+        })
+    }
+}

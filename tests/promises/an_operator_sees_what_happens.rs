@@ -1,0 +1,149 @@
+use std::io::Write;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+#[test]
+fn in_the_metrics_and_the_status_through_an_outage() {
+    let topic = Broker::shared().topic();
+    let host = Host::new(&format!("--topic {}", topic.name));
+    let gateway = host.start("");
+    let of_the_lane = |name| gateway.metric(&format!(r#"{name}{{topic="{}"}}"#, topic.name));
+    let mut stored = 0.0;
+    wait_until("a forecast", || {
+        gateway.store("secret-vehicle", 1000);
+        stored += 1.0;
+        gateway.status()["seconds_until_full"].is_u64()
+    });
+    gateway.post("car/secret-stream", &[], b"blob");
+    gateway.wait_for_lane(&topic.name, "retrying", "");
+    assert_eq!(gateway.metric("accepted_records_total"), stored);
+    assert_eq!(gateway.metric("ack_seconds_count"), stored);
+    assert_eq!(gateway.metric(r#"refused_requests_total{reason="unknown_stream"}"#), 1.0);
+    assert_eq!(
+        ["backlog_records", "backlog_bytes", "kafka_up"].map(of_the_lane),
+        [stored, stored * 1000.0, 0.0]
+    );
+    assert!(of_the_lane("backlog_age_seconds") >= 2.0);
+    assert!(!gateway.get("/metrics").text.contains("secret"));
+    let text = gateway.command("status");
+    assert_contains(&text, &format!("{}: retrying, backlog {stored} blobs", topic.name));
+    assert_contains(&text, "last error: ");
+
+    host.door.open_onto(Broker::shared());
+    gateway.wait_until_drained();
+    wait_until("the deliveries to be counted", || of_the_lane("delivery_seconds_count") >= stored);
+    assert_eq!(
+        ["backlog_records", "backlog_age_seconds", "kafka_up"].map(of_the_lane),
+        [0.0, 0.0, 1.0]
+    );
+    let status: Value = serde_json::from_str(&gateway.command("status --json")).unwrap();
+    assert_eq!(
+        (&status["backlog_records"], &status["seconds_until_full"]),
+        (&0.into(), &Value::Null)
+    );
+}
+
+#[test]
+fn and_is_promised_no_end_of_the_backlog_while_a_lane_is_stuck() {
+    let topic = Broker::shared().topic();
+    let host =
+        Host::new(&format!("--route stuck=no-such-topic --forward-rate 100KB/s {}", topic.flags()));
+    let gateway = host.start("");
+    gateway.store("car/stuck", 1000);
+    gateway.store_many(200, 50_000);
+    gateway.wait_for_lane("no-such-topic", "retrying", "");
+    let status = wait_for("the other lane's drain to be the trend", || {
+        let status = gateway.status();
+        (status["in_bytes_per_second"] == 0 && status["out_bytes_per_second"] != 0)
+            .then_some(status)
+    });
+    assert_eq!(status["seconds_until_drained"], Value::Null);
+    gateway.command(&format!("lane redirect no-such-topic {}", topic.name));
+    wait_until("a forecast", || gateway.status()["seconds_until_drained"].is_u64());
+}
+
+#[test]
+fn in_logs_of_json_that_sum_up_repeats() {
+    let host = Host::new("--log-format json --tokens tokens");
+    let tokens = std::fs::File::create(host.folder.path().join("tokens")).unwrap();
+    (&tokens).write_all(b"relay").unwrap();
+    let mut gateway = host.start("");
+    tokens.set_len(0).unwrap();
+    wait_until("a summary", || {
+        gateway.signal(rustix::process::Signal::HUP);
+        gateway.output().contains("more like this")
+    });
+    gateway.signal(rustix::process::Signal::TERM);
+    gateway.wait_for_exit();
+    let lines = Vec::from_iter(
+        gateway.output().lines().map(|it| serde_json::from_str::<Value>(it).unwrap()),
+    );
+    assert!(lines.iter().all(|it| it["timestamp"].is_string() && it["level"].is_string()));
+    let shown =
+        lines.iter().filter(|it| it["message"].as_str().unwrap().starts_with("cannot reload"));
+    let summed = Vec::from_iter(lines.iter().filter_map(|it| it["repeats"].as_u64()));
+    assert!(shown.count() <= summed.len() + 1 && !summed.is_empty());
+}
+
+/// The exit status, and each finding as `level check: found`.
+fn doctor(host: &Host, flags: &str) -> (i32, String) {
+    let (status, output, _) =
+        run(&mut host.pmgate(&format!("doctor --json --log-size 16MiB {flags}")));
+    let report: Value = serde_json::from_str(&output).unwrap();
+    let lines = report["findings"].as_array().unwrap().iter().map(|finding| {
+        assert_eq!(finding["level"] == "ok", finding["remedy"].is_null(), "{finding}");
+        let [level, check, found] =
+            ["level", "check", "found"].map(|it| finding[it].as_str().unwrap());
+        format!("{level} {check}: {found}\n")
+    });
+    (status, lines.collect())
+}
+
+#[test]
+fn from_the_doctor_who_changes_nothing() {
+    let (host, topic) = (Host::new(""), Broker::shared().topic());
+    topic.read();
+    let (status, findings) = doctor(&host, &topic.flags());
+    assert_eq!(status, 0, "{findings}");
+    for finding in [
+        "ok media",
+        "page granularity",
+        "ok libpmem2",
+        "ok flush",
+        " numa",
+        "ok space",
+        " descriptors",
+        " clock",
+        "ok brokers",
+        "ok size limit",
+        "ok compaction",
+        "warn replication",
+    ] {
+        assert_contains(&findings, finding);
+    }
+    assert_eq!(std::fs::read_dir(&host.folder).unwrap().count(), 0);
+
+    let unfit = [
+        ("cleanup.policy", "compact"),
+        ("max.message.bytes", "300000"),
+        ("unclean.leader.election.enable", "true"),
+    ];
+    let topic = Broker::shared().create(&Topic::new_name(), 1, &unfit);
+    topic.read();
+    Authority::new(&host).certify_gateway(2020);
+    let flags =
+        format!("{} --route video=absent --media dax --log-size 900TB {TLS}", topic.flags());
+    let (status, findings) = doctor(&host, &flags);
+    assert_eq!(status, 1);
+    for check in
+        ["media", "space", "certificates", "compaction", "size limit", "elections", "topic: absent"]
+    {
+        assert_contains(&findings, &format!("fail {check}"));
+    }
+    assert_contains(
+        &doctor(&host, &format!("--brokers {}", host.door.address())).1,
+        "fail brokers",
+    );
+}

@@ -1,0 +1,176 @@
+//! What a fleet's owner issues: certificates, revocation lists and JWTs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use base64::prelude::*;
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, CertificateRevocationListParams,
+    CertifiedIssuer, DnType, IsCa, KeyIdMethod, KeyPair, RevokedCertParams, date_time_ymd,
+};
+use serde_json::{Value, json};
+use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+
+use super::Host;
+
+/// The flags for the files that [`Authority::new`] writes.
+pub const TLS: &str = "--tls-cert cert.pem --tls-key key.pem";
+pub const CERTIFICATES: &str = "--tls-client-ca ca.pem --tls-crl crl.pem";
+pub const JWTS: &str = "--jwks jwks.json --jwt-issuer maker --jwt-audience pmgate";
+
+pub struct Authority {
+    folder: PathBuf,
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    pub signer: Signer,
+}
+
+/// A certificate and its key.
+pub struct Card {
+    certificate: Certificate,
+    key: KeyPair,
+    serial: u64,
+}
+
+/// Signs JWTs.
+pub struct Signer(KeyPair);
+
+pub fn unix_seconds() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap().as_secs()
+}
+
+fn named(name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params
+}
+
+impl Authority {
+    /// Writes the gateway's files into the host's folder.
+    pub fn new(host: &Host) -> Self {
+        let mut params = named("fleet");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let authority = Self { folder: host.folder.path().into(), issuer, signer: Signer::new() };
+        authority.write("ca.pem", &authority.issuer.pem());
+        authority.write("jwks.json", &authority.signer.key_set());
+        authority.certify_gateway(2100);
+        authority.revoke(&[]);
+        authority
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.folder.join(name), text).unwrap();
+    }
+
+    /// Gives the gateway a new certificate, which expires when that year begins.
+    pub fn certify_gateway(&self, year: i32) {
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        params.not_after = date_time_ymd(year, 1, 1);
+        self.sign(params).save(&self.folder, "cert.pem", "key.pem");
+    }
+
+    fn sign(&self, mut params: CertificateParams) -> Card {
+        let (key, serial) = (KeyPair::generate().unwrap(), fastrand::u64(1..1 << 62));
+        params.serial_number = Some(serial.into());
+        Card { certificate: params.signed_by(&key, &self.issuer).unwrap(), key, serial }
+    }
+
+    pub fn card(&self, vehicle: &str) -> Card {
+        self.sign(named(vehicle))
+    }
+
+    pub fn card_with_dns_name(&self, vehicle: &str) -> Card {
+        self.sign(CertificateParams::new([vehicle.to_owned()]).unwrap())
+    }
+
+    pub fn expired_card(&self, vehicle: &str) -> Card {
+        let mut params = named(vehicle);
+        params.not_after = date_time_ymd(2020, 1, 1);
+        self.sign(params)
+    }
+
+    /// Replaces the revocation list.
+    pub fn revoke(&self, cards: &[&Card]) {
+        let revoked = |card: &&Card| RevokedCertParams {
+            serial_number: card.serial.into(),
+            revocation_time: date_time_ymd(2024, 1, 1),
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = CertificateRevocationListParams {
+            this_update: date_time_ymd(2024, 1, 1),
+            next_update: date_time_ymd(2100, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: cards.iter().map(revoked).collect(),
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        self.write("crl.pem", &list.signed_by(&self.issuer).unwrap().pem().unwrap());
+    }
+
+    /// A client that trusts the gateway, and shows `card`.
+    pub fn client(&self, card: Option<&Card>) -> Arc<ClientConfig> {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.issuer.der().clone()).unwrap();
+        let builder = ClientConfig::builder_with_provider(default_provider().into());
+        let builder =
+            builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let mut config = match card {
+            Some(Card { certificate, key, .. }) => {
+                let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+                builder.with_client_auth_cert(vec![certificate.der().clone()], key).unwrap()
+            }
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![b"h2".into()];
+        config.into()
+    }
+}
+
+impl Card {
+    pub fn self_signed(vehicle: &str) -> Self {
+        let key = KeyPair::generate().unwrap();
+        Self { certificate: named(vehicle).self_signed(&key).unwrap(), key, serial: 0 }
+    }
+
+    pub fn save(&self, folder: &Path, certificate: &str, key: &str) {
+        fs::write(folder.join(certificate), self.certificate.pem()).unwrap();
+        fs::write(folder.join(key), self.key.serialize_pem()).unwrap();
+    }
+}
+
+/// Sound claims for `vehicle`, with `changes` applied. A null removes a claim.
+pub fn claims(vehicle: &str, changes: Value) -> Value {
+    let mut claims =
+        json!({ "sub": vehicle, "iss": "maker", "aud": "pmgate", "exp": unix_seconds() + 3600 });
+    let all = claims.as_object_mut().unwrap();
+    all.extend(changes.as_object().cloned().unwrap_or_default());
+    all.retain(|_, value| !value.is_null());
+    claims
+}
+
+impl Signer {
+    pub fn new() -> Self {
+        Self(KeyPair::generate().unwrap())
+    }
+
+    pub fn key_set(&self) -> String {
+        let (x, y) = self.0.public_key_raw()[1..].split_at(32);
+        let [x, y] = [x, y].map(|it| BASE64_URL_SAFE_NO_PAD.encode(it));
+        json!({ "keys": [{ "kty": "EC", "crv": "P-256", "x": x, "y": y }] }).to_string()
+    }
+
+    pub fn sign(&self, claims: &Value) -> String {
+        let key = EncodingKey::from_ec_der(&self.0.serialize_der());
+        jsonwebtoken::encode(&Header::new(Algorithm::ES256), claims, &key).unwrap()
+    }
+
+    pub fn jwt(&self, vehicle: &str) -> String {
+        self.sign(&claims(vehicle, Value::Null))
+    }
+}
