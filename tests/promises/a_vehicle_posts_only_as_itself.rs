@@ -80,7 +80,7 @@ fn with_a_jwt() {
     let with = |changes| signer.sign(&claims("car", changes));
     let [none, body] = [json!({ "alg": "none" }), sound.clone()]
         .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
-    let public_as_secret = EncodingKey::from_secret(signer.key_set().as_bytes());
+    let public_as_secret = EncodingKey::from_secret(signer.key_set().as_bytes()).unwrap();
     let symmetric = jsonwebtoken::encode(&Header::default(), &sound, &public_as_secret).unwrap();
     for (token, status, detail) in [
         (signer.jwt("other"), 403, "another vehicle's"),
