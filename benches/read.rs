@@ -7,7 +7,8 @@ use support::{OneLane, SIZES, in_batches, timed};
 
 fn main() {
     let folder = support::folder();
-    let (mut log, mut criterion) = (OneLane::open(&folder.path().join("log")), support::criterion());
+    let (mut log, mut criterion) =
+        (OneLane::open(&folder.path().join("log")), support::criterion());
     let mut group = criterion.benchmark_group("read, emulated");
     for payload in &SIZES.map(support::payload) {
         let mut time = |batch| {

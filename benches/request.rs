@@ -23,7 +23,9 @@ impl Gateway {
     fn start() -> Self {
         let broker = TcpListener::bind("127.0.0.1:0").expect("loopback has a free port");
         let (folder, mut command) = (support::folder(), Command::new(env!("CARGO_BIN_EXE_pmgate")));
-        command.args("serve --media emulated --listen 127.0.0.1:0 --admin-listen 127.0.0.1:0".split(' '));
+        command.args(
+            "serve --media emulated --listen 127.0.0.1:0 --admin-listen 127.0.0.1:0".split(' '),
+        );
         command.arg(format!("--brokers={}", broker.local_addr().expect("it is bound")));
         command.arg("--state-dir").arg(folder.path()).stderr(Stdio::piped());
         let mut process = command.spawn().expect("the gateway starts");

@@ -1,5 +1,7 @@
 //! `pmgate drain`.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Context;
 use gateway::Report;
 use indicatif::ProgressBar;
@@ -9,7 +11,10 @@ use ureq::http::StatusCode;
 use crate::admin_client::AdminClient;
 use crate::status::headline;
 
+const LONGEST_STOP: Duration = Duration::from_secs(10);
+
 pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
+    let before: Report = admin.json("GET", "/v1/status", Value::Null)?;
     let (line, mut answer) =
         (ProgressBar::new_spinner(), admin.exchange("POST", "/v1/drain", Value::Null)?);
     // The gateway takes a second over each answer but the last.
@@ -34,14 +39,31 @@ pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
             "the gateway went away before its drain was over; once it is back, order it again",
         )?;
     };
+    // It closes this port last.
+    let deadline = Instant::now() + LONGEST_STOP;
+    while Instant::now() < deadline && admin.call("GET", "/healthz", Value::Null).is_ok() {
+        std::thread::sleep(Duration::from_millis(100));
+    }
     line.finish_and_clear();
     if admin.json {
         println!("{:#}", serde_json::to_value(&report)?);
-        return Ok(());
+    } else {
+        print(&report);
     }
-    println!("Drained: the backlog is in Kafka, and the gateway exits.");
+    let lost = report.damaged_records.saturating_sub(before.damaged_records);
+    anyhow::ensure!(lost == 0, "{lost} blobs were found damaged during the drain, and are lost");
+    Ok(())
+}
+
+fn print(report: &Report) {
+    println!("Drained: the backlog is empty, and the gateway has stopped.");
     if report.parked_records > 0 {
         println!("{} parked blobs remain in its state directory.", report.parked_records);
     }
-    Ok(())
+    if report.damaged_records > 0 {
+        println!(
+            "{} blobs of this log were lost to damage; see damaged/ in its state directory.",
+            report.damaged_records
+        );
+    }
 }

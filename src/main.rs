@@ -83,6 +83,10 @@ fn main() -> ExitCode {
     let mut files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     files.current = files.maximum;
     let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, files);
+    if !matches!(command, Command::Serve(_) | Command::Demo(_) | Command::Load(_)) {
+        // So that `| head` ends it quietly.
+        sigpipe::reset();
+    }
     match command {
         // Its settings say how.
         Command::Serve(_) => {}

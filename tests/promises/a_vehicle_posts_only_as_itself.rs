@@ -50,7 +50,7 @@ fn reload(gateway: &Gateway) -> String {
 fn with_a_certificate() {
     let (host, authority) = guarded();
     let revoked = authority.card("car");
-    authority.revoke(&[&revoked]);
+    authority.revoke(&[revoked.serial]);
     let gateway = host.start("");
     let show = |card: Option<&Card>| Link::open(&gateway, Some(authority.client(card)));
     let of_a_namesake = Authority::new(&Host::new("")).card("car");
@@ -69,6 +69,34 @@ fn with_a_certificate() {
     assert_let_in(&show(Some(&authority.card("car"))));
     assert_let_in(&show(Some(&authority.card_with_dns_name("car"))));
     assert_eq!(gateway.backlog(), (4, 16));
+}
+
+#[test]
+fn under_several_authorities() {
+    let ((host, root), elsewhere) = (guarded(), [(); 2].map(|()| Host::new("")));
+    // The second has the root's name and another key.
+    let ((plant, serial), successor) =
+        (root.subordinate(&elsewhere[0]), Authority::new(&elsewhere[1]));
+    let cards = [&root, &plant, &successor].map(|it| it.card("car"));
+    let revoke = |by_root: &[u64], by_successor: &[u64]| {
+        root.revoke(by_root);
+        successor.revoke(by_successor);
+        root.write("crl.pem", &(root.read("crl.pem") + &successor.read("crl.pem")));
+    };
+    revoke(&[], &[]);
+    root.write("ca.pem", &[&root, &plant, &successor].map(|it| it.read("ca.pem")).concat());
+    let gateway = host.start("");
+    let links = cards.each_ref().map(|card| Link::open(&gateway, Some(root.client(Some(card)))));
+    let statuses = || links.each_ref().map(|link| link.post("car", b"blob").status);
+    assert_eq!(statuses(), [202, 202, 202]);
+    revoke(&[serial], &[]);
+    reload(&gateway);
+    assert_eq!(statuses(), [202, 401, 202]);
+    // A bad file of authorities does not hold up a new list.
+    revoke(&[serial], &[cards[2].serial]);
+    root.write("ca.pem", "");
+    reload(&gateway);
+    assert_eq!(statuses(), [202, 401, 401]);
 }
 
 #[test]
@@ -129,7 +157,7 @@ fn on_every_message_of_a_stream() {
 
     let mut stream = link.call("AppendStream", &[]);
     stream.send(&request("car", b"blob")).receive().unwrap();
-    authority.revoke(&[&card]);
+    authority.revoke(&[card.serial]);
     reload(&gateway);
     let outcome = stream.send(&request("car", b"blob")).receive();
     assert_refused(outcome, Code::Unauthenticated, "is revoked");
@@ -162,7 +190,7 @@ fn in_a_resumed_session_too() {
         assert_eq!(link.resumed, resumed);
         assert_let_in(&link);
     }
-    authority.revoke(&[&card]);
+    authority.revoke(&[card.serial]);
     reload(&gateway);
     let link = Link::open(&gateway, Some(client));
     assert!(link.resumed);
@@ -185,7 +213,7 @@ fn by_the_files_of_the_last_sound_reload() {
     assert_kept_out(&link.bearing(&authority.signer.jwt("car")), 401, "known key");
 
     for name in ["cert.pem", "key.pem", "ca.pem", "crl.pem", "jwks.json", "tokens"] {
-        let sound = std::fs::read_to_string(host.folder.path().join(name)).unwrap();
+        let sound = authority.read(name);
         authority.write(name, "");
         assert_contains(&reload(&gateway), name);
         assert_contains(gateway.status()["reload_error"].as_str().unwrap(), name);

@@ -102,6 +102,35 @@ fn doctor(host: &Host, flags: &str) -> (i32, String) {
 }
 
 #[test]
+fn and_is_told_of_a_backlog_that_a_new_log_would_leave_behind() {
+    let (host, topic) = (Host::new(""), Broker::shared().topic());
+    host.start("").store("car", 100);
+    assert_eq!(run(&mut host.pmgate("log format --log new --log-size 16MiB")).0, 0);
+    assert_contains(&host.fail_to_start("--log new").1, "Drain pmgate-data/log first");
+    for (log, problem) in
+        [("new", "Drain pmgate-data/log first"), ("unmounted/log", "does not exist")]
+    {
+        let findings = doctor(&host, &format!("--log {log} {}", topic.flags())).1;
+        assert_contains(findings.lines().find(|it| it.starts_with("fail log")).unwrap(), problem);
+    }
+}
+
+#[test]
+fn and_of_blobs_that_a_drain_finds_damaged() {
+    let (host, topic) = (Host::new("--media emulated"), Broker::shared().topic());
+    let gateway = host.start(&format!("--topic {}", topic.name));
+    let acked = gateway.store_many(3, 1000);
+    host.overwrite(host.find(&acked[2]) + 500, b"rot!rot!");
+    let mut drain = pmgate(&format!("drain --admin {}", gateway.admin));
+    let drain = std::thread::spawn(move || run(&mut drain));
+    wait_until("the drain to begin", || gateway.status()["draining"] == true);
+    host.door.open_onto(Broker::shared());
+    let (status, output, _) = drain.join().unwrap();
+    assert_eq!(status, 1);
+    assert_contains(&output, "1 blobs of this log were lost to damage");
+}
+
+#[test]
 fn from_the_doctor_who_changes_nothing() {
     let (host, topic) = (Host::new(""), Broker::shared().topic());
     topic.read();
@@ -109,6 +138,7 @@ fn from_the_doctor_who_changes_nothing() {
     assert_eq!(status, 0, "{findings}");
     for finding in [
         "ok media",
+        "ok log",
         "page granularity",
         "ok libpmem2",
         "ok flush",

@@ -104,6 +104,8 @@ fn and_a_client_that_reads_only_after_its_whole_body_gets_the_answer() {
 fn and_only_a_body_that_is_wanted_is_invited() {
     let host = Host::new("");
     let gateway = host.start("");
+    let mut socket = send_head(&gateway, "Transfer-Encoding: gzip, chunked\r\n\r\n1\r\nx\r\n0");
+    assert_contains(&read_head(&mut socket), " 400 ");
     let mut socket = send_head(&gateway, "Expect: 100-continue\r\nContent-Length: 1000001");
     assert_contains(&read_head(&mut socket), " 413 ");
 

@@ -51,6 +51,12 @@ fn from_each_coding_to_the_same_blob() {
 }
 
 #[test]
+fn within_the_smallest_budget() {
+    let host = Host::new("--decode --max-inflight 1MB");
+    host.start("").post("car", &[("content-encoding", "gzip")], &gzip(&blob(1, 900_000))).id();
+}
+
+#[test]
 fn or_refused_if_they_cannot_be() {
     let host = Host::new("--decode");
     let (gateway, sound) = (host.start(""), gzip(&blob(1, 1000)));

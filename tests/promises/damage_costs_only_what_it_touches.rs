@@ -101,10 +101,12 @@ fn a_blob_that_rots_while_its_lane_holds_it() {
     let topic = Broker::shared().topic();
     let host = Host::new(&format!("--media emulated --forward-rate 10KB/s {}", topic.flags()));
     let gateway = host.start("");
-    // The lane reads the second as soon as it has sent the first, and then waits for the pacer.
-    let [first, second, third] = [100, 900_000, 100].map(|len| gateway.store("car", len));
+    // The lane reads the second as soon as it has sent the first, and then waits 90 s for the pacer.
+    let [first, second, third] = [900_000, 9000, 100].map(|len| gateway.store("car", len));
     wait_until("the first blob", || gateway.backlog().0 == 2);
     host.overwrite(host.find(&second) + 5000, b"rot!rot!");
+    wait_until("the damage to be found", || gateway.figure("damaged_records") == 1);
+    gateway.command("lane rate none");
     gateway.wait_until_drained();
     let messages = topic.read();
     assert_delivered(&[first, third], &messages);

@@ -70,12 +70,39 @@ fn and_stops_reading_from_a_client_that_reads_no_answers() {
     let host = Host::new("--media emulated --read-timeout 1s");
     let gateway = host.start("");
     let mut stream = Link::open(&gateway, None).call("AppendStream", &[]);
-    (0..20_000).for_each(|_| _ = stream.send(&request("car", b"blob")));
+    (0..20_000).for_each(|_| _ = stream.send(&request("car", &[7; 20])));
     let too_slow = r#"refused_requests_total{reason="too_slow"}"#;
     wait_until("the stream to be given up", || gateway.metric(too_slow) == 1.0);
-    assert!(gateway.backlog().0 < 10_000);
-    while let Ok(_response) = stream.receive() {}
-    assert_eq!(gateway.figure("inflight_bytes"), 0);
+    let answered = std::iter::from_fn(|| stream.receive().ok()).count() as u64;
+    assert!(answered < 10_000);
+    assert_eq!((gateway.backlog().0, gateway.figure("inflight_bytes")), (answered, 0));
+}
+
+#[test]
+fn and_streams_that_wait_for_kafka_do_not_keep_others_out() {
+    let host = Host::new("--media emulated --max-inflight 2MiB --ack-timeout 10min");
+    let gateway = host.start("");
+    let (link, waiting) = (
+        Link::open(&gateway, None),
+        AppendRequest { wait_for_kafka: true, ..request("car", b"blob") },
+    );
+    let mut streams = [(); 7].map(|()| link.call("AppendStream", &[]));
+    streams.iter_mut().for_each(|stream| (0..130).for_each(|_| _ = stream.send(&waiting)));
+    wait_until("their windows to be charged", || gateway.figure("inflight_bytes") == 7 << 18);
+    assert_eq!(gateway.backlog().0, 7 * 128);
+    wait_for("one of them to be shed", || gateway.try_store("car", BLOB).ok());
+}
+
+#[test]
+fn and_a_stranger_who_reads_no_reflection_loses_the_connection() {
+    let host = Host::new("--read-timeout 1s --idle-timeout 1s");
+    let gateway = host.start("");
+    let path = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
+    let mut call = Link::open(&gateway, None).begin(path, &[("content-type", "application/grpc")]);
+    // `file_containing_symbol`
+    call.write(&framed(false, b"\x22\x10pmgate.v1.Ingest").repeat(3000));
+    wait_until("it to connect", || gateway.figure("connections") == 1);
+    wait_until("it to be closed", || gateway.figure("connections") == 0);
 }
 
 #[test]

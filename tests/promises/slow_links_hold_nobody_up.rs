@@ -1,4 +1,4 @@
-use std::io::Write;
+use std::io::{Read, Write};
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -75,8 +75,13 @@ fn but_one_that_never_ends_its_head_or_handshake_is_given_up() {
 fn as_is_one_that_is_idle_or_whose_body_never_ends() {
     let host = Host::new("--idle-timeout 300ms --body-timeout 2s");
     let gateway = host.start("");
-    let socket = send_head(&gateway, "Content-Length: 4\r\n\r\nblob");
-    assert_contains(&read_to_close(socket), " 202 ");
+    let mut socket = send_head(&gateway, "Content-Length: 4\r\n\r\nblob");
+    assert_contains(&read_head(&mut socket), " 202 ");
+    // A line break after a body begins no request.
+    let _ = socket.write_all(b"\r\n");
+    let mut rest = Vec::new();
+    let _ = socket.read_to_end(&mut rest);
+    assert!(rest.ends_with(b"\"}"), "{}", String::from_utf8_lossy(&rest));
     let mut stream = Link::open(&gateway, None).call("AppendStream", &[]);
     assert_refused(stream.receive(), Code::DeadlineExceeded, "--idle-timeout");
     assert_contains(&read_to_close(send_head(&gateway, "Content-Length: 4")), "--body-timeout");

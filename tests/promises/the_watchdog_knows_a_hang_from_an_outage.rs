@@ -1,28 +1,31 @@
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::os::unix::net::UnixDatagram;
 
 use rustix::process::Signal;
 
 use crate::support::*;
 
 /// Stands where systemd listens.
-struct Supervisor(UnixDatagram);
+struct Supervisor {
+    socket: UnixDatagram,
+    /// Not the host's, since a socket's path must be short.
+    _folder: tempfile::TempDir,
+}
 
 impl Supervisor {
     fn start(host: &Host, faults: &str, flags: &str) -> (Self, Gateway) {
-        let name = format!("pmgate-test-{:x}", fastrand::u64(..));
-        let socket =
-            UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("notify");
+        let socket = UnixDatagram::bind(&path).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut command = host.serve(flags);
-        command.env("NOTIFY_SOCKET", format!("@{name}")).env("WATCHDOG_USEC", "2000000");
+        command.env("NOTIFY_SOCKET", path).env("WATCHDOG_USEC", "2000000");
         command.env("FAILPOINTS", faults);
-        (Self(socket), host.launch(command))
+        (Self { socket, _folder: folder }, host.launch(command))
     }
 
     fn next(&self) -> String {
         let mut buffer = [0; 1024];
-        let len = self.0.recv(&mut buffer).unwrap();
+        let len = self.socket.recv(&mut buffer).unwrap();
         String::from_utf8_lossy(&buffer[..len]).into_owned()
     }
 
@@ -59,16 +62,20 @@ fn stay_fed(delivery: &str) {
 
 #[test]
 fn and_starves_when_a_lane_or_the_log_hangs() {
-    let (lane_host, log_host) = (Host::new(""), Host::new(""));
+    let [lane_host, log_host, spill_host] = [(); 3].map(|()| Host::new(""));
     let (of_the_lane, _gateway) = Supervisor::start(&lane_host, "lane-starting=pause", "");
     log_host.start("").stop();
     let (of_the_log, gateway) = Supervisor::start(&log_host, "log-sync=10*off->pause", "");
-    let _vehicles = std::mem::ManuallyDrop::new(Fleet::start(&gateway, 100, 1000));
+    let (of_the_spill, spilling) =
+        Supervisor::start(&spill_host, "spill-written=pause", "--spill-size 1GB");
+    let _fleets = [Fleet::start(&gateway, 100, 1000), Fleet::start(&spilling, 12, 250_000)];
     for (supervisor, part) in [
         (of_the_log, "a write to the log hangs"),
+        (of_the_spill, "a write to the log hangs"),
         (of_the_lane, "the lane vehicle-telemetry hangs"),
     ] {
         supervisor.wait_for(part);
         assert!(!supervisor.next().contains("WATCHDOG=1"));
     }
+    assert_eq!([gateway, spilling].map(|it| it.get("/readyz").status), [503, 503]);
 }

@@ -19,6 +19,9 @@ expect_posted /dev/pmgate
 # With the gateway's own files gone, the namespace is all that tells of the log.
 rm /etc/udev/rules.d/70-pmgate.rules /etc/systemd/system/pmgate.service.d/dax.conf
 run 1 pmgate-provision --mode devdax --apply
+expect_in $output 'has a log already'
+rm /var/lib/pmgate/log-id
+run 1 pmgate-provision --mode devdax --apply
 expect_in $output 'may hold data: it is a DAX device'
 expect_posted /dev/pmgate
 

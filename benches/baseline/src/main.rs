@@ -103,7 +103,7 @@ async fn serve(
     // The gateway's windows and frames, or it would win by those alone.
     let mut http = http2::Builder::new(TokioExecutor::new());
     http.max_frame_size(64 << 10)
-        .initial_stream_window_size(1 << 20)
-        .initial_connection_window_size(2 << 20);
+        .initial_stream_window_size(256 << 10)
+        .initial_connection_window_size(4 << 20);
     Ok(http.serve_connection(stream, service).await?)
 }

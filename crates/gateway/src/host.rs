@@ -44,6 +44,10 @@ pub(crate) fn node_count() -> usize {
     fs::read_to_string("/sys/devices/system/node/has_cpu").map_or(1, |list| numbers(&list).count())
 }
 
+pub(crate) fn cpus_of(node: u32) -> std::io::Result<String> {
+    fs::read_to_string(format!("/sys/devices/system/node/node{node}/cpulist"))
+}
+
 /// The kernel's lists read `0-3,8`.
 fn numbers(list: &str) -> impl Iterator<Item = usize> {
     let ranges =
@@ -63,8 +67,7 @@ pub fn pin_to_node(settings: &Settings) -> Result<(), StartError> {
         return Ok(());
     };
     let failed = || StartError::failed(format!("run on the CPUs of NUMA node {node}"));
-    let list = fs::read_to_string(format!("/sys/devices/system/node/node{node}/cpulist"))
-        .map_err(failed())?;
+    let list = cpus_of(node).map_err(failed())?;
     let mut cpus = CpuSet::new();
     numbers(&list).filter(|&cpu| cpu < CpuSet::MAX_CPU).for_each(|cpu| cpus.set(cpu));
     sched_setaffinity(None, &cpus).map_err(std::io::Error::from).map_err(failed())?;

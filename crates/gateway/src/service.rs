@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::admin::{self, Admin, Guard, Report};
+use crate::admin::{self, Admin, Report};
 use crate::confirmations::Confirmations;
 use crate::forward::Forwarder;
 use crate::identity::Gate;
@@ -30,8 +30,6 @@ const KEEP_FORWARDING: Duration = Duration::from_secs(3);
 const COLLECT_REPORTS: Duration = Duration::from_secs(1);
 /// After a drain, for those who wait to hear of its end.
 const LAST_ANSWERS: Duration = Duration::from_millis(300);
-/// A write to the log that takes longer than this hangs.
-const LONGEST_WRITE: Duration = Duration::from_secs(15);
 
 const OPERATORS: ConnectionLimits = ConnectionLimits {
     most: 128,
@@ -113,10 +111,10 @@ impl Port {
 }
 
 /// Reads the files that the settings name, which is all that can be checked without the log.
-pub(crate) fn read_files(settings: &Settings) -> Result<(Gate, Guard), SettingsError> {
+pub(crate) fn read_files(settings: &Settings) -> Result<Gate, SettingsError> {
     Forwarder::check(&settings.forwarding)
         .map_err(|problem| SettingsError(format!("-X: {problem}")))?;
-    Ok((Gate::new(settings.credentials.clone())?, Guard::new(settings.admin_tokens.clone())?))
+    Gate::new(settings.credentials.clone())
 }
 
 impl Gateway {
@@ -129,7 +127,7 @@ impl Gateway {
     ///
     /// It blocks while it opens the log, and must be called within a tokio runtime of several threads.
     pub fn start(settings: Settings, sockets: Sockets) -> Result<Self, StartError> {
-        let (gate, guard) = read_files(&settings)?;
+        let gate = read_files(&settings)?;
         let Settings { storage, mut limits, mut connections, forwarding, credentials, .. } =
             settings;
         let ports = Port::bind(sockets.vehicles, settings.listen)
@@ -139,6 +137,9 @@ impl Gateway {
         let ports = if storage.log.exists() { ports } else { Ok(ports?) };
         let log = Arc::new(storage::open_log(&storage, &mut limits)?);
         let (vehicles, admin) = ports?;
+        if credentials.warning_at(settings.listen).is_none() {
+            credentials.warning_at(vehicles.1).inspect(|warning| tracing::warn!("{warning}"));
+        }
 
         let mut streams = HashMap::new();
         for (stream, topic) in settings.routes {
@@ -171,7 +172,6 @@ impl Gateway {
             forwarder,
             delivery,
             parked,
-            guard,
             drain: Default::default(),
             trend: Default::default(),
         });
@@ -231,7 +231,7 @@ impl Gateway {
             self.parts.forwarder.control(lane.lane).is_some_and(|it| it.hangs())
         };
         let lane = status.lanes.iter().find(hangs).map(|lane| format!("the lane {}", lane.name));
-        (status.writing_for > LONGEST_WRITE).then(|| "a write to the log".to_owned()).or(lane)
+        storage::hangs(&status).then(|| "a write to the log".to_owned()).or(lane)
     }
 
     /// Ends when an operator has ordered a drain, and nothing is left to deliver.
@@ -258,10 +258,18 @@ impl Gateway {
         let _ = timeout(KEEP_FORWARDING, wait_until(|| log.status().backlog().records == 0)).await;
         forwarder.stop();
         let _ = timeout(COLLECT_REPORTS, wait_until(|| forwarder.has_stopped())).await;
+        let (saved, backlog) = (log.checkpoint(), log.status().backlog().records);
         self.admin.server.stop();
-
-        log.checkpoint()?;
-        tracing::info!("stopped, with a backlog of {} blobs", log.status().backlog().records);
+        match saved {
+            // A failure would have the gateway started again, and it is to stay retired.
+            Err(error) if self.parts.drain.done.is_cancelled() => {
+                tracing::error!(
+                    "{error}. All is delivered, but a start on this log may repeat some"
+                );
+            }
+            saved => saved?,
+        }
+        tracing::info!("stopped, with a backlog of {backlog} blobs");
         Ok(())
     }
 }

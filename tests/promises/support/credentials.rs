@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair as _};
 use base64::prelude::*;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use rcgen::{
@@ -33,11 +34,11 @@ pub struct Authority {
 pub struct Card {
     certificate: Certificate,
     key: KeyPair,
-    serial: u64,
+    pub serial: u64,
 }
 
 /// Signs JWTs.
-pub struct Signer(KeyPair);
+pub struct Signer(EcdsaKeyPair);
 
 pub fn unix_seconds() -> u64 {
     UNIX_EPOCH.elapsed().unwrap().as_secs()
@@ -61,6 +62,22 @@ impl Authority {
         authority.certify_gateway(2100);
         authority.revoke(&[]);
         authority
+    }
+
+    /// An intermediate, whose files go to `host`, and its serial.
+    pub fn subordinate(&self, host: &Host) -> (Self, u64) {
+        let (mut params, serial) = (named("plant"), fastrand::u64(1..1 << 62));
+        (params.is_ca, params.serial_number) =
+            (IsCa::Ca(BasicConstraints::Unconstrained), Some(serial.into()));
+        let issuer =
+            CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &self.issuer).unwrap();
+        let authority = Self { folder: host.folder.path().into(), issuer, signer: Signer::new() };
+        authority.write("ca.pem", &authority.issuer.pem());
+        (authority, serial)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.folder.join(name)).unwrap()
     }
 
     pub fn write(&self, name: &str, text: &str) {
@@ -95,9 +112,9 @@ impl Authority {
     }
 
     /// Replaces the revocation list.
-    pub fn revoke(&self, cards: &[&Card]) {
-        let revoked = |card: &&Card| RevokedCertParams {
-            serial_number: card.serial.into(),
+    pub fn revoke(&self, serials: &[u64]) {
+        let revoked = |serial: &u64| RevokedCertParams {
+            serial_number: (*serial).into(),
             revocation_time: date_time_ymd(2024, 1, 1),
             reason_code: None,
             invalidity_date: None,
@@ -107,7 +124,7 @@ impl Authority {
             next_update: date_time_ymd(2100, 1, 1),
             crl_number: 1.into(),
             issuing_distribution_point: None,
-            revoked_certs: cards.iter().map(revoked).collect(),
+            revoked_certs: serials.iter().map(revoked).collect(),
             key_identifier_method: KeyIdMethod::Sha256,
         };
         self.write("crl.pem", &list.signed_by(&self.issuer).unwrap().pem().unwrap());
@@ -156,17 +173,17 @@ pub fn claims(vehicle: &str, changes: Value) -> Value {
 
 impl Signer {
     pub fn new() -> Self {
-        Self(KeyPair::generate().unwrap())
+        Self(EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap())
     }
 
     pub fn key_set(&self) -> String {
-        let (x, y) = self.0.public_key_raw()[1..].split_at(32);
+        let (x, y) = self.0.public_key().as_ref()[1..].split_at(32);
         let [x, y] = [x, y].map(|it| BASE64_URL_SAFE_NO_PAD.encode(it));
         json!({ "keys": [{ "kty": "EC", "crv": "P-256", "x": x, "y": y }] }).to_string()
     }
 
     pub fn sign(&self, claims: &Value) -> String {
-        let key = EncodingKey::from_ec_der(&self.0.serialize_der());
+        let key = EncodingKey::from_ec_der(self.0.to_pkcs8v1().unwrap().as_ref());
         jsonwebtoken::encode(&Header::new(Algorithm::ES256), claims, &key).unwrap()
     }
 

@@ -2,7 +2,6 @@
 //! host. A web page that an operator has open is on this host too, and is kept out.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::Extension;
@@ -12,59 +11,37 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::Shared;
-use crate::identity::{Digest, Peer, Tokens, bearer};
+use crate::identity::{Gate, Peer};
 use crate::problem::problem;
-use crate::settings::SettingsError;
 
-pub(crate) struct Guard {
-    /// Read for each request, so that a change needs no reload.
-    tokens: Option<PathBuf>,
-}
-
-impl Guard {
-    pub(crate) fn new(tokens: Option<PathBuf>) -> Result<Self, SettingsError> {
-        let guard = Self { tokens };
-        guard.read_tokens().transpose().map_err(SettingsError)?;
-        Ok(guard)
+fn judge(
+    gate: &Gate,
+    peer: IpAddr,
+    host: &str,
+    headers: &HeaderMap,
+) -> Result<(), (StatusCode, &'static str)> {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    if gate.is_operator(headers) {
+        return Ok(());
     }
-
-    fn read_tokens(&self) -> Option<Result<Tokens, String>> {
-        self.tokens.as_deref().map(|path| Tokens::read("--admin-tokens", path))
+    // A page can point a name of its own at loopback, but its requests then carry that name.
+    let name = host
+        .rsplit_once(':')
+        .filter(|(_, port)| !port.contains(']'))
+        .map_or(host, |(name, _)| name);
+    let is_loopback = |address: IpAddr| address.to_canonical().is_loopback();
+    let is_local_name =
+        name == "localhost" || name.trim_matches(['[', ']']).parse().is_ok_and(is_loopback);
+    if !is_loopback(peer) || !is_local_name {
+        return Err((
+            StatusCode::UNAUTHORIZED,
+            "beyond loopback this needs a token from --admin-tokens",
+        ));
     }
-
-    fn knows(&self, token: &str) -> bool {
-        self.read_tokens().is_some_and(|read| read.is_ok_and(|it| it.contain(&Digest::of(token))))
+    if text("origin").is_some() || text("sec-fetch-site").is_some_and(|site| site != "none") {
+        return Err((StatusCode::FORBIDDEN, "a web page may not use this route"));
     }
-
-    fn judge(
-        &self,
-        peer: IpAddr,
-        host: &str,
-        headers: &HeaderMap,
-    ) -> Result<(), (StatusCode, &'static str)> {
-        let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-        if bearer(headers).is_some_and(|token| self.knows(token)) {
-            return Ok(());
-        }
-        // A page can point a name of its own at loopback, but its requests then carry that name.
-        let name = host
-            .rsplit_once(':')
-            .filter(|(_, port)| !port.contains(']'))
-            .map_or(host, |(name, _)| name);
-        let is_loopback = |address: IpAddr| address.to_canonical().is_loopback();
-        let is_local_name =
-            name == "localhost" || name.trim_matches(['[', ']']).parse().is_ok_and(is_loopback);
-        if !is_loopback(peer) || !is_local_name {
-            return Err((
-                StatusCode::UNAUTHORIZED,
-                "beyond loopback this needs a token from --admin-tokens",
-            ));
-        }
-        if text("origin").is_some() || text("sec-fetch-site").is_some_and(|site| site != "none") {
-            return Err((StatusCode::FORBIDDEN, "a web page may not use this route"));
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 pub(super) async fn check(
@@ -74,7 +51,8 @@ pub(super) async fn check(
     next: Next,
 ) -> Response {
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
-    match admin.guard.judge(
+    match judge(
+        &admin.gate,
         peer.address.ip(),
         host.or(request.uri().host()).unwrap_or_default(),
         request.headers(),
@@ -98,7 +76,11 @@ mod tests {
     fn lets_in_a_token_or_a_local_program_and_nothing_else() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "\u{feff}# operators\r\n\r\nsecret\r\n").unwrap();
-        let guard = Guard::new(Some(file.path().into())).unwrap();
+        let settings = crate::settings::Settings::from_flags(&[format!(
+            "--admin-tokens={}",
+            file.path().display()
+        )]);
+        let gate = Gate::new(settings.unwrap().credentials).unwrap();
         for (peer, host, header, expected) in [
             ("127.0.0.1", "127.0.0.1:8081", ("accept", "*/*"), 200),
             ("::1", "[::1]", ("accept", "*/*"), 200),
@@ -113,7 +95,7 @@ mod tests {
         ] {
             let headers =
                 HeaderMap::from_iter([(header.0.parse().unwrap(), header.1.parse().unwrap())]);
-            let verdict = guard.judge(peer.parse().unwrap(), host, &headers);
+            let verdict = judge(&gate, peer.parse().unwrap(), host, &headers);
             assert_eq!(
                 verdict.map_or_else(|it| it.0.as_u16(), |()| 200),
                 expected,

@@ -27,7 +27,6 @@ use crate::parked::Parked;
 use crate::problem::problem;
 use crate::server::{Server, bound_body};
 use drain::Drain;
-pub(crate) use guard::Guard;
 pub use report::{LaneReport, Report};
 use trend::Trend;
 
@@ -44,7 +43,6 @@ pub(crate) struct Admin {
     pub forwarder: Forwarder,
     pub delivery: &'static str,
     pub parked: Arc<Parked>,
-    pub guard: Guard,
     pub drain: Drain,
     pub trend: Mutex<Trend>,
 }

@@ -139,10 +139,16 @@ impl Topic<'_> {
         let has = |key| format!("{name} has {key}={}", text(key));
 
         let found = format!("{}, of {replicas} replicas", has("min.insync.replicas"));
-        let remedy = "One broker's loss can lose blobs. Use 3 replicas and min.insync.replicas=2.";
+        let least = number("min.insync.replicas");
+        let (level, risk) = if least > replicas as i64 {
+            (Fail, "That is more than there are, so brokers may refuse every blob.")
+        } else {
+            (Warn, "One broker's loss can lose blobs.")
+        };
+        let remedy = format!("{risk} Use 3 replicas and min.insync.replicas=2.");
         findings.expect(
-            replicas >= 2 && number("min.insync.replicas") >= 2,
-            Warn,
+            (2..=replicas as i64).contains(&least),
+            level,
             "replication",
             found,
             remedy,

@@ -14,10 +14,16 @@ use super::Level::{Fail, Warn};
 use crate::forward::EARLIEST_PLAUSIBLE;
 use crate::host;
 use crate::settings::{NumaNode, Settings, Storage};
-use crate::storage::SPILL_DIR;
+use crate::storage::{SPILL_DIR, foresee_log};
 
 pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
     media(&settings.storage, findings);
+    match foresee_log(&settings.storage) {
+        Ok(found) => findings.ok("log", format!("{} {found}", settings.storage.log.display())),
+        Err(problem) => {
+            findings.flag(Fail, "log", problem, "The gateway does not start until this is mended.")
+        }
+    }
     numa(settings, findings);
     space(&settings.storage, findings);
 
@@ -81,6 +87,9 @@ fn media(storage: &Storage, findings: &mut Findings) {
 
 fn numa(settings: &Settings, findings: &mut Findings) {
     match (host::node_count(), host::node_of(&settings.storage.log), settings.numa_node) {
+        (.., Some(NumaNode::Number(node))) if host::cpus_of(node).is_err() => {
+            findings.flag(Fail, "numa", format!("there is no node {node}"), "Mend --numa-node.");
+        }
         (..=1, ..) => findings.ok("numa", "this host has one node"),
         (_, None, _) => findings.ok("numa", "the log's device is on no node"),
         (_, Some(node), pinned) => {

@@ -91,7 +91,7 @@ fn credentials(settings: &Settings, findings: &mut Findings) {
         );
     }
     let gate = match read_files(settings) {
-        Ok((gate, _)) => gate,
+        Ok(gate) => gate,
         Err(problem) => {
             return findings.flag(
                 Level::Fail,
@@ -104,7 +104,8 @@ fn credentials(settings: &Settings, findings: &mut Findings) {
     let is_open = !settings.credentials.are_required();
     let found = if is_open { "vehicles show none" } else { "vehicles must show one" };
     let remedy = "Whoever reaches the port can post as any vehicle. Give --tls-client-ca, --jwks or --tokens.";
-    let is_exposed = is_open && !settings.listen.ip().is_loopback();
+    // Not by --listen, since systemd may pass a socket in its place.
+    let is_exposed = is_open && settings.credentials.allow_anonymous;
     findings.expect(!is_exposed, Level::Warn, "credentials", found, remedy);
 
     let now = crate::unix_millis() / 1000;

@@ -33,7 +33,7 @@ pub use control::LaneState;
 use lane::Lane;
 use pacer::Pacer;
 pub use properties::client_config;
-pub(crate) use properties::{check_property, compresses};
+pub(crate) use properties::{check_property, compresses, property_name};
 
 /// What all lanes have in common.
 struct Shared {

@@ -64,7 +64,8 @@ pub(super) struct Events {
 impl ClientContext for Events {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         // What matters of the rest comes as an error or a report too.
-        if matches!(level, RDKafkaLogLevel::Debug) || facility == "CONFWARN" {
+        let is_advice = facility == "CONFWARN" && !super::properties::is_about_ours(message);
+        if matches!(level, RDKafkaLogLevel::Debug) || is_advice {
             tracing::info!("librdkafka: {facility}: {message}");
         }
     }

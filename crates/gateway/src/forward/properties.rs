@@ -8,25 +8,37 @@ use rdkafka::error::KafkaError;
 
 use crate::settings::Kafka;
 
+/// Each property that we read or that has two names: ours, and the other.
+const ALIASES: &[(&str, &str)] = &[
+    ("acks", "request.required.acks"),
+    ("bootstrap.servers", "metadata.broker.list"),
+    ("compression.type", "compression.codec"),
+    ("linger.ms", "queue.buffering.max.ms"),
+    ("max.in.flight", "max.in.flight.requests.per.connection"),
+    ("message.timeout.ms", "delivery.timeout.ms"),
+    ("retries", "message.send.max.retries"),
+    ("sasl.mechanism", "sasl.mechanisms"),
+];
+
 /// A property with the spellings of the one value that it may have, and the reason. The first
 /// spelling is set; with none, the gateway sets the property elsewhere or leaves it alone.
-type Fixed = (&'static [&'static str], &'static [&'static str], &'static str);
+type Fixed = (&'static str, &'static [&'static str], &'static str);
 
 #[rustfmt::skip]
 const FIXED: &[Fixed] = &[
-    (&["acks", "request.required.acks"], &["all", "-1"], "a blob leaves the log only once every replica in sync has it"),
-    (&["enable.idempotence"], &["true", "1"], "without it, retries repeat and reorder blobs"),
-    (&["enable.gapless.guarantee"], &["true", "1"], "without it, later blobs overtake one that failed"),
-    (&["delivery.report.only.error"], &["false", "0"], "the cursor moves on reports of success"),
-    (&["queuing.strategy"], &["fifo"], "each vehicle's blobs keep their order"),
-    (&["partitioner"], &["murmur2_random", "murmur2"], "a vehicle lands where the Java client would put it"),
+    ("acks", &["all", "-1"], "a blob leaves the log only once every replica in sync has it"),
+    ("enable.idempotence", &["true", "1"], "without it, retries repeat and reorder blobs"),
+    ("enable.gapless.guarantee", &["true", "1"], "without it, later blobs overtake one that failed"),
+    ("delivery.report.only.error", &["false", "0"], "the cursor moves on reports of success"),
+    ("queuing.strategy", &["fifo"], "each vehicle's blobs keep their order"),
+    ("partitioner", &["murmur2_random", "murmur2"], "a vehicle lands where the Java client would put it"),
     // Far above the largest record of any run, so that only a broker ever calls one too large.
-    (&["message.max.bytes"], &["100000000"], "the client must take every blob that the gateway did; batch.size bounds a batch"),
-    (&["queue.buffering.max.kbytes"], &["1048576"], "the gateway bounds the bytes in flight itself"),
-    (&["queue.buffering.max.messages"], &["100000"], "the gateway bounds the records in flight itself"),
-    (&["retries", "message.send.max.retries"], &["2147483647"], "a batch that runs out of retries can be overtaken"),
-    (&["bootstrap.servers", "metadata.broker.list"], &[], "the brokers are set by --brokers"),
-    (&["transactional.id"], &[], "the gateway names its own transactions"),
+    ("message.max.bytes", &["100000000"], "the client must take every blob that the gateway did; batch.size bounds a batch"),
+    ("queue.buffering.max.kbytes", &["1048576"], "the gateway bounds the bytes in flight itself"),
+    ("queue.buffering.max.messages", &["100000"], "the gateway bounds the records in flight itself"),
+    ("retries", &["2147483647"], "a batch that runs out of retries can be overtaken"),
+    ("bootstrap.servers", &[], "the brokers are set by --brokers"),
+    ("transactional.id", &[], "the gateway names its own transactions"),
 ];
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -37,7 +49,20 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("socket.nagle.disable", "true"),
 ];
 
-const TIMEOUTS: [&str; 2] = ["message.timeout.ms", "delivery.timeout.ms"];
+const TIMEOUT: &str = "message.timeout.ms";
+
+/// One name for each property, or which of two settings wins would be left to chance.
+pub(crate) fn property_name(name: &str) -> &str {
+    // librdkafka takes a topic's property with this prefix too.
+    let plain = name.strip_prefix("topic.").unwrap_or(name);
+    let mut known = ALIASES.iter().copied().chain(FIXED.iter().map(|&(name, ..)| (name, name)));
+    known.find(|&(ours, other)| plain == ours || plain == other).map_or(name, |(ours, _)| ours)
+}
+
+/// Whether a message of librdkafka is about a property that the gateway has set itself.
+pub(super) fn is_about_ours(message: &str) -> bool {
+    FIXED.iter().any(|(name, ..)| message.contains(&format!("property {name} ")))
+}
 
 /// Refuses a property that librdkafka does not take, or that would break a promise.
 pub(crate) fn check_property(name: &str, value: &str) -> Result<(), String> {
@@ -45,9 +70,11 @@ pub(crate) fn check_property(name: &str, value: &str) -> Result<(), String> {
         fail::fail_point!("allow-mock-broker", |_| Ok(()));
         return Err(format!("{name} is for librdkafka's own tests, and would throw blobs away"));
     }
-    // librdkafka takes a topic's property with this prefix too.
-    let plain = name.strip_prefix("topic.").unwrap_or(name);
-    if let Some((_, allowed, reason)) = FIXED.iter().find(|(names, ..)| names.contains(&plain))
+    if !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_')) {
+        // It is not shown, since it may be a part of a password.
+        return Err("expected KEY=VALUE, with a key in lower case".to_owned());
+    }
+    if let Some((_, allowed, reason)) = FIXED.iter().find(|(fixed, ..)| *fixed == name)
         && !allowed.contains(&&value.trim().to_lowercase()[..])
     {
         return Err(format!("{name} cannot be {value}: {reason}"));
@@ -72,9 +99,9 @@ pub fn client_config(kafka: &Kafka) -> ClientConfig {
 
 pub(super) fn producer_config(kafka: &Kafka, transactional_id: Option<&str>) -> ClientConfig {
     let mut config = client_config(kafka);
-    for (names, values, _) in FIXED {
+    for (name, values, _) in FIXED {
         if let Some(value) = values.first() {
-            config.set(names[0], *value);
+            config.set(*name, *value);
         }
     }
     // Or `-X debug` would show nothing.
@@ -82,34 +109,28 @@ pub(super) fn producer_config(kafka: &Kafka, transactional_id: Option<&str>) -> 
     if let Some(id) = transactional_id {
         // A record then lives as long as its transaction, and one that expires aborts it.
         config.set("transactional.id", id);
-    } else if timeout(kafka).is_none() {
-        config.set(TIMEOUTS[0], "0");
+    } else if given(kafka, TIMEOUT).is_none() {
+        config.set(TIMEOUT, "0");
     }
     config
 }
 
-fn timeout(kafka: &Kafka) -> Option<&str> {
-    let is_timeout = |name: &str| TIMEOUTS.contains(&name.strip_prefix("topic.").unwrap_or(name));
-    kafka.properties.iter().find(|(name, _)| is_timeout(name)).map(|(_, value)| value.trim())
+fn given<'a>(kafka: &'a Kafka, name: &str) -> Option<&'a str> {
+    kafka.properties.get(name).map(|value| value.trim())
 }
 
 /// Whether the client may give up on a record while later ones go on.
 pub(super) fn records_expire(kafka: &Kafka) -> bool {
-    timeout(kafka).is_some_and(|millis| millis != "0")
+    given(kafka, TIMEOUT).is_some_and(|millis| millis != "0")
 }
 
 /// How long the operator lets the client wait to fill a batch.
 pub(super) fn linger(kafka: &Kafka) -> Duration {
-    let given =
-        ["linger.ms", "queue.buffering.max.ms"].iter().find_map(|name| kafka.properties.get(*name));
-    Duration::from_millis(
-        given.and_then(|millis| millis.trim().parse::<f64>().ok()).unwrap_or(0.0) as u64
-    )
+    let millis = given(kafka, "linger.ms").and_then(|millis| millis.parse::<f64>().ok());
+    Duration::from_millis(millis.unwrap_or(0.0) as u64)
 }
 
 /// Whether a record's size in Kafka may differ from its size here.
 pub(crate) fn compresses(kafka: &Kafka) -> bool {
-    let is_codec =
-        |name: &str| name.ends_with("compression.type") || name.ends_with("compression.codec");
-    kafka.properties.iter().any(|(name, codec)| is_codec(name) && codec.trim() != "none")
+    given(kafka, "compression.type").is_some_and(|codec| codec != "none")
 }

@@ -9,6 +9,7 @@ mod tls;
 mod tokens;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
@@ -24,7 +25,7 @@ pub use certificates::vehicles_of;
 use jwt::Keys;
 use tls::{Resumption, Tls};
 pub use tokens::tokens_in;
-pub(crate) use tokens::{Digest, Tokens};
+use tokens::{Digest, Tokens};
 
 /// A verdict that no expiry ends is kept for this many seconds, in case the clock was wrong.
 const REVIEW: u64 = 10;
@@ -43,6 +44,7 @@ struct Trust {
     authorities: Option<Arc<Authorities>>,
     keys: Option<Arc<Keys>>,
     tokens: Option<Arc<Tokens>>,
+    admin_tokens: Option<Arc<Tokens>>,
     /// What was wrong at the latest reload.
     problem: Option<String>,
 }
@@ -89,7 +91,7 @@ impl Peer {
 }
 
 /// The token of an `Authorization: Bearer` header.
-pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
+fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
@@ -108,15 +110,25 @@ impl Gate {
         }
         let (files, mut trust) = (&self.files, Trust::clone(&self.trust.load()));
         let read_tls = |pair| Tls::read(pair, files.client_ca.is_some(), &self.resumption);
-        let read_authorities = |ca| Authorities::read(ca, files.crl.as_deref());
+        let authorities = files
+            .client_ca
+            .as_deref()
+            .map(|ca| Authorities::read(ca, trust.authorities.as_deref()));
+        let of_authorities = renew(&mut trust.authorities, authorities);
+        let with_lists = trust
+            .authorities
+            .as_ref()
+            .zip(files.crl.as_deref())
+            .map(|(it, crl)| it.with_lists(crl));
+        let read_tokens =
+            |flag, path: &Option<PathBuf>| path.as_deref().map(|it| Tokens::read(flag, it));
         let problems = [
             renew(&mut trust.tls, files.tls.as_ref().map(read_tls)),
-            renew(&mut trust.authorities, files.client_ca.as_deref().map(read_authorities)),
+            of_authorities,
+            renew(&mut trust.authorities, with_lists),
             renew(&mut trust.keys, files.jwt.as_ref().map(Keys::read)),
-            renew(
-                &mut trust.tokens,
-                files.tokens.as_deref().map(|it| Tokens::read("--tokens", it)),
-            ),
+            renew(&mut trust.tokens, read_tokens("--tokens", &files.tokens)),
+            renew(&mut trust.admin_tokens, read_tokens("--admin-tokens", &files.admin_tokens)),
         ];
         let problem = problems.into_iter().flatten().reduce(|all, one| format!("{all}; {one}"));
         (trust.generation, trust.problem) = (trust.generation + 1, problem.clone());
@@ -142,6 +154,13 @@ impl Gate {
             ("tls-crl", authorities.and_then(|it| it.next_update)),
         ];
         all.into_iter().filter_map(|(setting, expiry)| Some((setting, expiry?))).collect()
+    }
+
+    /// Whether a request bears one of the admin tokens.
+    pub(crate) fn is_operator(&self, headers: &HeaderMap) -> bool {
+        let trust = self.trust.load();
+        let shown = trust.admin_tokens.as_ref().zip(bearer(headers));
+        shown.is_some_and(|(tokens, token)| tokens.contain(&Digest::of(token)))
     }
 
     /// Whether one of the credentials stands for `vehicle`, or with `None` for any at all.

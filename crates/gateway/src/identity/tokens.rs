@@ -9,9 +9,9 @@ use super::{in_file, read_text};
 
 /// Stands for a token, so that a comparison's time tells not even its length.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Digest([u8; 32]);
+pub(super) struct Digest([u8; 32]);
 
-pub(crate) struct Tokens(Vec<Digest>);
+pub(super) struct Tokens(Vec<Digest>);
 
 /// The tokens in the text of a file: one a line, apart from empty lines and comments.
 pub fn tokens_in(text: &str) -> impl Iterator<Item = &str> {
@@ -20,7 +20,7 @@ pub fn tokens_in(text: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Digest {
-    pub(crate) fn of(token: &str) -> Self {
+    pub(super) fn of(token: &str) -> Self {
         let mut bytes = [0; 32];
         bytes.copy_from_slice(digest(&SHA256, token.as_bytes()).as_ref());
         Self(bytes)
@@ -28,7 +28,7 @@ impl Digest {
 }
 
 impl Tokens {
-    pub(crate) fn read(flag: &str, path: &Path) -> Result<Self, String> {
+    pub(super) fn read(flag: &str, path: &Path) -> Result<Self, String> {
         read_text(path).and_then(|text| Self::parse(&text)).map_err(in_file(flag, path))
     }
 
@@ -45,7 +45,7 @@ impl Tokens {
         digests.collect::<Result<_, _>>().map(Self)
     }
 
-    pub(crate) fn contain(&self, shown: &Digest) -> bool {
+    pub(super) fn contain(&self, shown: &Digest) -> bool {
         self.0.iter().fold(Choice::from(0), |found, known| found | known.0.ct_eq(&shown.0)).into()
     }
 }

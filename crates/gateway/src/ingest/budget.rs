@@ -54,6 +54,8 @@ struct Slow {
 pub(super) struct Charge<'a> {
     budget: &'a Budget,
     held: u64,
+    /// What the same request holds under another charge.
+    kin: u64,
     slow: Option<Arc<Slow>>,
 }
 
@@ -67,7 +69,7 @@ impl Budget {
     }
 
     pub(super) fn open(&self) -> Charge<'_> {
-        Charge { budget: self, held: 0, slow: None }
+        Charge { budget: self, held: 0, kin: 0, slow: None }
     }
 
     fn spent(&self) -> Refusal {
@@ -122,11 +124,14 @@ impl Charge<'_> {
         self.held += bytes;
         let limit = if slow.is_some() { budget.limit } else { budget.limit - budget.limit / 8 };
         // One that is alone always fits, or the smallest budget could refuse a blob for ever.
-        let fits = used <= limit
-            || used == self.held
-            || budget.shed(limit, slow)
-            || budget.used() == self.held;
+        let own = self.held + self.kin;
+        let fits = used <= limit || used == own || budget.shed(limit, slow) || budget.used() == own;
         fits.then_some(()).ok_or_else(|| budget.spent())
+    }
+
+    /// A second charge for the same request, while this one lasts.
+    pub(super) fn another(&self) -> Self {
+        Self { budget: self.budget, held: 0, kin: self.held, slow: None }
     }
 
     pub(super) fn is_slow(&self) -> bool {

@@ -16,7 +16,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(2);
 /// Each keeps a read buffer. Beyond them a connection is closed, which hears its client out too.
 const HTTP1_AT_ONCE: usize = 256;
 /// Slows a client that retries at once, so that reading it does not take the CPU from the drain.
-const PAUSE: Duration = Duration::from_millis(25);
+pub(super) const PAUSE: Duration = Duration::from_millis(25);
 
 pub(super) struct Discarder(Arc<Semaphore>);
 

@@ -6,7 +6,7 @@ use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http_body_util::BodyExt;
@@ -77,6 +77,10 @@ fn admit<'a>(
     if !vehicle.split('%').skip(1).all(is_escape) {
         return Err(Refusal::Invalid("the vehicle id has a % without two hex digits".into()));
     }
+    let mut codings = head.headers.get_all(header::TRANSFER_ENCODING).iter();
+    if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
+        return Err(Refusal::Invalid("the only Transfer-Encoding is chunked".into()));
+    }
     let blob = Head {
         vehicle: percent_decode_str(vehicle).collect(),
         stream: &percent_decode_str(stream).decode_utf8_lossy(),
@@ -115,9 +119,9 @@ async fn receive<'a>(
     upload.finish()
 }
 
-/// Does not invite a body that the client has offered to hold back.
+/// Does not invite a body that the client has offered to hold back, as reading does in HTTP/1.1.
 fn discard_unread(ingest: &Ingest, head: &Parts, body: Body) {
-    if !head.headers.contains_key(header::EXPECT) {
+    if head.version >= Version::HTTP_2 || !head.headers.contains_key(header::EXPECT) {
         ingest.discarder.discard(body, head.version);
     }
 }

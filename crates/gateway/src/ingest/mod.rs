@@ -26,10 +26,10 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::confirmations::Confirmations;
-use crate::envelope;
 use crate::identity::Gate;
 use crate::measure::{Bounds, Counters, Histogram};
 use crate::settings::Limits;
+use crate::{envelope, storage};
 use budget::Budget;
 use discard::Discarder;
 use rate::RateLimit;
@@ -104,6 +104,9 @@ impl Ingest {
         if self.is_draining() || self.stopping.is_cancelled() {
             return Err(Refusal::Stopping);
         }
+        if storage::hangs(&self.log.status()) {
+            return Err(Refusal::MediaFailed);
+        }
         Ok(self.log.check_room(self.limits.max_body + envelope::MAX_LEN)?)
     }
 
@@ -145,6 +148,6 @@ impl Ingest {
     }
 
     fn upload(&self, wrapping: u64) -> Upload<'_> {
-        Upload::new(&self.limits, &self.budget, wrapping)
+        Upload::new(&self.limits, self.budget.open(), wrapping)
     }
 }

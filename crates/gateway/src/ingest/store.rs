@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::admit::Admitted;
 use super::decode::Coding;
-use super::upload::Whole;
+use super::upload::{Upload, Whole};
 use super::{Count, Ingest, Refusal};
 use crate::confirmations::{Delivered, Waiting};
 use crate::envelope::Envelope;
@@ -46,13 +46,14 @@ impl Ingest {
     }
 
     /// `wrapping` is what the result may have beyond `--max-body`.
-    pub(super) async fn decode(
-        &self,
+    pub(super) async fn decode<'a>(
+        &'a self,
         coding: Coding,
-        body: Whole<'_>,
+        body: Whole<'a>,
         wrapping: u64,
-    ) -> Result<Whole<'_>, Refusal> {
-        self.compute(|| coding.undo(&body, self.upload(wrapping))).await
+    ) -> Result<Whole<'a>, Refusal> {
+        let output = Upload::new(&self.limits, body.charge.another(), wrapping);
+        self.compute(|| coding.undo(&body, output)).await
     }
 
     /// Cancelled or refused, it has stored nothing.

@@ -8,7 +8,7 @@ use humantime::format_duration;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Refusal;
-use super::budget::{Budget, Charge};
+use super::budget::Charge;
 use crate::settings::Limits;
 
 /// A frame is a view of a larger read buffer, which it keeps alive. So frames are kept as they
@@ -34,9 +34,9 @@ pub(super) struct Upload<'a> {
 }
 
 impl<'a> Upload<'a> {
-    pub(super) fn new(limits: &'a Limits, budget: &'a Budget, wrapping: u64) -> Self {
+    pub(super) fn new(limits: &'a Limits, charge: Charge<'a>, wrapping: u64) -> Self {
         let (frames, chunk, now) = (Vec::new(), BytesMut::new(), Instant::now());
-        let (charge, most) = (budget.open(), limits.max_body + wrapping);
+        let most = limits.max_body + wrapping;
         Self { limits, charge, most, len: 0, frames, chunk, began: now, heard: now }
     }
 
@@ -130,14 +130,14 @@ impl<'a> Upload<'a> {
     pub(super) fn finish(mut self) -> Result<Whole<'a>, Refusal> {
         self.close_chunk();
         self.charge.settle()?;
-        Ok(Whole { parts: self.frames, _charge: self.charge })
+        Ok(Whole { parts: self.frames, charge: self.charge })
     }
 }
 
 /// A body that is all in memory, and charged to the budget until this is dropped.
 pub(super) struct Whole<'a> {
     pub parts: Vec<Bytes>,
-    _charge: Charge<'a>,
+    pub charge: Charge<'a>,
 }
 
 impl Whole<'_> {
@@ -153,6 +153,7 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
+    use crate::ingest::budget::Budget;
     use crate::settings::Settings;
 
     fn defaults() -> (Limits, Budget) {
@@ -163,7 +164,7 @@ mod tests {
     /// Sends `len` bytes in pieces, one every ten seconds.
     async fn trickle(len: usize, piece: usize) -> Result<u64, Refusal> {
         let (limits, budget) = defaults();
-        let mut upload = Upload::new(&limits, &budget, 1 << 30);
+        let mut upload = Upload::new(&limits, budget.open(), 1 << 30);
         for _ in 0..len / piece {
             upload.wait(sleep(Duration::from_secs(10))).await?;
             upload.push(vec![0; piece].into(), false)?;
@@ -174,7 +175,7 @@ mod tests {
     #[test]
     fn keeps_the_order_of_small_and_large_frames() {
         let (limits, budget) = defaults();
-        let mut upload = Upload::new(&limits, &budget, 0);
+        let mut upload = Upload::new(&limits, budget.open(), 0);
         let frames =
             [1, 5, CHUNK, 2, 3000, CHUNK - 1, CHUNK + 7, 3].map(|len| vec![len as u8; len]);
         for (number, frame) in frames.iter().enumerate() {
@@ -197,7 +198,7 @@ mod tests {
         assert!(refusal(trickle(9_000_000, 10_000).await).contains("20m (--body-timeout)"));
 
         let (limits, budget) = defaults();
-        let silent = Upload::new(&limits, &budget, 0).wait(pending()).await;
+        let silent = Upload::new(&limits, budget.open(), 0).wait(pending()).await;
         assert!(refusal(silent).contains("30s (--read-timeout)"));
     }
 }

@@ -38,7 +38,10 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const HTTP2_STREAMS: u32 = 100;
 const HTTP2_FRAME: u32 = 64 << 10;
 /// What a client may send on one stream ahead of our reading.
-pub(crate) const HTTP2_WINDOW: u32 = 1 << 20;
+pub(crate) const HTTP2_WINDOW: u32 = 256 << 10;
+/// h2 ends a connection whose small frames, at 256 bytes each, would fill half of this. It is wide
+/// enough for a stream's whole window of frames from 29 bytes up.
+const HTTP2_CONNECTION_WINDOW: u32 = 16 * HTTP2_WINDOW;
 
 /// A client that comes back within this time is a busy one, whose buffers are kept as long.
 const WARM: Duration = Duration::from_millis(250);
@@ -134,8 +137,8 @@ impl<'a> Connection<'a> {
         let mut rest = Duration::ZERO;
         while Box::pin(self.answer_http1(wire, handler, rest)).await {
             let since = Instant::now();
-            if wire.unread().is_empty() {
-                let next = self.wait(self.server.limits.idle_timeout, wire.read_ahead()).await;
+            if !wire.has_request() {
+                let next = self.wait(self.server.limits.idle_timeout, wire.next_request()).await;
                 if !matches!(next, Ok(true)) {
                     return drop(timeout(GRACE, wire.shutdown()).await);
                 }
@@ -178,8 +181,7 @@ impl<'a> Connection<'a> {
         }
         let unread = http.into_parts().read_buf;
         if is_open && !activity.is_cut_short() && !activity.is_write_blocked() {
-            // Some clients end a body with a line break, which starts no request.
-            wire.put_back(unread.trim_ascii_start());
+            wire.put_back(&unread);
             return true;
         }
         drop(unread);
@@ -195,7 +197,7 @@ impl<'a> Connection<'a> {
             .max_frame_size(HTTP2_FRAME)
             .max_send_buf_size(64 << 10)
             .initial_stream_window_size(HTTP2_WINDOW)
-            .initial_connection_window_size(2 * HTTP2_WINDOW)
+            .initial_connection_window_size(HTTP2_CONNECTION_WINDOW)
             .serve_connection(TokioIo::new(&mut *wire), handler);
         macro_rules! drive {
             () => {

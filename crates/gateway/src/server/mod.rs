@@ -15,7 +15,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use futures_util::StreamExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -61,8 +61,24 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// Middleware for routes that have no clock of their own: cuts a body off after the given time.
+/// A task owns the body, since one that its route has stopped reading would keep the connection busy.
 pub(crate) async fn bound_body(State(limit): State<Duration>, request: Request) -> Request {
-    request.map(|body| Body::from_stream(body.into_data_stream().take_until(sleep(limit))))
+    request.map(|body| {
+        let (mut frames, (outlet, mut inlet)) = (body.into_data_stream(), mpsc::channel(1));
+        tokio::spawn(timeout(limit, async move {
+            let pass_on = async {
+                while let Some(frame) = frames.next().await
+                    && outlet.send(frame).await.is_ok()
+                {}
+            };
+            tokio::select! {
+                biased;
+                () = pass_on => {}
+                () = outlet.closed() => {}
+            }
+        }));
+        Body::from_stream(futures_util::stream::poll_fn(move |context| inlet.poll_recv(context)))
+    })
 }
 
 impl Server {

@@ -42,6 +42,22 @@ impl Wire {
         receive(stream, |bytes| *unread = [unread, bytes].concat().into()).await
     }
 
+    /// Whether a request has begun. Some clients end a body with a line break, which begins none.
+    pub(super) fn has_request(&mut self) -> bool {
+        self.unread = self.unread.slice_ref(self.unread.trim_ascii_start());
+        !self.unread.is_empty()
+    }
+
+    /// Waits until one has. False at the end of the input.
+    pub(super) async fn next_request(&mut self) -> bool {
+        while self.read_ahead().await {
+            if self.has_request() {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Waits for more input, and drops it. False at the end of the input.
     pub(super) async fn skip(&mut self) -> bool {
         receive(&mut self.stream, |_| {}).await

@@ -40,7 +40,6 @@ pub struct Settings {
     pub(crate) forwarding: Forwarding,
     pub(crate) connections: ConnectionLimits,
     pub(crate) credentials: Credentials,
-    pub(crate) admin_tokens: Option<PathBuf>,
     pub(crate) numa_node: Option<NumaNode>,
     /// Whether messages are to be JSON.
     pub logs_json: bool,
@@ -107,6 +106,7 @@ pub(crate) struct Credentials {
     pub crl: Option<PathBuf>,
     pub jwt: Option<Jwt>,
     pub tokens: Option<PathBuf>,
+    pub admin_tokens: Option<PathBuf>,
     pub allow_anonymous: bool,
 }
 
@@ -124,6 +124,13 @@ pub(crate) struct Jwt {
 }
 
 impl Credentials {
+    /// What is risky about vehicles connecting at `address`.
+    pub(crate) fn warning_at(&self, address: SocketAddr) -> Option<&'static str> {
+        let has_tokens = self.jwt.is_some() || self.tokens.is_some();
+        (self.tls.is_none() && has_tokens && !is_loopback(address))
+            .then_some("without --tls-cert, bearer tokens cross the network in clear text")
+    }
+
     pub(crate) fn are_required(&self) -> bool {
         self.client_ca.is_some() || self.jwt.is_some() || self.tokens.is_some()
     }

@@ -10,7 +10,19 @@ use super::{NumaNode, Rate};
 
 /// Bytes, as in `245760`, `240KiB` or `1 GB`. MB is 10^6 and MiB is 2^20.
 pub fn size(text: &str) -> Result<u64, String> {
-    let size = text.trim().parse::<ByteSize>().ok().map(|size| size.as_u64());
+    let text = text.trim();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    // The crate cuts a fraction off, and 4.1MB would be a byte short.
+    let unit = format!("1{unit}")
+        .parse::<ByteSize>()
+        .ok()
+        .filter(|_| !unit.contains(|c: char| c.is_ascii_digit()));
+    let size = number
+        .parse::<f64>()
+        .ok()
+        .zip(unit)
+        .map(|(it, unit)| (it * unit.as_u64() as f64).round() as u64);
     size.filter(|&size| size < 1 << 60)
         .ok_or_else(|| "is not a size such as 245760, 240KiB or 1.5 GB".to_owned())
 }

@@ -70,7 +70,7 @@ impl Settings {
             "jwt_issuer" => credentials.jwt.as_ref()?.issuer.clone()?,
             "jwt_audience" => credentials.jwt.as_ref()?.audience.clone()?,
             "tokens" => path(credentials.tokens.as_ref()?),
-            "admin_tokens" => path(self.admin_tokens.as_ref()?),
+            "admin_tokens" => path(credentials.admin_tokens.as_ref()?),
             "allow_anonymous" => return Some(credentials.allow_anonymous.into()),
             "copiers" => return number(limits.copiers?),
             "numa_node" => or_none(self.numa_node.map(|node| match node {

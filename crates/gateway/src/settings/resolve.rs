@@ -10,6 +10,7 @@ use super::{
 use crate::forward;
 
 const LARGEST_BODY: u64 = 64 << 20;
+const BYTES_OF_A_KEY: u64 = 128;
 
 pub(super) fn settings(
     sources: Sources,
@@ -27,7 +28,6 @@ pub(super) fn settings(
         },
         credentials: credentials(&sources)?,
         forwarding: forwarding(&sources, &routes)?,
-        admin_tokens: sources.path("admin_tokens")?,
         numa_node: sources.get("numa_node", parse::numa_node)?,
         logs_json: sources.get("log_format", |text| match &text.to_lowercase()[..] {
             "text" => Ok(false),
@@ -40,14 +40,8 @@ pub(super) fn settings(
         warnings: sources.warnings,
     };
     settings.credentials.check_address(settings.listen)?;
-    let Credentials { tls, jwt, tokens, .. } = &settings.credentials;
-    if tls.is_none() && (jwt.is_some() || tokens.is_some()) && !super::is_loopback(settings.listen)
-    {
-        settings
-            .warnings
-            .push("without --tls-cert, bearer tokens cross the network in clear text".into());
-    }
-    if jwt.as_ref().is_some_and(|jwt| jwt.issuer.is_none()) {
+    settings.warnings.extend(settings.credentials.warning_at(settings.listen).map(String::from));
+    if settings.credentials.jwt.as_ref().is_some_and(|jwt| jwt.issuer.is_none()) {
         settings
             .warnings
             .push("without --jwt-issuer, a JWT of any issuer with a key in --jwks is taken".into());
@@ -83,6 +77,7 @@ fn credentials(sources: &Sources) -> Result<Credentials, SettingsError> {
         crl: sources.path("tls_crl")?,
         jwt: sources.path("jwks")?.map(|keys| Jwt { keys, issuer, audience }),
         tokens: sources.path("tokens")?,
+        admin_tokens: sources.path("admin_tokens")?,
         allow_anonymous: sources.optional("allow_anonymous", parse::switch)?.unwrap_or(false),
     })
 }
@@ -95,13 +90,21 @@ fn storage(
     let from_systemd = variables.get("STATE_DIRECTORY").and_then(|list| list.split(':').next());
     let default = from_systemd.filter(|path| !path.is_empty()).unwrap_or("pmgate-data");
     let state_dir = sources.path("state_dir")?.unwrap_or(default.into());
+    let log_size = sources.optional("log_size", parse::log_size)?;
+    let idempotency_keys =
+        sources.optional("idempotency_keys", |text| match parse::count(text)? {
+            keys if log_size.is_some_and(|size| keys > size / 2 / BYTES_OF_A_KEY) => {
+                Err("keys would take more than half of the log; raise --log-size".to_owned())
+            }
+            keys => Ok(keys),
+        })?;
     Ok(Storage {
         log: sources.path("log")?.unwrap_or_else(|| state_dir.join("log")),
-        log_size: sources.optional("log_size", parse::log_size)?,
+        log_size,
         media: sources.get("media", parse::media)?,
         spill_size: sources.get("spill_size", parse::size)?,
         parked_size: sources.get("parked_size", parse::size)?,
-        idempotency_keys: sources.optional("idempotency_keys", parse::count)?,
+        idempotency_keys,
         state_dir,
     })
 }
@@ -138,8 +141,9 @@ fn routes(sources: &Sources) -> Result<BTreeMap<String, String>, SettingsError> 
             return Err(format!("the topic of {DEFAULT_STREAM:?} is set by --topic"));
         }
         parse::stream(stream).map_err(|problem| format!("{stream:?} {problem}"))?;
-        parse::topic(topic).map(drop).map_err(|problem| format!("{topic:?} {problem}"))
+        parse::topic(topic.trim()).map(drop).map_err(|problem| format!("{topic:?} {problem}"))
     })?;
+    routes.values_mut().for_each(|topic| *topic = topic.trim().to_owned());
     routes.insert(DEFAULT_STREAM.to_owned(), sources.get("topic", parse::topic)?);
     Ok(routes)
 }

@@ -7,6 +7,7 @@ use clap::ArgMatches;
 
 use super::SettingsError;
 use super::table::{Form, SETTINGS, Setting};
+use crate::forward::property_name;
 
 /// A value as it was written, and where.
 #[derive(Clone)]
@@ -74,7 +75,11 @@ impl Sources {
             let (name, text) =
                 line.split_once('=').ok_or_else(|| fail(&origin, "expected KEY=VALUE"))?;
             let given = Given { text: text.trim().to_owned(), origin };
-            self.pairs.entry("kafka").or_default().entry(name.trim().to_owned()).or_insert(given);
+            self.pairs
+                .entry("kafka")
+                .or_default()
+                .entry(property_name(name.trim()).to_owned())
+                .or_insert(given);
         }
         Ok(())
     }
@@ -101,7 +106,8 @@ impl Sources {
         let (name, text) =
             text.split_once('=').ok_or_else(|| fail(&origin, format!("expected {form}")))?;
         let pairs = self.pairs.entry(setting.key).or_default();
-        pairs.insert(name.trim().to_owned(), Given { text: text.to_owned(), origin });
+        let name = if setting.key == "kafka" { property_name(name.trim()) } else { name.trim() };
+        pairs.insert(name.to_owned(), Given { text: text.to_owned(), origin });
         Ok(())
     }
 

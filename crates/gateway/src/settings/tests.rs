@@ -61,12 +61,20 @@ fn what_is_printed_reads_back_the_same_and_hides_secrets() {
 }
 
 #[test]
+fn a_flag_wins_under_any_name_of_a_property() {
+    let file = "[kafka]\ncompression.codec = 'gzip'\ndelivery.timeout.ms = 5000";
+    let flags = "-X compression.type=lz4 -X topic.message.timeout.ms=0";
+    assert_eq!(resolve(flags, &[], file).unwrap(), resolve(flags, &[], "").unwrap());
+}
+
+#[test]
 fn sizes_and_times_read_as_people_write_them() {
     for (text, bytes) in [("245760", 245_760), ("240KiB", 245_760), ("240 kib", 245_760)] {
         assert_eq!(parse::size(text), Ok(bytes), "{text}");
     }
     assert_eq!(parse::byte_rate("50 MB/s"), Ok(Some(50_000_000)));
     assert_eq!(parse::size("1 GB"), Ok(1_000_000_000));
+    assert_eq!(parse::size("4.1MB"), Ok(4_100_000));
     assert_eq!(parse::size("1.5MiB"), Ok(1_572_864));
     for text in ["", "-1", "1,5 MB", "12 parsecs", "1e400", "99999999999 PB"] {
         assert!(parse::size(text).is_err(), "{text}");
@@ -94,6 +102,9 @@ fn an_error_names_the_place_and_the_cause() {
         ("--jwt-audience a", "", "needs --jwks too"),
         ("--vehicle-rate 0/s", "", "is not a rate above zero"),
         ("--tokens $CREDENTIALS_DIRECTORY/a", "", "which systemd sets"),
+        ("--log-size 64MiB --idempotency-keys 300000", "", "more than half of the log"),
+        ("-X topic.request.required.acks=1", "", "acks cannot be 1"),
+        ("-X sasl.password:Secret=", "", "-X: expected KEY=VALUE, with a key in lower case"),
         ("-X acks=1", "", "acks cannot be 1"),
         ("-X enable.idempotence=false", "", "repeat and reorder"),
         ("-X test.mock.num.brokers=1", "", "would throw blobs away"),

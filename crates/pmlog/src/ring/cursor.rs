@@ -19,6 +19,9 @@ use crate::position::{Account, Mark};
 use crate::spill::{Item, SegmentReader};
 use crate::{Lane, Position, ReadError, Tally};
 
+/// A sparse lane passes over others' records in stretches of at most this, and saves its place after each.
+const LONGEST_STRETCH: u64 = 64 << 20;
+
 /// A place in the lane, with the number of damaged records before it.
 #[derive(Clone, Copy)]
 struct Place {
@@ -109,7 +112,8 @@ impl Cursor {
         self.read_or_watch(None)
     }
 
-    /// Like [`read`](Self::read), but has the context woken when there is a record.
+    /// Like [`read`](Self::read), but has the context woken when there is a record. A long search
+    /// among other lanes' records is done in steps, each of which wakes the context for the next.
     pub fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Result<Record, ReadError>> {
         self.read_or_watch(Some(context.waker())).transpose().map_or(Poll::Pending, Poll::Ready)
     }
@@ -228,7 +232,8 @@ impl Cursor {
             if !self.has_unread() {
                 return Ok(None);
             }
-            let record = if self.next.serial() < account.ring.tally.records {
+            let is_spilled = self.next.serial() < account.ring.tally.records;
+            let record = if is_spilled {
                 self.read_spill(account)
             } else {
                 // What lies before the lane's start in the ring may be reused by now.
@@ -240,18 +245,23 @@ impl Cursor {
             if !matches!(record, Ok(None)) {
                 return record;
             }
+            if let Some(waker) = waker.filter(|_| !is_spilled && self.has_unread()) {
+                waker.wake_by_ref();
+                return Ok(None);
+            }
         }
     }
 
-    /// Reads on to the lane's next sound record before the horizon.
+    /// Reads on to the lane's next sound record, the horizon or the end of a stretch.
     fn read_ring(&mut self) -> io::Result<Option<Record>> {
         let Lease { ring, lane } = &*self.lease;
         // SAFETY: `watch` has pinned `next`, and all from there to the horizon is durable.
         let mut scanner = unsafe { Scanner::new(&ring.area, &ring.runs, self.horizon.position) };
         scanner.loaded = self.loaded.clone();
 
-        let mut record = None;
-        while record.is_none() && self.has_unread() {
+        let stretch = (ring.area.capacity() / 4).min(LONGEST_STRETCH);
+        let (mut record, stretch_end) = (None, self.next.mark.position + stretch);
+        while record.is_none() && self.has_unread() && self.next.mark.position < stretch_end {
             let position = self.next.mark.position;
             if position >= self.horizon.position {
                 self.next.skip_damage_to(self.horizon);

@@ -84,6 +84,7 @@ pub(crate) struct Ring {
     saved_cursors: Mutex<Vec<u64>>,
     checkpointing: Stopwatch,
     committing: Stopwatch,
+    spilling: Stopwatch,
     keys: Keys,
     spill: Option<Spill>,
     spill_size: u64,
@@ -103,7 +104,9 @@ impl Ring {
         status.spill_used = self.spill.as_ref().map_or(0, Spill::size);
         status.spill_trouble = lock(&self.spill_trouble).clone();
         status.keys_forgotten_until = self.keys.forgotten_until().filter(|&time| time > 0);
-        status.writing_for = self.checkpointing.elapsed().max(self.committing.elapsed());
+        let stopwatches = [&self.checkpointing, &self.committing, &self.spilling];
+        status.writing_for =
+            stopwatches.map(Stopwatch::elapsed).into_iter().max().unwrap_or_default();
         status.failure = self.sequencer.failure();
         status
     }

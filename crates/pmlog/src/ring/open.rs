@@ -108,6 +108,7 @@ impl Ring {
             spill_size,
             checkpointing: Default::default(),
             committing: Default::default(),
+            spilling: Default::default(),
             spill_trouble: Mutex::default(),
             findings,
             damage_dir,

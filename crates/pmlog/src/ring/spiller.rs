@@ -35,7 +35,7 @@ impl Ring {
     /// Returns whether it wrote one.
     pub(crate) fn spill_step(&self) -> bool {
         let Some(spill) = &self.spill else { return false };
-        let outcome = self.reclaim(spill).and_then(|()| self.relieve(spill));
+        let outcome = self.spilling.time(|| self.reclaim(spill).and_then(|()| self.relieve(spill)));
         let trouble = outcome
             .as_ref()
             .err()
@@ -106,6 +106,7 @@ impl Ring {
             out.write_all(&encode_preface(self.area.seed(), &name))?;
             // Checksums travel with the bytes, and are checked when the record is read.
             for header in &selection.headers {
+                self.spilling.restart();
                 let len = header.stored_len();
                 copy_readable(&mut scanner, header.position..header.position + len, out)?;
                 out.write_all(

@@ -16,6 +16,11 @@ impl Stopwatch {
         result
     }
 
+    /// The call has made progress.
+    pub(super) fn restart(&self) {
+        *lock(&self.0) = Some(Instant::now());
+    }
+
     /// Zero between calls.
     pub(super) fn elapsed(&self) -> Duration {
         lock(&self.0).map_or(Duration::ZERO, |since| since.elapsed())

@@ -108,7 +108,8 @@ impl Folder for Shared {
 
 impl ReadAt for File {
     fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
-        bytes.copy_from_slice(&self.bytes[offset as usize..][..bytes.len()]);
+        let found = self.bytes.get(offset as usize..offset as usize + bytes.len());
+        bytes.copy_from_slice(found.ok_or(io::ErrorKind::UnexpectedEof)?);
         Ok(())
     }
 }

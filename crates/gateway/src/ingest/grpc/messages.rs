@@ -27,6 +27,11 @@ impl Messages {
         Self { body, unread: Bytes::new(), coding }
     }
 
+    /// Frees what HTTP/2 holds of the rest.
+    pub(super) fn abandon(&mut self) {
+        *self = Self::new(Body::empty(), None);
+    }
+
     /// Waits, with no limit, for more bytes or for the end.
     pub(super) async fn has_more(&mut self) -> Result<bool, Refusal> {
         while self.unread.is_empty() {

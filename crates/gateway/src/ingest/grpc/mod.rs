@@ -14,7 +14,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode, Version, header};
+use axum::http::{HeaderName, HeaderValue, StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use futures_util::Stream;
@@ -31,6 +31,7 @@ use crate::problem::problem;
 use messages::Messages;
 
 const CONTENT_TYPE: &str = "application/grpc";
+const METADATA: [&str; 4] = ["authorization", "grpc-encoding", "traceparent", "tracestate"];
 
 pub(super) fn routes(ingest: &Arc<Ingest>) -> Router<Arc<Ingest>> {
     Router::new()
@@ -48,8 +49,12 @@ fn is_grpc(head: &Parts) -> bool {
 
 /// gRPC refuses under the status 200, which any other client would take for a receipt.
 async fn insist_on_grpc(request: Request) -> Result<Request, Response> {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
     if is_grpc(&head) {
+        // A call keeps its head for long, and a few bytes of HPACK can stand for many headers.
+        let kept =
+            METADATA.map(|name| Some((HeaderName::from_static(name), head.headers.remove(name)?)));
+        head.headers = kept.into_iter().flatten().collect();
         return Ok(Request::from_parts(head, body));
     }
     Err(problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, "this path takes application/grpc over HTTP/2"))

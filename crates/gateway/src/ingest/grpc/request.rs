@@ -11,7 +11,7 @@ use crate::ingest::refusal::excerpt;
 use crate::ingest::rope::Rope;
 use crate::ingest::store::Appended;
 use crate::ingest::upload::Whole;
-use crate::ingest::{Ingest, Refusal};
+use crate::ingest::{Ingest, Refusal, discard};
 use crate::settings::DEFAULT_STREAM;
 
 /// The key of the field `payload`: its number, and the type of what has a length.
@@ -31,8 +31,14 @@ pub(super) async fn append<'a>(
         declared_len: Some(message.len()),
         wait_for_kafka: request.wait_for_kafka,
     };
-    let blob = ingest.admit(caller, head)?;
-    ingest.append(blob, message).await
+    match ingest.admit(caller, head) {
+        Ok(blob) => ingest.append(blob, message).await,
+        Err(refusal) => {
+            drop(message);
+            tokio::time::sleep(discard::PAUSE).await;
+            Err(refusal)
+        }
+    }
 }
 
 /// The payload stays in the buffers in which it came. prost gets the other fields.

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use axum::http::request::Parts;
 use futures_util::Stream;
 use humantime::format_duration;
-use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::sync::mpsc::{self, Permit};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
 use super::messages::Messages;
@@ -21,10 +21,12 @@ use crate::ingest::upload::QUICK;
 use crate::ingest::{Ingest, Refusal};
 use crate::server::HTTP2_WINDOW;
 
-/// The most blobs of one stream that are stored and not yet answered.
+/// The most blobs of one stream that are stored, and whose answers HTTP/2 has not taken.
 const PIPELINE: usize = 128;
 
 type Answer = Result<AppendResponse, Status>;
+/// A blob is read only once its answer has a place, so every stored blob is answered before a refusal.
+type Due<'a> = (Appended<'a>, Permit<'a, Answer>);
 
 pub(super) fn start(
     ingest: Arc<Ingest>,
@@ -34,8 +36,8 @@ pub(super) fn start(
     let (answers, mut outbox) = mpsc::channel(PIPELINE);
     tokio::spawn(async move {
         let (appended, due) = mpsc::channel(PIPELINE);
-        let reading = read(&ingest, Caller::of(&head), &mut messages, appended);
-        let outcome = tokio::try_join!(async { Ok(reading.await) }, answer(&ingest, due, &answers));
+        let reading = read(&ingest, Caller::of(&head), &mut messages, &answers, appended);
+        let outcome = tokio::try_join!(async { Ok(reading.await) }, answer(due));
         if let Err(refusal) = outcome.and_then(|(read, ())| read) {
             let status = ingest.refused(refusal).into();
             // Without its status, the stream would seem to have ended well.
@@ -50,20 +52,19 @@ async fn read<'a>(
     ingest: &'a Ingest,
     caller: Caller<'_>,
     messages: &mut Messages,
-    appended: mpsc::Sender<Appended<'a>>,
+    answers: &'a mpsc::Sender<Answer>,
+    appended: mpsc::Sender<Due<'a>>,
 ) -> Result<(), Refusal> {
     let (stopping, idle) = (ingest.stopping.child_token(), ingest.limits.idle_timeout);
     loop {
-        let place = match timeout(QUICK, appended.reserve()).await {
-            Ok(place) => place,
+        let place = match timeout(QUICK, answers.reserve()).await {
+            Ok(place) => place.ok(),
             Err(_) => {
-                // HTTP/2 holds what the client sends meanwhile.
-                let mut unread = ingest.budget.open();
-                unread.add(HTTP2_WINDOW.into())?;
-                appended.reserve().await
+                let place = wait_for_place(ingest, answers, &appended).await;
+                place.inspect_err(|_| messages.abandon())?
             }
         };
-        let Ok(place) = place else { return Ok(()) };
+        let place = place.ok_or_else(|| Refusal::Invalid("the call was cancelled".into()))?;
         let next = stopping.run_until_cancelled(timeout(idle, messages.has_more())).await;
         let has_more = next.ok_or(Refusal::Stopping)?.map_err(|_| {
             Refusal::TooSlow(format!(
@@ -74,27 +75,40 @@ async fn read<'a>(
         if !has_more? {
             return Ok(());
         }
-        place.send(request::append(ingest, caller, messages.next(ingest).await?).await?);
+        let blob = request::append(ingest, caller, messages.next(ingest).await?).await?;
+        let _ = appended.send((blob, place)).await;
     }
 }
 
-async fn answer(
+/// HTTP/2 holds what the client sends meanwhile, so this counts as an upload that is silent.
+async fn wait_for_place<'a>(
     ingest: &Ingest,
-    mut due: mpsc::Receiver<Appended<'_>>,
-    answers: &mpsc::Sender<Answer>,
-) -> Result<(), Refusal> {
-    let patience = ingest.limits.read_timeout;
-    while let Some(blob) = due.recv().await {
-        match timeout(patience, answers.send(Ok(blob.receipt().await?.into()))).await {
-            Ok(Ok(())) => {}
-            Ok(Err(_)) => return Err(Refusal::Invalid("the call was cancelled".into())),
-            Err(_) => {
-                let limit = format_duration(patience);
-                return Err(Refusal::TooSlow(format!(
-                    "the answers went unread for longer than the limit of {limit} (--read-timeout)"
-                )));
-            }
+    answers: &'a mpsc::Sender<Answer>,
+    appended: &mpsc::Sender<Due<'_>>,
+) -> Result<Option<Permit<'a, Answer>>, Refusal> {
+    let (mut unread, patience) = (ingest.budget.open(), ingest.limits.read_timeout);
+    unread.add(HTTP2_WINDOW.into())?;
+    unread.become_slow(Instant::now());
+    loop {
+        tokio::select! {
+            biased;
+            refusal = unread.shed() => return Err(refusal),
+            place = answers.reserve() => return Ok(place.ok()),
+            () = sleep(patience) => {}
         }
+        // While receipts are due, it is the client that waits for us.
+        if appended.capacity() == PIPELINE {
+            return Err(Refusal::TooSlow(format!(
+                "the answers went unread for longer than the limit of {} (--read-timeout)",
+                format_duration(patience)
+            )));
+        }
+    }
+}
+
+async fn answer(mut due: mpsc::Receiver<Due<'_>>) -> Result<(), Refusal> {
+    while let Some((blob, place)) = due.recv().await {
+        place.send(Ok(blob.receipt().await?.into()));
     }
     Ok(())
 }
