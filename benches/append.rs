@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use criterion::Throughput;
 use serde_json::{Value, json};
-use support::{BLOB, OneLane, SIZES, in_batches, timed};
+use support::{OneLane, SIZES, in_batches, timed};
 
 const TURNS: usize = 15;
 
@@ -49,7 +49,7 @@ fn main() {
 
     if std::env::args().any(|argument| argument == "--ratios") {
         let mut rows = Vec::new();
-        for size in [8 << 10, BLOB] {
+        for size in SIZES {
             rows.push(take_turns(&mut log, size, "pmem2_memcpy", |n, it| memcpy.time(n, it)));
         }
         for size in [256, 512, 1024] {

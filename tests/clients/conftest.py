@@ -42,9 +42,10 @@ def serve(
 ) -> Iterator[Serve]:
     with ExitStack() as gateways:
 
-        def start(*flags: str | Path, topic: str | None = None) -> Gateway:
+        def start(*flags: str | Path, topic: str | None = None, faults: str = "") -> Gateway:
             folder, topic = tmp_path_factory.mktemp("gateway"), topic or broker.create_topic()
-            return gateways.enter_context(running_gateway(binary, folder, broker, topic, *flags))
+            gateway = running_gateway(binary, folder, broker, topic, *flags, faults=faults)
+            return gateways.enter_context(gateway)
 
         yield start
 

@@ -4,7 +4,6 @@ import base64
 import gzip
 import hashlib
 import json
-import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -82,14 +81,12 @@ def narrow(serve: Serve, broker: Broker) -> Gateway:
     return serve(topic=broker.create_topic({"max.message.bytes": "100000"}))
 
 
-def race_for_a_key(gateway: Gateway, target: str) -> Answer | None:
-    """Ends several posts with one key at once. One may find another's not yet durable."""
-    key = {"Idempotency-Key": str(uuid.uuid4())}
-    requests = [Request(gateway.address, "POST", target, 1, key) for _ in range(8)]
-    for request in requests:
-        request.send(b"x")
-    answers = [request.answer() for request in requests]
-    return next((answer for answer in answers if answer.status != 202), None)
+def posts_without_a_sync(gateway: Gateway, target: str) -> Provoked:
+    key = {"Idempotency-Key": "one"}
+    first = Request(gateway.address, "POST", target, 1, key)
+    first.send(b"x")
+    wait_for("the first to be appended", lambda: gateway.status()["accepted_records"])
+    yield 409, ask(gateway.address, "POST", target, b"x", key)
 
 
 def posts(gateway: Gateway, target: str) -> Provoked:
@@ -108,7 +105,6 @@ def posts(gateway: Gateway, target: str) -> Provoked:
     yield 400, post(b"")
     yield 400, post(b"blob", query="?ack=disk")
     yield 400, post(b"another", {"Content-Digest": f"sha-256=:{digest}:"})
-    yield 409, wait_for("a key under way", lambda: race_for_a_key(gateway, target))
     yield 413, post(bytes(1_000_001))
     yield 413, post(gzip.compress(bytes(1_000_001)), {"Content-Encoding": "gzip"})
     yield 415, post(b"blob", {"Content-Encoding": "br"})
@@ -146,6 +142,7 @@ class TestOperations:
         hold(
             operation,
             posts(serve("--decode"), target),
+            posts_without_a_sync(serve(faults="log-committer=pause"), target),
             posts_with_tokens(serve(*credentials.token_flags), target, credentials),
             posts_out_of_time(serve("--read-timeout", "1s", "--vehicle-rate", "1/s"), target),
         )

@@ -86,11 +86,11 @@ fn and_streams_that_wait_for_kafka_do_not_keep_others_out() {
         Link::open(&gateway, None),
         AppendRequest { wait_for_kafka: true, ..request("car", b"blob") },
     );
-    let mut streams = [(); 7].map(|()| link.call("AppendStream", &[]));
+    let mut streams = [(); 6].map(|()| link.call("AppendStream", &[]));
     streams.iter_mut().for_each(|stream| (0..130).for_each(|_| _ = stream.send(&waiting)));
-    wait_until("their windows to be charged", || gateway.figure("inflight_bytes") == 7 << 18);
-    assert_eq!(gateway.backlog().0, 7 * 128);
-    wait_for("one of them to be shed", || gateway.try_store("car", BLOB).ok());
+    wait_until("their windows to be charged", || gateway.figure("inflight_bytes") == 6 << 18);
+    assert_eq!(gateway.backlog().0, 6 * 128);
+    wait_for("one of them to be shed", || gateway.try_store("car", 3 * BLOB).ok());
 }
 
 #[test]

@@ -23,13 +23,15 @@ fn when_3000_uploads_stall_halfway() {
             memory = memory.max(gateway.memory("RssAnon"));
         }
     }
-    // Until the stalled have been silent for a few seconds, they cannot be told from the slow.
-    wait_for("room", || gateway.try_store("car", BLOB).ok());
+    let refused = || gateway.metric(r#"refused_requests_total{reason="memory_full"}"#);
+    // Each that stays is charged twice its bytes, for its read buffer.
+    wait_until("the gateway to have seen them all stall", || {
+        refused() >= 3000.0 - ((48 << 20) / BLOB) as f64
+    });
     gateway.store_many(20, BLOB);
     memory = memory.max(gateway.memory("RssAnon"));
     assert!(memory < 256, "{memory} MiB");
-    assert!(gateway.metric(r#"refused_requests_total{reason="memory_full"}"#) > 2000.0);
-    assert_eq!(gateway.backlog().0, 21);
+    assert_eq!(gateway.backlog().0, 20);
     drop(stalled);
     wait_until("the memory to be free", || gateway.figure("inflight_bytes") == 0);
 }

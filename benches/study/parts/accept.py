@@ -1,59 +1,77 @@
 """Accepting, against a sink that reads each body and drops it.
 
-Each turn is the first lap of a new log with Kafka away, so the whole turn ends as backlog.
+Kafka is away, so all turns end as backlog, on the first lap of one log. Both servers run
+throughout, since making and deleting gigabytes of log between turns would disturb them.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from ..bench import Bench
 from ..load import BLOB, Load, Turn, log_size, size_name
-from ..process import Command, CpuClock, output_of, say
+from ..process import Command, CpuClock, output_of, require, say
 from ..results import Findings, Match, plan_rate
+from ..servers import Gateway
 
-Side = Callable[[], Turn]
+TURNS = 11
 
-
-def gateway(bench: Bench, load: Load, flags: Command = (), media: str | None = None) -> Side:
-    def turn() -> Turn:
-        with bench.gateway(log_size(load), flags, media) as server:
-            return bench.measure(server, load)
-
-    return turn
+Environment = Mapping[str, str] | None
 
 
-def sink(bench: Bench, load: Load, flags: Command = ()) -> Side:
-    def turn() -> Turn:
-        with bench.baseline(["sink", *flags]) as server:
-            return bench.measure(server, load)
+@contextmanager
+def _gateway(
+    bench: Bench, loads: list[Load], flags: Command = (), env: Environment = None
+) -> Iterator[Gateway]:
+    """With room for every turn of those loads."""
+    with bench.gateway(log_size(*loads * bench.turns(TURNS)), flags, env=env) as server:
+        yield server
 
-    return turn
+
+def against_sink(
+    bench: Bench,
+    work: str,
+    load: Load,
+    flags: Command = (),
+    sink_flags: Command = (),
+    threads: int = 0,
+) -> Match:
+    env = {"TOKIO_WORKER_THREADS": str(threads)} if threads else None
+    with (
+        _gateway(bench, [load], flags, env) as ours,
+        bench.baseline(["sink", *flags, *sink_flags], env) as sink,
+    ):
+        require(min(ours.threads(), sink.threads()) > threads, "TOKIO_WORKER_THREADS was ignored")
+        turns = bench.take_turns(
+            TURNS, {it: partial(bench.measure, it, load) for it in (sink, ours)}
+        )
+    return Match(work, bench.media, turns[ours], "sink", turns[sink])
+
+
+def against_plain_http(bench: Bench, work: str, against: str, **changes: Any) -> Match:
+    plain = Load(bench.count(1400))
+    loads = [plain, replace(plain, **changes)]
+    with _gateway(bench, loads) as server:
+        turns = bench.take_turns(TURNS, {it: partial(bench.measure, server, it) for it in loads})
+    return Match(work, bench.media, turns[loads[1]], against, turns[plain])
 
 
 def large(bench: Bench) -> Findings:
     """240 KiB over HTTP against the sink, and with idempotency keys"""
-    load = Load(bench.count(6000))
-    keyed = replace(load, flags=("--idempotency-keys",))
-    sides = {
-        "sink": sink(bench, load),
-        "plain": gateway(bench, load),
-        "keys": gateway(bench, keyed),
-    }
-    turns = bench.take_turns(7, sides)
-    plain = Match("accept 240 KiB", bench.media, turns["plain"], "sink", turns["sink"])
-    keys = Match("accept with keys", bench.media, turns["keys"], "without", turns["plain"])
+    plain = against_sink(bench, "accept 240 KiB", Load(bench.count(3000)))
+    keys = against_plain_http(bench, "accept with keys", "without", flags=("--idempotency-keys",))
     rows = [plain.rate(0.9), plain.cpu(1.35), plain.p99(1.5), keys.rate(0.9)]
     return Findings(rows, rates={"accept-rate": plan_rate(rows[0], BLOB)})
 
 
 def small(bench: Bench) -> Findings:
     """440 B and 8 KiB over HTTP against the sink"""
-    rows = []
-    for size in (440, 8192):
-        load = Load(bench.count(40_000), size)
-        turns = bench.take_turns(5, {"sink": sink(bench, load), "ours": gateway(bench, load)})
-        work = f"accept {size_name(size)}"
-        rows.append(Match(work, bench.media, turns["ours"], "sink", turns["sink"]).rate(0.8))
+    rows = [
+        against_sink(bench, f"accept {size_name(size)}", Load(bench.count(20_000), size)).rate(0.8)
+        for size in (440, 8192)
+    ]
     return Findings(rows, rates={"request-rate": plan_rate(rows[0])})
 
 
@@ -67,32 +85,22 @@ def tls(bench: Bench) -> Findings:
     signed = ["-CA", ca, "-CAkey", ca_key]
     output_of([*new, "-subj", "/CN=bench", *leaf, *signed, "-keyout", key, "-out", cert])
 
-    load = Load(bench.count(4000), flags=(f"--tls-ca={ca}",))
+    load = Load(bench.count(2000), flags=(f"--tls-ca={ca}",))
     flags = [f"--tls-cert={cert}", f"--tls-key={key}"]
-    sides = {"sink": sink(bench, load, flags), "ours": gateway(bench, load, flags)}
-    turns = bench.take_turns(5, sides)
-    match = Match("accept over TLS", bench.media, turns["ours"], "TLS sink", turns["sink"])
-    return Findings([match.rate(0.85)])
+    return Findings([against_sink(bench, "accept over TLS", load, flags).rate(0.85)])
 
 
 def grpc(bench: Bench) -> Findings:
     """240 KiB over gRPC against a sink with gRPC, and against HTTP/1.1"""
-    http = Load(bench.count(4000))
-    load = replace(http, flags=("--grpc",))
-    sides = {
-        "sink": sink(bench, load, ["--grpc"]),
-        "grpc": gateway(bench, load),
-        "http": gateway(bench, http),
-    }
-    turns = bench.take_turns(5, sides)
-    of_sink = Match("accept over gRPC", bench.media, turns["grpc"], "gRPC sink", turns["sink"])
-    of_http = replace(of_sink, against="HTTP/1.1", theirs=turns["http"])
+    work, load = "accept over gRPC", Load(bench.count(3000), flags=("--grpc",))
+    of_sink = against_sink(bench, work, load, sink_flags=["--grpc"])
+    of_http = against_plain_http(bench, work, "HTTP/1.1", flags=load.flags)
     return Findings([of_sink.rate(0.85), of_http.rate(0.7)])
 
 
 def other(bench: Bench) -> Findings:
     """240 KiB over HTTP against the gateway at --url"""
-    load, url, pid = Load(bench.count(4000), seconds=5), str(bench.options.url), bench.options.pid
+    load, url, pid = Load(bench.count(3000), seconds=5), str(bench.options.url), bench.options.pid
 
     def theirs() -> Turn:
         load.warm_up().post(bench.pmgate, url, strict=False)
@@ -102,6 +110,8 @@ def other(bench: Bench) -> Findings:
             say(f"Only what it accepted counts. Its last error: {result['last_error']!r}")
         return Turn.of(result, clock)
 
-    turns = bench.take_turns(5, {"theirs": theirs, "ours": gateway(bench, load)})
+    with _gateway(bench, [load]) as server:
+        ours = partial(bench.measure, server, load)
+        turns = bench.take_turns(TURNS, {"theirs": theirs, "ours": ours})
     match = Match("accept 240 KiB", bench.media, turns["ours"], url, turns["theirs"])
     return Findings([match.rate(), match.p99(), *([match.cpu()] if pid else [])])

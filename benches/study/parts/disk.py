@@ -3,10 +3,9 @@
 import json
 
 from ..bench import Bench, scratch
-from ..load import BLOB, Load
+from ..load import BLOB, Load, log_size
 from ..process import output_of
 from ..results import Findings, Goal, Row
-from . import accept
 
 # Sixteen blobs.
 WRITE = 3840 * 1024
@@ -15,7 +14,11 @@ WRITE = 3840 * 1024
 def synced(bench: Bench) -> Findings:
     """240 KiB on `file`, synced before each answer, against fio"""
     load = Load(bench.count(4000))
-    gateway = accept.gateway(bench, load, media="file")
+
+    def ours() -> float:
+        with bench.gateway(log_size(load), media="file") as gateway:
+            return bench.measure(gateway, load).blobs_per_second * BLOB / 1e6
+
     with scratch(bench.disk) as folder:
 
         def fio() -> float:
@@ -26,9 +29,7 @@ def synced(bench: Bench) -> Findings:
 
         # Like a ring, the file is written whole before it is measured.
         fio()
-        turns = bench.take_turns(
-            5, {"fio": fio, "ours": lambda: gateway().blobs_per_second * BLOB / 1e6}
-        )
+        turns = bench.take_turns(5, {"fio": fio, "ours": ours})
     against, goal = "fio, direct and synchronous, 3.75 MiB", Goal(least=0.6)
     return Findings(
         [Row("accept, synced", "file", "MB/s", turns["ours"], goal, against, turns["fio"])]

@@ -1,11 +1,9 @@
 """Whether a blob costs more as things grow."""
 
 from dataclasses import replace
-from functools import partial
 
 from ..bench import Bench, cores
 from ..load import BLOB, Load, Turn, log_size
-from ..process import require
 from ..results import Findings, Goal, Match, Row
 from . import accept
 
@@ -34,10 +32,9 @@ def tenfold(bench: Bench) -> Findings:
             return empty
 
     rings = bench.take_turns(3, {"usual": small_ring, "tenfold": large_ring})
-    few = Load(bench.count(5000))
-    many = replace(few, connections=10 * few.connections)
-    sides = {"usual": accept.gateway(bench, few), "tenfold": accept.gateway(bench, many)}
-    connections = bench.take_turns(3, sides)
+    crowd = accept.against_plain_http(
+        bench, "ten times the connections", "32 connections", connections=320
+    )
 
     def row(what: str, against: str, turns: dict[str, list[Turn]]) -> Row:
         work = f"ten times the {what}"
@@ -48,7 +45,7 @@ def tenfold(bench: Bench) -> Findings:
         [
             row("ring", f"{usual >> 20} MiB", rings),
             row("backlog", f"{step * BLOB / 1e6:.0f} MB", backlogs),
-            row("connections", f"{few.connections} connections", connections),
+            crowd.cpu(1.2),
             Row(held, bench.media, "anonymous MiB", [max(memory)], Goal(most=150)),
         ]
     )
@@ -57,22 +54,11 @@ def tenfold(bench: Bench) -> Findings:
 def writers(bench: Bench) -> Findings:
     """Four times as many writing threads as cores, against a sink with as many"""
     threads = 4 * cores()
-    env = {"TOKIO_WORKER_THREADS": str(threads)}
-
-    def turn(side: str, load: Load) -> Turn:
-        ours = side == "ours"
-        with (
-            bench.gateway(log_size(load), env=env) if ours else bench.baseline(["sink"], env) as it
-        ):
-            require(it.threads() > threads, f"{it.name} ignored TOKIO_WORKER_THREADS")
-            return bench.measure(it, load)
-
     rows = []
     for name, load, goal in [
-        ("440 B", Load(bench.count(40_000), 440, connections=16 * threads), 0.8),
-        ("240 KiB", Load(bench.count(5000), connections=4 * threads), 0.9),
+        ("440 B", Load(bench.count(20_000), 440, connections=16 * threads), 0.8),
+        ("240 KiB", Load(bench.count(3000), connections=4 * threads), 0.9),
     ]:
-        turns = bench.take_turns(3, {side: partial(turn, side, load) for side in ("sink", "ours")})
         work = f"accept {name} on {threads} threads"
-        rows.append(Match(work, bench.media, turns["ours"], "sink", turns["sink"]).rate(goal))
+        rows.append(accept.against_sink(bench, work, load, threads=threads).rate(goal))
     return Findings(rows)

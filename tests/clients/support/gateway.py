@@ -47,18 +47,21 @@ class Gateway:
 class Serve(Protocol):
     """Starts a gateway with further flags, which runs until the test ends."""
 
-    def __call__(self, *flags: str | Path, topic: str | None = None) -> Gateway: ...
+    def __call__(
+        self, *flags: str | Path, topic: str | None = None, faults: str = ""
+    ) -> Gateway: ...
 
 
 @contextmanager
 def running_gateway(
-    binary: Path, folder: Path, broker: Broker, topic: str, *flags: str | Path
+    binary: Path, folder: Path, broker: Broker, topic: str, *flags: str | Path, faults: str
 ) -> Iterator[Gateway]:
     state_dir, log = folder / "state", folder / "output"
     command: list[str | Path] = [binary, "serve", "--state-dir", state_dir, "--log-size", "16MiB"]
     command += ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]
     command += ["--brokers", broker.address, "--topic", topic, *flags]
     environment = {name: it for name, it in os.environ.items() if not name.startswith("PMGATE_")}
+    environment["FAILPOINTS"] = faults
     with log.open("wb") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
 

@@ -3,7 +3,8 @@
 //! Nothing waits for it, since bodies that wait for each other's memory would never finish. When it
 //! is spent, uploads are shed in this order: the silent, longest first; those under the lowest
 //! rate; and for an upload that is itself under way, newer ones. A new upload never sheds one that
-//! moves, and may not fill the last part, so a vehicle in poor coverage still finishes.
+//! moves, and may not fill the last eighth, so a vehicle in poor coverage still finishes. One that
+//! turns out slow may not stay in the eighth before that, so a wave of stalls leaves the quick room.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -114,6 +115,10 @@ impl Budget {
 
 impl Charge<'_> {
     pub(super) fn add(&mut self, bytes: u64) -> Result<(), Refusal> {
+        self.add_within(bytes, if self.is_slow() { 8 } else { 7 })
+    }
+
+    fn add_within(&mut self, bytes: u64, eighths: u64) -> Result<(), Refusal> {
         let (budget, slow) = (self.budget, self.slow.as_deref());
         let used = budget.used.fetch_add(bytes, SeqCst) + bytes;
         let grow = |held| (held != SHED).then(|| held + bytes);
@@ -122,7 +127,7 @@ impl Charge<'_> {
             return Err(budget.spent());
         }
         self.held += bytes;
-        let limit = if slow.is_some() { budget.limit } else { budget.limit - budget.limit / 8 };
+        let limit = budget.limit - budget.limit / 8 * (8 - eighths);
         // One that is alone always fits, or the smallest budget could refuse a blob for ever.
         let own = self.held + self.kin;
         let fits = used <= limit || used == own || budget.shed(limit, slow) || budget.used() == own;
@@ -139,7 +144,9 @@ impl Charge<'_> {
     }
 
     /// From now on this upload can be shed, and has the first claim on memory.
-    pub(super) fn become_slow(&mut self, began: Instant) {
+    /// It takes `bytes` more, still as a new upload.
+    pub(super) fn become_slow(&mut self, began: Instant, bytes: u64) -> Result<(), Refusal> {
+        self.add_within(bytes, 6)?;
         let mut all = lock(&self.budget.slow);
         let (serial, held) = (all.next_serial, self.held.into());
         let (received, heard, shed) = Default::default();
@@ -147,6 +154,7 @@ impl Charge<'_> {
         all.next_serial += 1;
         all.by_serial.insert(serial, Arc::clone(&slow));
         self.slow = Some(slow);
+        Ok(())
     }
 
     pub(super) fn note_progress(&self, received: u64, now: Instant) {
@@ -191,7 +199,7 @@ mod tests {
     fn slow(budget: &Budget, age: u64, silence: u64) -> Charge<'_> {
         let ago = |seconds| Instant::now() - Duration::from_secs(seconds);
         let mut charge = budget.open();
-        charge.become_slow(ago(age));
+        charge.become_slow(ago(age), 0).unwrap();
         charge.add(200).unwrap();
         charge.note_progress(200, ago(silence));
         charge
@@ -212,6 +220,18 @@ mod tests {
             drop(uploads);
             assert_eq!(budget.used(), 0);
         }
+    }
+
+    #[test]
+    fn a_wave_of_stalls_leaves_room_for_the_quick() {
+        let budget = Budget::new(1000, 20);
+        let mut wave = [(); 20].map(|()| Some(budget.open()));
+        for upload in &mut wave {
+            upload
+                .take_if(|it| it.add(50).and_then(|()| it.become_slow(Instant::now(), 0)).is_err());
+        }
+        assert_eq!(budget.used(), 750);
+        budget.open().add(125).unwrap();
     }
 
     #[test]

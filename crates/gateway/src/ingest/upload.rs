@@ -81,13 +81,11 @@ impl<'a> Upload<'a> {
     }
 
     fn become_slow(&mut self) -> Result<(), Refusal> {
-        // Still as a new upload, which may not take the memory of those under way.
-        self.charge.add(self.len.min(READ_BUFFER))?;
+        self.charge.become_slow(self.began, self.len.min(READ_BUFFER))?;
         if !self.frames.is_empty() {
             self.frames = vec![self.frames.concat().into()];
         }
         self.heard = self.began + QUICK;
-        self.charge.become_slow(self.began);
         self.charge.note_progress(self.len, self.heard);
         Ok(())
     }

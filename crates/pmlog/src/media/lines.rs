@@ -25,7 +25,9 @@ pub(crate) fn gather<'a>(parts: impl Iterator<Item = &'a [u8]>, mut emit: impl F
         if !whole.is_empty() {
             emit(whole);
         }
-        line[..rest.len()].copy_from_slice(rest);
+        if !rest.is_empty() {
+            line[..rest.len()].copy_from_slice(rest);
+        }
         filled = rest.len();
     }
     if filled > 0 {

@@ -87,8 +87,7 @@ async fn wait_for_place<'a>(
     appended: &mpsc::Sender<Due<'_>>,
 ) -> Result<Option<Permit<'a, Answer>>, Refusal> {
     let (mut unread, patience) = (ingest.budget.open(), ingest.limits.read_timeout);
-    unread.add(HTTP2_WINDOW.into())?;
-    unread.become_slow(Instant::now());
+    unread.become_slow(Instant::now(), HTTP2_WINDOW.into())?;
     loop {
         tokio::select! {
             biased;

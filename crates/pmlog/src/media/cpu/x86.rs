@@ -2,10 +2,10 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
-use std::mem::transmute;
 
 use super::{CopyLines, Cpu, FlushLine};
 use crate::checksum::checksum;
+use crate::checksum::x86::{STRIDE, fold_avx2, fold_avx512};
 
 pub(super) fn supported() -> Vec<Cpu> {
     let (avx512, avx2) = (is_x86_feature_detected!("avx512f"), is_x86_feature_detected!("avx2"));
@@ -84,78 +84,20 @@ copy_with!(copy_avx512, "avx512f", __m512i, _mm512_loadu_si512, _mm512_stream_si
 copy_with!(copy_avx2, "avx2", __m256i, _mm256_loadu_si256, _mm256_stream_si256);
 copy_with!(copy_sse2, "sse2", __m128i, _mm_loadu_si128, _mm_stream_si128);
 
-/// Several vectors, so that the multiplications of one overlap with those of the others.
-const STRIDE: usize = 256;
-
-/// x to the `power`, modulo the polynomial of CRC-32C, with the bits reflected as the CRC has them.
-const fn x_to_the(mut power: usize) -> i64 {
-    let mut value: u32 = 1 << 31;
-    while power > 0 {
-        value = (value >> 1) ^ if value & 1 == 1 { 0x82F6_3B78 } else { 0 };
-        power -= 1;
-    }
-    value as i64
-}
-
-/// Checksums each vector while it is in a register for the copy, which hides the checksum behind
-/// the wait for memory.
-///
-/// A CRC is a remainder, so a stride may be replaced by anything congruent to it. Each round
-/// multiplies what it has by x^2048, which moves it one stride on, and adds the next stride. The
-/// one stride that is left has the checksum of the whole.
+/// Stores each vector while the checksum has it in a register, which hides the checksum behind the
+/// wait for memory.
 macro_rules! fuse_with {
-    ($name:ident, $features:literal, $vector:ty, $load:ident, $stream:ident, $multiply:ident,
-     $xor:ident, $repeat:ident, $widen:ident, $unfused:ident) => {
+    ($name:ident, $features:literal, $fold:ident, $stream:ident, $unfused:ident) => {
         #[target_feature(enable = $features)]
-        unsafe fn $name(to: *mut u8, lines: &[u8], mut state: u32) -> u32 {
-            const WIDTH: usize = size_of::<$vector>();
-            let fused = if lines.len() < 4 * STRIDE { 0 } else { lines.len() / STRIDE * STRIDE };
-            let copy_vector = |offset: usize| {
-                // SAFETY: the loops keep `offset` a whole vector below `fused`; `to` is aligned
-                // and has room for `lines`.
-                unsafe {
-                    let vector = $load(lines.as_ptr().add(offset).cast());
-                    $stream(to.add(offset).cast(), vector);
-                    vector
-                }
-            };
-            if fused > 0 {
-                // The halves of a 128-bit lane lie 64 bits apart, and a reflected product of 64
-                // by 32 bits comes out 33 bits further on.
-                let factors = $repeat(_mm_set_epi64x(
-                    const { x_to_the(8 * STRIDE - 33) },
-                    const { x_to_the(8 * STRIDE + 64 - 33) },
-                ));
-                let mut sums = [factors; STRIDE / WIDTH];
-                for (index, sum) in sums.iter_mut().enumerate() {
-                    *sum = copy_vector(WIDTH * index);
-                }
-                sums[0] = $xor(sums[0], $widen(_mm_cvtsi32_si128(state as i32)));
-                for stride in (STRIDE..fused).step_by(STRIDE) {
-                    for (index, sum) in sums.iter_mut().enumerate() {
-                        let low = $multiply::<0x00>(*sum, factors);
-                        let high = $multiply::<0x11>(*sum, factors);
-                        *sum = $xor($xor(low, high), copy_vector(stride + WIDTH * index));
-                    }
-                }
-                // SAFETY: the sizes are equal, and any bits are valid bytes.
-                let left = unsafe { transmute::<[$vector; STRIDE / WIDTH], [u8; STRIDE]>(sums) };
-                state = checksum(0, &left);
+        unsafe fn $name(to: *mut u8, lines: &[u8], state: u32) -> u32 {
+            let (strides, rest) = lines.as_chunks();
+            // SAFETY: `to` is aligned and has room for `lines`, within which each offset lies.
+            unsafe {
+                let state = $fold(state, strides, |at, vector| $stream(to.add(at).cast(), vector));
+                $unfused(to.add(STRIDE * strides.len()), rest, state)
             }
-            // SAFETY: the rest goes to the matching place in the caller's range.
-            unsafe { $unfused(to.add(fused), &lines[fused..], state) }
         }
     };
 }
-#[rustfmt::skip]
-fuse_with!(
-    fused_avx512, "avx512f,vpclmulqdq", __m512i, _mm512_loadu_si512, _mm512_stream_si512,
-    _mm512_clmulepi64_epi128, _mm512_xor_si512, _mm512_broadcast_i32x4, _mm512_zextsi128_si512,
-    copy_avx512
-);
-#[rustfmt::skip]
-fuse_with!(
-    fused_avx2, "avx2,vpclmulqdq", __m256i, _mm256_loadu_si256, _mm256_stream_si256,
-    _mm256_clmulepi64_epi128, _mm256_xor_si256, _mm256_broadcastsi128_si256, _mm256_zextsi128_si256,
-    copy_avx2
-);
+fuse_with!(fused_avx512, "avx512f,vpclmulqdq", fold_avx512, _mm512_stream_si512, copy_avx512);
+fuse_with!(fused_avx2, "avx2,vpclmulqdq", fold_avx2, _mm256_stream_si256, copy_avx2);
