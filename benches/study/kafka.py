@@ -25,6 +25,7 @@ PROPERTIES = [
     # A deleted topic gives its memory back at once.
     "log.segment.delete.delay.ms=50",
     "log.initial.task.delay.ms=0",
+    "log.retention.check.interval.ms=200",
     # A quota holds over each second or two, instead of over eleven.
     "quota.window.num=2",
     # It outlasts a freeze.

@@ -37,6 +37,29 @@ fn when_3000_uploads_stall_halfway() {
 }
 
 #[test]
+fn nor_hide_the_buffer_that_an_earlier_blob_grew() {
+    let host = Host::new("--media emulated --read-timeout 10min");
+    let gateway = host.start("");
+    let stall = b"POST /v1/vehicles/car HTTP/1.1\r\nHost: gateway\r\nContent-Length: 2\r\n\r\nx";
+    // Only a connection that came back quickly before keeps its buffer.
+    wait_until("a warm connection that stalls", || {
+        let mut socket = connect(&gateway);
+        for _ in 0..3 {
+            write!(
+                socket,
+                "POST /v1/vehicles/car HTTP/1.1\r\nHost: gateway\r\nContent-Length: 900000\r\n\r\n"
+            )
+            .unwrap();
+            socket.write_all(&[7; 900_000]).unwrap();
+            read_head(&mut socket);
+        }
+        socket.write_all(stall).unwrap();
+        let charged = || Some(gateway.figure("inflight_bytes")).filter(|&bytes| bytes > 1024);
+        wait_for("it to count as slow", charged) > 32 << 10
+    });
+}
+
+#[test]
 fn and_a_vehicle_that_takes_a_minute_succeeds() {
     let host = Host::new("");
     let gateway = host.start("");

@@ -13,6 +13,9 @@ from ..process import Command, CpuClock, require, sleep_until
 from ..results import Findings, Goal, Match, Row, plan_rate
 from ..servers import Gateway, Server
 
+# The broker then reuses its memory. In a virtual machine, memory that has lain free is far slower.
+BRIEF = {"segment.bytes": str(32 << 20), "retention.bytes": str(32 << 20)}
+
 
 @contextmanager
 def forwarding(
@@ -37,56 +40,58 @@ def direct(bench: Bench, topic: str, load: Load) -> Iterator[Server]:
 
 def sustained(bench: Bench) -> Findings:
     """From the first post until Kafka has the last, against the direct baseline"""
-    load, broker = Load(bench.count(4000)), bench.broker
+    load, broker = Load(bench.count(3000)), bench.broker
 
-    def turn(ours: bool) -> Turn:
-        with (
-            broker.topic() as topic,
-            forwarding(bench, broker, topic, load)
-            if ours
-            else direct(bench, topic, load) as server,
-        ):
-            before, clock = broker.records(topic), CpuClock(server.pid)
-            result, posted = load.post(bench.pmgate, server.url), time.monotonic()
-            if isinstance(server, Gateway):
-                server.wait_until_drained()
-            figures = Turn.of(result, clock, time.monotonic() - posted)
-            require(broker.records(topic) - before >= load.count, "Kafka lacks some of the blobs")
-            return figures
+    def turn(server: Server, topic: str) -> Turn:
+        before, clock = broker.records(topic), CpuClock(server.pid)
+        result, posted = load.post(bench.pmgate, server.url), time.monotonic()
+        if isinstance(server, Gateway):
+            server.wait_until_drained()
+        figures = Turn.of(result, clock, time.monotonic() - posted)
+        require(broker.records(topic) - before >= load.count, "Kafka lacks some of the blobs")
+        return figures
 
-    turns = bench.take_turns(5, {ours: partial(turn, ours) for ours in (False, True)})
-    match = Match("sustained into Kafka", bench.media, turns[True], "direct", turns[False])
+    with (
+        broker.topic(BRIEF) as topic,
+        forwarding(bench, broker, topic, load) as ours,
+        direct(bench, topic, load) as theirs,
+    ):
+        sides = {server: partial(turn, server, topic) for server in (theirs, ours)}
+        bench.take_turns(2, sides)
+        turns = bench.take_turns(11, sides)
+    match = Match("sustained into Kafka", bench.media, turns[ours], "direct", turns[theirs])
     rows = [match.rate(1), match.cpu(0.8)]
     return Findings(rows, rates={"forward-rate": plan_rate(rows[0], BLOB)})
 
 
-@contextmanager
-def _draining(bench: Bench, load: Load, flags: Command) -> Iterator[Gateway]:
-    """A gateway that has just begun to drain a backlog of `load`."""
-    broker = bench.broker
-    with broker.topic() as topic, forwarding(bench, broker, topic, load, flags) as gateway:
-        gateway.steer("pause", topic)
-        load.post(bench.pmgate, gateway.url)
-        gateway.steer("resume", topic)
-        yield gateway
+def _begin_a_drain(bench: Bench, gateway: Gateway, topic: str, load: Load) -> None:
+    gateway.steer("pause", topic)
+    load.post(bench.pmgate, gateway.url)
+    gateway.steer("resume", topic)
 
 
 def exactly_once(bench: Bench) -> Findings:
     """A drain exactly once, against one at least once"""
 
-    def turn(mode: str) -> float:
-        with _draining(bench, Load(bench.count(4000)), [f"--delivery={mode}"]) as gateway:
-            blobs, start = gateway.backlog_bytes() / BLOB, time.monotonic()
-            require(blobs, "the backlog was gone before it could be timed")
-            gateway.wait_until_drained()
-            return blobs / (time.monotonic() - start)
+    load, broker = Load(bench.count(3000)), bench.broker
 
-    # The shared warm-up has no transactions in it.
-    turn("exactly-once")
-    modes = bench.take_turns(
-        5, {mode: partial(turn, mode) for mode in ("at-least-once", "exactly-once")}
-    )
-    ours, theirs, goal = modes["exactly-once"], modes["at-least-once"], Goal(least=0.8)
+    def turn(gateway: Gateway, topic: str) -> float:
+        _begin_a_drain(bench, gateway, topic, load)
+        blobs, start = gateway.backlog_bytes() / BLOB, time.monotonic()
+        require(blobs, "the backlog was gone before it could be timed")
+        gateway.wait_until_drained()
+        return blobs / (time.monotonic() - start)
+
+    with (
+        broker.topic(BRIEF) as topic,
+        forwarding(bench, broker, topic, load) as plain,
+        forwarding(bench, broker, topic, load, ["--delivery=exactly-once"]) as exact,
+    ):
+        sides = {gateway: partial(turn, gateway, topic) for gateway in (plain, exact)}
+        # The shared warm-up has no transactions in it.
+        bench.take_turns(1, sides)
+        modes = bench.take_turns(7, sides)
+    ours, theirs, goal = modes[exact], modes[plain], Goal(least=0.8)
     row = Row("drain exactly once", bench.media, "blobs/s", ours, goal, "at least once", theirs)
     return Findings([row])
 
@@ -113,7 +118,11 @@ def paced(bench: Bench) -> Findings:
     """A drain under --forward-rate, second by second"""
     rate, seconds = 50_000_000, 2 if bench.options.quick else 10
     load, samples = Load(rate * (seconds + 2) // BLOB), []
-    with _draining(bench, load, [f"--forward-rate={rate}"]) as gateway:
+    with (
+        bench.broker.topic() as topic,
+        forwarding(bench, bench.broker, topic, load, [f"--forward-rate={rate}"]) as gateway,
+    ):
+        _begin_a_drain(bench, gateway, topic, load)
         start = time.monotonic()
         for second in range(seconds + 1):
             sleep_until(start + second)

@@ -10,6 +10,7 @@ mod tokens;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
@@ -54,6 +55,8 @@ pub(crate) struct Peer {
     pub address: SocketAddr,
     /// The limit on connections, if this one is over it.
     pub over_limit: Option<u64>,
+    /// The size of the buffer of the latest read, which earlier requests may have grown.
+    pub read_buffer: AtomicU64,
     chain: Vec<CertificateDer<'static>>,
     verdicts: Mutex<[Option<Verdict>; 2]>,
 }
@@ -86,7 +89,7 @@ impl Peer {
         chain: Vec<CertificateDer<'static>>,
         over_limit: Option<u64>,
     ) -> Self {
-        Self { address, over_limit, chain, verdicts: Mutex::default() }
+        Self { address, over_limit, read_buffer: 0.into(), chain, verdicts: Mutex::default() }
     }
 }
 

@@ -14,7 +14,7 @@ const MOST_BYTES: usize = 128 << 20;
 const LONGEST: Duration = Duration::from_secs(120);
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
 /// Each keeps a read buffer. Beyond them a connection is closed, which hears its client out too.
-const HTTP1_AT_ONCE: usize = 256;
+const HTTP1_AT_ONCE: usize = 128;
 /// Slows a client that retries at once, so that reading it does not take the CPU from the drain.
 pub(super) const PAUSE: Duration = Duration::from_millis(25);
 

@@ -1,6 +1,7 @@
 //! `POST /v1/vehicles/{vehicle}/{stream}`.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::Router;
 use axum::body::{Body, HttpBody};
@@ -15,7 +16,7 @@ use serde_json::json;
 
 use super::admit::{Admitted, Caller, Head};
 use super::store::Receipt;
-use super::upload::Whole;
+use super::upload::{Upload, Whole};
 use super::{Ingest, Refusal, grpc};
 use crate::confirmations::Delivered;
 use crate::problem::problem;
@@ -53,9 +54,13 @@ async fn accept(ingest: &Ingest, request: Request) -> Result<Receipt, Refusal> {
             return Err(refusal);
         }
     };
+    let mut upload = ingest.upload(0);
+    if version < Version::HTTP_2 {
+        upload.read_buffer = Caller::of(&head).peer.read_buffer.load(Ordering::Relaxed);
+    }
     // It keeps a read buffer alive.
     drop(head);
-    match receive(ingest, &mut body, &mut blob).await {
+    match receive(upload, &mut body, &mut blob).await {
         Ok(whole) => ingest.append(blob, whole).await?.receipt().await,
         Err(refusal @ Refusal::TooSlow(_)) => Err(refusal),
         Err(refusal) => {
@@ -103,11 +108,10 @@ fn wants_kafka(query: &str) -> Result<bool, Refusal> {
 }
 
 async fn receive<'a>(
-    ingest: &'a Ingest,
+    mut upload: Upload<'a>,
     body: &mut Body,
     blob: &mut Admitted<'_>,
 ) -> Result<Whole<'a>, Refusal> {
-    let mut upload = ingest.upload(0);
     while !body.is_end_stream()
         && let Some(frame) = upload.wait(body.frame()).await?
     {

@@ -9,14 +9,13 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Refusal;
 use super::budget::Charge;
+use crate::server::HTTP1_BUFFER;
 use crate::settings::Limits;
 
 /// A frame is a view of a larger read buffer, which it keeps alive. So frames are kept as they
 /// came only if they are this large, and the upload is quick. The rest are copied into chunks.
 const CHUNK: usize = 16 << 10;
 pub(super) const QUICK: Duration = Duration::from_millis(250);
-/// A connection's read buffer grows with what it has read, up to this.
-const READ_BUFFER: u64 = 128 << 10;
 /// The lowest rate counts only from then on, so that it never ends a small blob in poor coverage.
 const RATE_GRACE: Duration = Duration::from_secs(120);
 
@@ -25,6 +24,8 @@ pub(super) struct Upload<'a> {
     charge: Charge<'a>,
     /// `--max-body`, and what a protocol wraps around it.
     most: u64,
+    /// The connection's, when the upload began. It grows with what it has read.
+    pub read_buffer: u64,
     len: u64,
     frames: Vec<Bytes>,
     /// What follows the frames.
@@ -37,7 +38,7 @@ impl<'a> Upload<'a> {
     pub(super) fn new(limits: &'a Limits, charge: Charge<'a>, wrapping: u64) -> Self {
         let (frames, chunk, now) = (Vec::new(), BytesMut::new(), Instant::now());
         let most = limits.max_body + wrapping;
-        Self { limits, charge, most, len: 0, frames, chunk, began: now, heard: now }
+        Self { limits, charge, most, read_buffer: 0, len: 0, frames, chunk, began: now, heard: now }
     }
 
     /// Waits for `more` of the body, for as long as the limits allow.
@@ -81,7 +82,8 @@ impl<'a> Upload<'a> {
     }
 
     fn become_slow(&mut self) -> Result<(), Refusal> {
-        self.charge.become_slow(self.began, self.len.min(READ_BUFFER))?;
+        let read_buffer = self.len.max(self.read_buffer).min(HTTP1_BUFFER as u64);
+        self.charge.become_slow(self.began, read_buffer)?;
         if !self.frames.is_empty() {
             self.frames = vec![self.frames.concat().into()];
         }

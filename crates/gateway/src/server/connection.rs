@@ -32,8 +32,9 @@ use crate::identity::Peer;
 use crate::problem;
 
 const LARGEST_HEAD: usize = 32 << 10;
-/// The most that one read takes, and so what an upload can hold beyond its own bytes.
-const HTTP1_BUFFER: usize = 128 << 10;
+/// The most that one read takes, and so what an upload can hold beyond its own bytes. A usual blob
+/// fits in one.
+pub(crate) const HTTP1_BUFFER: usize = 256 << 10;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const HTTP2_STREAMS: u32 = 100;
 const HTTP2_FRAME: u32 = 64 << 10;
@@ -79,9 +80,9 @@ impl<'a> Connection<'a> {
         let Some((stream, peer)) = Box::pin(self.shake_hands(socket, address)).await else {
             return self.server.count(Dropped::Handshake);
         };
-        let mut wire = Wire::new(stream, Arc::clone(&self.activity));
         let handler =
             Handler { router, peer: Arc::new(peer), activity: Arc::clone(&self.activity) };
+        let mut wire = Wire::new(stream, Arc::clone(&handler.peer), Arc::clone(&self.activity));
         let sniff = async {
             while HTTP2_PREFACE[..HTTP2_PREFACE.len() - 1].starts_with(wire.unread()) {
                 if !wire.read_ahead().await {

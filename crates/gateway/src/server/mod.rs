@@ -23,7 +23,7 @@ use tokio_util::task::TaskTracker;
 use crate::identity::Gate;
 use crate::settings::ConnectionLimits;
 use connection::Connection;
-pub(crate) use connection::HTTP2_WINDOW;
+pub(crate) use connection::{HTTP1_BUFFER, HTTP2_WINDOW};
 
 /// A fleet reconnects all at once. The kernel lowers this to its own limit.
 const BACKLOG: u32 = 65_535;

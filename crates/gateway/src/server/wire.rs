@@ -5,12 +5,14 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::activity::Activity;
+use crate::identity::Peer;
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 
@@ -20,12 +22,13 @@ pub(super) struct Wire {
     stream: Box<dyn Duplex>,
     /// Taken from the stream, and still to be read.
     unread: Bytes,
+    peer: Arc<Peer>,
     activity: Arc<Activity>,
 }
 
 impl Wire {
-    pub(super) fn new(stream: Box<dyn Duplex>, activity: Arc<Activity>) -> Self {
-        Self { stream, unread: Bytes::new(), activity }
+    pub(super) fn new(stream: Box<dyn Duplex>, peer: Arc<Peer>, activity: Arc<Activity>) -> Self {
+        Self { stream, unread: Bytes::new(), peer, activity }
     }
 
     pub(super) fn unread(&self) -> &[u8] {
@@ -87,6 +90,7 @@ impl AsyncRead for Wire {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        self.peer.read_buffer.store(buffer.capacity() as u64, Ordering::Relaxed);
         if self.unread.is_empty() {
             return Pin::new(&mut self.stream).poll_read(context, buffer);
         }

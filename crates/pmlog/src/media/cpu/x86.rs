@@ -94,7 +94,11 @@ macro_rules! fuse_with {
             // SAFETY: `to` is aligned and has room for `lines`, within which each offset lies.
             unsafe {
                 let state = $fold(state, strides, |at, vector| $stream(to.add(at).cast(), vector));
-                $unfused(to.add(STRIDE * strides.len()), rest, state)
+                if rest.is_empty() {
+                    state
+                } else {
+                    $unfused(to.add(STRIDE * strides.len()), rest, state)
+                }
             }
         }
     };
