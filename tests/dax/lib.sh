@@ -91,7 +91,7 @@ lap_the_ring() {
   for _ in 1 2 3; do
     run 0 pmgate load --url http://127.0.0.1:8080 --size 245760 --count $count --connections 4 \
       --duration 100s --json
-    expect "the number of blobs accepted" "$(values accepted <$output)" $count
+    expect "the number of blobs accepted" "$(values accepted <$output | head -n 1)" $count
     await is_drained
   done
   [ "$(status passed_bytes)" -gt "$goal" ] || fail "less than a lap has left the backlog"
