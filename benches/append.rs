@@ -1,4 +1,4 @@
-//! One thread appends to a log on `emulated`, checksum included, against PMDK with none.
+//! One thread appends to a log, checksum included, against PMDK with none.
 //!
 //! Criterion runs one side after the other, and a machine drifts. So with `--ratios` the sides take
 //! turns instead, and their times are printed as JSON for `scripts/bench`.
@@ -10,6 +10,7 @@ mod support;
 use std::time::Duration;
 
 use criterion::Throughput;
+use pmlog::MediaKind;
 use serde_json::{Value, json};
 use support::{OneLane, SIZES, in_batches, timed};
 
@@ -30,17 +31,22 @@ fn take_turns(
     mut theirs: impl FnMut(u64, &[u8]) -> Duration,
 ) -> Value {
     let (payload, count) = (support::payload(size), (1 << 30) / (size as u64 + 4096));
-    let turns = [(); TURNS].map(|()| [time(log, count, &payload), theirs(count, &payload)]);
+    let turns: [_; TURNS] = std::array::from_fn(|turn| {
+        let early = (turn % 2 == 1).then(|| theirs(count, &payload));
+        [time(log, count, &payload), early.unwrap_or_else(|| theirs(count, &payload))]
+    });
     let [ours, theirs] =
         [0, 1].map(|side| turns.map(|turn| turn[side].as_nanos() as f64 / count as f64));
     json!({ "size": size, "against": against, "append_ns": ours, "against_ns": theirs })
 }
 
 fn main() {
-    #[allow(unsafe_code)]
-    // SAFETY: this is the only thread.
-    unsafe {
-        pmdk::emulate();
+    if support::media() == MediaKind::Emulated {
+        #[allow(unsafe_code)]
+        // SAFETY: this is the only thread.
+        unsafe {
+            pmdk::emulate();
+        }
     }
     let folder = support::folder();
     let mut memcpy = pmdk::Memcpy::new(folder.path()).expect("libpmem2 is installed");
@@ -60,7 +66,8 @@ fn main() {
 
     let mut criterion = support::criterion();
     for payload in &SIZES.map(support::payload) {
-        let mut group = criterion.benchmark_group(format!("append {} B, emulated", payload.len()));
+        let mut group =
+            criterion.benchmark_group(format!("append {} B, {}", payload.len(), support::media()));
         group.throughput(Throughput::Bytes(payload.len() as u64));
         group.bench_function("pmlog", |it| it.iter_custom(|n| time(&mut log, n, payload)));
         group.bench_function("pmem2_memcpy", |it| it.iter_custom(|n| memcpy.time(n, payload)));

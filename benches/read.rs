@@ -9,7 +9,7 @@ fn main() {
     let folder = support::folder();
     let (mut log, mut criterion) =
         (OneLane::open(&folder.path().join("log")), support::criterion());
-    let mut group = criterion.benchmark_group("read, emulated");
+    let mut group = criterion.benchmark_group(format!("read, {}", support::media()));
     for payload in &SIZES.map(support::payload) {
         let mut time = |batch| {
             log.append(batch, payload);

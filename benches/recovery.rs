@@ -38,7 +38,7 @@ fn crash(path: &Path, count: u64, payload: &[u8]) {
 fn main() {
     let (folder, payload) = (support::folder(), support::payload(BLOB));
     let (path, mut criterion) = (folder.path().join("log"), support::criterion());
-    let mut group = criterion.benchmark_group("open 1 GiB, emulated");
+    let mut group = criterion.benchmark_group(format!("open 1 GiB, {}", support::media()));
     group.sampling_mode(SamplingMode::Flat).sample_size(10);
     for (name, backlog) in [("empty", 0), ("nearly full", (RING / 10 * 9 / BLOB) as u64)] {
         OneLane::open(&path).append(backlog, &payload);

@@ -1,4 +1,4 @@
-//! The round trip of one post to `pmgate serve` on `emulated`, over loopback, with Kafka away.
+//! The round trip of one post to `pmgate serve`, over loopback, with Kafka away.
 
 mod support;
 
@@ -23,10 +23,9 @@ impl Gateway {
     fn start() -> Self {
         let broker = TcpListener::bind("127.0.0.1:0").expect("loopback has a free port");
         let (folder, mut command) = (support::folder(), Command::new(env!("CARGO_BIN_EXE_pmgate")));
-        command.args(
-            "serve --media emulated --listen 127.0.0.1:0 --admin-listen 127.0.0.1:0".split(' '),
-        );
+        command.args("serve --listen 127.0.0.1:0 --admin-listen 127.0.0.1:0".split(' '));
         command.arg(format!("--brokers={}", broker.local_addr().expect("it is bound")));
+        command.arg(format!("--media={}", support::media()));
         command.arg("--state-dir").arg(folder.path()).stderr(Stdio::piped());
         let mut process = command.spawn().expect("the gateway starts");
         let mut lines = BufReader::new(process.stderr.take().expect("it is piped")).lines();
@@ -62,7 +61,7 @@ impl Drop for Gateway {
 
 fn main() {
     let mut criterion = support::criterion();
-    let mut group = criterion.benchmark_group("request, emulated");
+    let mut group = criterion.benchmark_group(format!("request, {}", support::media()));
     group.sampling_mode(SamplingMode::Flat).sample_size(10);
     for (size, with_keys) in [(440, false), (440, true), (8 << 10, false), (BLOB, false)] {
         let payload = support::payload(size);

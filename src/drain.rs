@@ -45,6 +45,10 @@ pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
         std::thread::sleep(Duration::from_millis(100));
     }
     line.finish_and_clear();
+    anyhow::ensure!(
+        Instant::now() < deadline,
+        "the backlog is empty, but the gateway has not stopped"
+    );
     if admin.json {
         println!("{:#}", serde_json::to_value(&report)?);
     } else {

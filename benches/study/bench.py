@@ -1,5 +1,6 @@
 """What the parts share: binaries, scratch folders, the broker, and the taking of turns."""
 
+import hashlib
 import os
 import platform
 import shutil
@@ -60,6 +61,7 @@ class Bench:
             "host": f"{cores()} cores of {next(models, platform.machine())}",
             "kernel": platform.release(),
             "version": output_of([self.pmgate, "--version"]).strip(),
+            "build": hashlib.sha256(self.pmgate.read_bytes()).hexdigest()[:12],
             "date": time.strftime("%Y-%m-%d"),
             "quick": self.options.quick,
         }
@@ -83,8 +85,9 @@ class Bench:
         if not self.options.payload:
             return {"random": None}
         content = b"".join(path.read_bytes() for path in self.options.payload)
+        require(len(content) >= size, f"--payload has less than one blob of {size} bytes")
         path = self.disk / f"real-{size}"
-        path.write_bytes((content * (size // len(content) + 1))[:size])
+        path.write_bytes(content[:size])
         return {"random": None, "real": path}
 
     def folder_for(self, media: str) -> Path:

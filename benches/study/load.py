@@ -24,7 +24,7 @@ class Load:
     flags: tuple[str, ...] = ()
 
     def warm_up(self) -> "Load":
-        """Enough for a server to have grown its buffers."""
+        """Enough for a server to have warmed its allocator."""
         return replace(self, count=4 * self.connections, rate=None)
 
     def start(self, pmgate: Path, url: str) -> Child:

@@ -53,7 +53,7 @@ def parse(parts: Mapping[str, object]) -> Options:
         default=[],
         metavar="FILE",
         help="real telemetry for grid, brokers and burst, beside random bytes; repeatable. "
-        "Blobs are cut from the files, laid end to end and repeated if short",
+        "Every blob is the start of the files, laid end to end",
     )
     add("--url", type=_loopback, help="another gateway on this host; {vehicle} is replaced")
     add("--pid", type=_count, help="that gateway's process, to measure its CPU")

@@ -30,6 +30,9 @@ def conditions(results: Results, *names: str) -> str:
     quick = [name for name in names if results.parts[name]["quick"]]
     sentences = [
         f"Measured on {hosts}, shared by client, server and broker.",
+        "The parts are from different builds."
+        if len({it.get("build") for it in parts}) > 1
+        else "",
         EMULATED if "emulated" in media else "",
         DAX if "dax" in media else "",
         QUICK if len(quick) == len(names) else f"{', '.join(quick)}: {QUICK}" if quick else "",

@@ -24,6 +24,12 @@ pub fn folder() -> TempDir {
     tempfile::tempdir_in(parent).expect("the folder is writable")
 }
 
+/// `emulated`, unless `$PMGATE_BENCH_MEDIA` says that the folder is on `dax`.
+pub fn media() -> MediaKind {
+    let is_dax = std::env::var_os("PMGATE_BENCH_MEDIA").is_some_and(|it| it == "dax");
+    if is_dax { MediaKind::Dax } else { MediaKind::Emulated }
+}
+
 pub fn payload(len: usize) -> Vec<u8> {
     std::iter::repeat_with(|| fastrand::u8(..)).take(len).collect()
 }
@@ -34,7 +40,7 @@ pub fn in_batches(count: u64, size: usize, time: impl FnMut(u64) -> Duration) ->
     (0..count).step_by(most as usize).map(|done| most.min(count - done)).map(time).sum()
 }
 
-/// A log on `emulated` media, with one lane.
+/// A log with one lane.
 pub struct OneLane {
     pub log: Log,
     lane: Lane,
@@ -43,7 +49,7 @@ pub struct OneLane {
 
 impl OneLane {
     pub fn options() -> Options {
-        Options::new().size(RING as u64).media(MediaKind::Emulated)
+        Options::new().size(RING as u64).media(media())
     }
 
     pub fn open(path: &Path) -> Self {

@@ -46,6 +46,11 @@ enum Connection {
 pub(super) struct Link(Option<Connection>);
 
 impl Link {
+    /// So that the first blob's time is its own. A failure shows again at that blob.
+    pub(super) async fn ahead(plan: &Plan) -> Self {
+        Self(Box::pin(connect(plan)).await.ok())
+    }
+
     pub(super) async fn post(&mut self, plan: &Plan, blob: Blob<'_>) -> anyhow::Result<Answer> {
         // Taken out, so that a request that fails or is cancelled leaves no half-used connection.
         let mut idle = self.0.take();

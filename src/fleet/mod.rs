@@ -133,14 +133,17 @@ impl Shared {
     }
 
     async fn drive(self: Arc<Self>, first: u64) {
-        let mut link = Link::default();
+        let ahead =
+            self.stop.run_until_cancelled(timeout(REQUEST_TIMEOUT, Link::ahead(&self.plan)));
+        let mut link = ahead.await.and_then(Result::ok).unwrap_or_default();
         for blob in
             (first..self.plan.count.unwrap_or(u64::MAX)).step_by(self.plan.connections as usize)
         {
             // A late request counts from when it was due, or a slow server would flatter itself.
-            let due =
+            let mut due =
                 self.plan.rate.map(|rate| self.start + Duration::from_secs_f64(blob as f64 / rate));
-            if let Some(due) = due {
+            // One that is on time counts from the wake-up, since the timer is a millisecond coarse.
+            if let Some(due) = due.take_if(|due| *due > Instant::now()) {
                 self.stop.run_until_cancelled(sleep_until(due)).await;
             }
             let due = due.unwrap_or_else(Instant::now);

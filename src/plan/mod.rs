@@ -31,7 +31,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE", value_parser = measured, help_heading = figures::GATEWAY)]
     measured: Option<Given>,
     /// A kind of machine to price, with the flags of one gateway in which it differs, as in
-    /// arm,price=0.58,link=25Gbit/s,measured=arm.json. The price is of an hour; repeatable
+    /// arm,price=0.58,link=25Gbit/s,measured=arm.json. These win over the common flags. The price is of an hour; repeatable
     #[arg(long, value_name = "NAME,price=P,…", help_heading = "Prices")]
     machine: Vec<Machine>,
     /// The price of a broker for an hour

@@ -157,7 +157,8 @@ impl Load {
             need("memory", Unit::Size, memory, it.max_memory - BASE_MEMORY),
         ];
         // Either the rings hold the whole backlog, or the spill keeps up with the peak.
-        if it.max_spill > 0.0 && spill.gateways < ring.gateways {
+        let ring_would_bind = needs.iter().all(|it| whole(it.gateways) < whole(ring.gateways));
+        if it.max_spill > 0.0 && spill.gateways < ring.gateways && ring_would_bind {
             let room = ring.gateway_has + it.max_spill;
             needs.extend([need("ring and spill", Unit::Size, stored, room), spill]);
         } else {

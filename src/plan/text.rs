@@ -6,6 +6,11 @@ use super::Report;
 use super::model::{BASE_MEMORY, Backlog, CONNECTION_MEMORY};
 use super::units::{Unit, flag, number, size, time};
 
+/// The defaults of `serve`. A small fleet's means would be limits that chance alone exceeds.
+const USUAL_CONNECTIONS: u64 = 50_000;
+const USUAL_INFLIGHT: u64 = 256 << 20;
+const USUAL_BODY: f64 = 1e6;
+
 /// What, how it is worked out, and the result.
 type Row = [String; 3];
 
@@ -164,19 +169,24 @@ impl Report {
         let blobs = number(plan.after_outage_in_peak.backlog_bytes / self.inputs.size);
         let (stored, drain) = (size(each.stored_bytes), rate(plan.drain_bytes_per_second));
         let room = format!("{} + {}", flag(each.log_bytes), flag(each.spill_bytes));
-        vec![
-            row!(
-                "--max-connections",
-                connections,
-                "{} ÷ {gateways} ÷ {share}",
-                number(load.connections)
-            ),
-            row!("--max-inflight", inflight, "{uploads} × {blob} ÷ {gateways} ÷ {share}"),
+        let most_connections = count(each.connections.max(USUAL_CONNECTIONS));
+        let most_inflight =
+            flag((each.inflight_bytes / 3 * 4).next_multiple_of(1 << 20).max(USUAL_INFLIGHT));
+        let mut rows = vec![
+            row!("connections", connections, "{} ÷ {gateways} ÷ {share}", number(load.connections)),
+            row!("uploads", inflight, "{uploads} × {blob} ÷ {gateways} ÷ {share}"),
             row!("memory", memory, "{base} + {inflight} + {connections} × {connection}"),
             row!("backlog", stored, "{blobs} records × {record} ÷ {gateways}"),
             row!("log + spill", room, "{stored} ÷ {share}, and 1/32 of the log for keys"),
             row!("--forward-rate", rate(each.forward_bytes_per_second), "{drain} ÷ {gateways}"),
-        ]
+            row!("--max-connections", most_connections, "{connections}, or serve's default"),
+            row!("--max-inflight", most_inflight, "{inflight} ÷ 3/4, or serve's default"),
+        ];
+        if self.inputs.size > USUAL_BODY {
+            let size = flag(self.inputs.size as u64);
+            rows.push(row!("--max-body", size, "a blob; raise the topic's max.message.bytes too"));
+        }
+        rows
     }
 
     fn costs(&self) -> Vec<Row> {

@@ -52,7 +52,8 @@ export class Viewer {
    * @param {string} selector
    */
   async text(selector) {
-    const texts = await this.page.locator(selector).filter({ visible: true }).allInnerTexts();
+    const visible = this.page.locator(selector).filter({ visible: true });
+    const texts = await visible.evaluateAll((all) => all.map((it) => (it instanceof HTMLElement ? it.innerText : it.textContent)));
     return texts.join(' ').replace(/\s+/g, ' ').trim();
   }
 

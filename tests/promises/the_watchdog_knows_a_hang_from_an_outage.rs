@@ -70,8 +70,8 @@ fn and_starves_when_a_lane_or_the_log_hangs() {
         Supervisor::start(&spill_host, "spill-written=pause", "--spill-size 1GB");
     let _fleets = [Fleet::start(&gateway, 100, 1000), Fleet::start(&spilling, 12, 250_000)];
     for (supervisor, part) in [
-        (of_the_log, "a write to the log hangs"),
-        (of_the_spill, "a write to the log hangs"),
+        (of_the_log, "a write to the log or the spill hangs"),
+        (of_the_spill, "a write to the log or the spill hangs"),
         (of_the_lane, "the lane vehicle-telemetry hangs"),
     ] {
         supervisor.wait_for(part);

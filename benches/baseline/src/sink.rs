@@ -1,4 +1,4 @@
-//! What receiving costs at the least: by axum over HTTP, and by tonic over gRPC.
+//! Receiving and nothing else: by axum over HTTP, and over gRPC by tonic, which copies each payload.
 
 use axum::Router;
 use axum::extract::Request;

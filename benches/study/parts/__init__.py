@@ -25,6 +25,7 @@ PARTS: dict[str, Callable[[Bench], Findings]] = {
     "brokers": brokers.brokers,
     "kafka": forward.sustained,
     "exactly-once": forward.exactly_once,
+    "deep": forward.deep,
     "frozen": forward.frozen,
     "paced": forward.paced,
     "burst": burst.burst,

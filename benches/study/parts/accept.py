@@ -16,17 +16,21 @@ from ..process import Command, CpuClock, output_of, require, say
 from ..results import Findings, Match, plan_rate
 from ..servers import Gateway
 
-TURNS = 11
+TURNS = 9
 
 Environment = Mapping[str, str] | None
 
 
 @contextmanager
 def _gateway(
-    bench: Bench, loads: list[Load], flags: Command = (), env: Environment = None
+    bench: Bench,
+    loads: list[Load],
+    flags: Command = (),
+    env: Environment = None,
+    turns: int = TURNS,
 ) -> Iterator[Gateway]:
     """With room for every turn of those loads."""
-    with bench.gateway(log_size(*loads * bench.turns(TURNS)), flags, env=env) as server:
+    with bench.gateway(log_size(*loads * bench.turns(turns)), flags, env=env) as server:
         yield server
 
 
@@ -50,17 +54,19 @@ def against_sink(
     return Match(work, bench.media, turns[ours], "sink", turns[sink])
 
 
-def against_plain_http(bench: Bench, work: str, against: str, **changes: Any) -> Match:
-    plain = Load(bench.count(1400))
+def against_plain_http(
+    bench: Bench, work: str, against: str, blobs: int = 1900, count: int = TURNS, **changes: Any
+) -> Match:
+    plain = Load(bench.count(blobs))
     loads = [plain, replace(plain, **changes)]
-    with _gateway(bench, loads) as server:
-        turns = bench.take_turns(TURNS, {it: partial(bench.measure, server, it) for it in loads})
+    with _gateway(bench, loads, turns=count) as server:
+        turns = bench.take_turns(count, {it: partial(bench.measure, server, it) for it in loads})
     return Match(work, bench.media, turns[loads[1]], against, turns[plain])
 
 
 def large(bench: Bench) -> Findings:
     """240 KiB over HTTP against the sink, and with idempotency keys"""
-    plain = against_sink(bench, "accept 240 KiB", Load(bench.count(3000)))
+    plain = against_sink(bench, "accept 240 KiB", Load(bench.count(4000)))
     keys = against_plain_http(bench, "accept with keys", "without", flags=("--idempotency-keys",))
     rows = [plain.rate(0.9), plain.cpu(1.35), plain.p99(1.5), keys.rate(0.9)]
     return Findings(rows, rates={"accept-rate": plan_rate(rows[0], BLOB)})
@@ -68,10 +74,10 @@ def large(bench: Bench) -> Findings:
 
 def small(bench: Bench) -> Findings:
     """440 B and 8 KiB over HTTP against the sink"""
-    rows = [
-        against_sink(bench, f"accept {size_name(size)}", Load(bench.count(20_000), size)).rate(0.8)
-        for size in (440, 8192)
-    ]
+    rows = []
+    for size in (440, 8192):
+        match = against_sink(bench, f"accept {size_name(size)}", Load(bench.count(20_000), size))
+        rows += [match.rate(0.8), match.cpu()]
     return Findings(rows, rates={"request-rate": plan_rate(rows[0])})
 
 
@@ -87,7 +93,8 @@ def tls(bench: Bench) -> Findings:
 
     load = Load(bench.count(2000), flags=(f"--tls-ca={ca}",))
     flags = [f"--tls-cert={cert}", f"--tls-key={key}"]
-    return Findings([against_sink(bench, "accept over TLS", load, flags).rate(0.85)])
+    match = against_sink(bench, "accept over TLS", load, flags)
+    return Findings([match.rate(0.85), match.cpu()])
 
 
 def grpc(bench: Bench) -> Findings:
@@ -95,7 +102,8 @@ def grpc(bench: Bench) -> Findings:
     work, load = "accept over gRPC", Load(bench.count(3000), flags=("--grpc",))
     of_sink = against_sink(bench, work, load, sink_flags=["--grpc"])
     of_http = against_plain_http(bench, work, "HTTP/1.1", flags=load.flags)
-    return Findings([of_sink.rate(0.85), of_http.rate(0.7)])
+    of_sink = replace(of_sink, against="sink on tonic")
+    return Findings([of_sink.rate(0.85), of_sink.cpu(), of_http.rate(0.7)])
 
 
 def other(bench: Bench) -> Findings:
@@ -111,7 +119,8 @@ def other(bench: Bench) -> Findings:
         return Turn.of(result, clock)
 
     with _gateway(bench, [load]) as server:
-        ours = partial(bench.measure, server, load)
-        turns = bench.take_turns(TURNS, {"theirs": theirs, "ours": ours})
+        turns = bench.take_turns(
+            TURNS, {"theirs": theirs, "ours": lambda: bench.measure(server, load)}
+        )
     match = Match("accept 240 KiB", bench.media, turns["ours"], url, turns["theirs"])
     return Findings([match.rate(), match.p99(), *([match.cpu()] if pid else [])])

@@ -22,7 +22,8 @@ def append(bench: Bench) -> Findings:
         run_aloud([*cargo, "--no-run"])
         command = [*cargo, "--"]
     with scratch(bench.memory) as folder:
-        output = output_of([*command, "--ratios"], 600, {"PMGATE_BENCH_DIR": str(folder)})
+        place = {"PMGATE_BENCH_DIR": str(folder), "PMGATE_BENCH_MEDIA": bench.media}
+        output = output_of([*command, "--ratios"], 600, place)
     lines = [line for line in output.splitlines() if line.startswith("{")]
     require(lines, f"the benchmark printed no ratios: {output}")
 
@@ -36,6 +37,5 @@ def append(bench: Bench) -> Findings:
             goal = Goal(least=1.5)
         ours, theirs = ([1e9 / ns for ns in row[side]] for side in ("append_ns", "against_ns"))
         work = f"append {size_name(size)}, checksum included"
-        # Whatever the folder, the benchmark opens its log as emulated.
-        rows.append(Row(work, "emulated", "appends/s", ours, goal, against, theirs))
+        rows.append(Row(work, bench.media, "appends/s", ours, goal, against, theirs))
     return Findings(rows)

@@ -1,7 +1,7 @@
 """Kafka's own benchmarks straight into a broker, beside the same load through the gateway.
 
 A broker does not sync, so a short run on disk stays in the page cache. "disk, synced" has it sync
-each batch, which is the promise that the gateway gives.
+each batch, which is the promise that the gateway gives, so there its log is on disk too.
 """
 
 import os
@@ -36,6 +36,7 @@ class Case:
     topic_config: dict[str, str]
     load: Load
     compression: str
+    media: str
 
     def run(self) -> dict[tuple[str, str], Figures]:
         """By clients and path."""
@@ -57,6 +58,8 @@ class Case:
     def straight(self, topic: str) -> Figures:
         # As librdkafka has them. Java's own batch and socket buffer are smaller than one blob.
         properties = ["acks=all", "batch.size=1000000", "send.buffer.bytes=-1"]
+        # As many blobs under way as the gateway's load has, or its latency would be its own queue.
+        properties += [f"buffer.memory={self.load.connections * BLOB * 9 // 8}"]
         properties += [f"compression.type={self.compression}"]
         arguments = [
             *("--topic", topic, "--throughput", -1, "--num-records", self.records),
@@ -78,7 +81,7 @@ class Case:
 
     def through_gateway(self, topic: str) -> Figures:
         flags = ["-X", f"compression.type={self.compression}"]
-        with forwarding(self.bench, self.broker, topic, self.load, flags) as gateway:
+        with forwarding(self.bench, self.broker, topic, self.load, flags, self.media) as gateway:
             result, posted = self.load.post(self.bench.pmgate, gateway.url), time.monotonic()
             gateway.wait_until_drained()
             whole = Turn.of(result, None, time.monotonic() - posted)
@@ -137,16 +140,17 @@ def brokers(bench: Bench) -> Findings:
             compression, label = ("lz4", f"{name}, lz4") if payload else ("none", name)
             synced = [] if payload else [("disk, synced", on_disk, {"flush.messages": "1"})]
             for folders, broker, config in synced + places:
-                case = Case(bench, producer, consumer, broker, config, load, compression)
-                sides[folders, label] = case.run
+                media = "file" if config else bench.media
+                case = Case(bench, producer, consumer, broker, config, load, compression, media)
+                sides[folders, label, media] = case.run
             # Warms the two tools for this payload.
             case.mixed(case.straight)
         taken = bench.take_turns(1, sides)
 
     cells = []
-    for (folders, label), turns in taken.items():
+    for (folders, label, media), turns in taken.items():
         for (clients, path), first in turns[0].items():
             figures = {it: median(turn[clients, path][it] for turn in turns) for it in first}
             where = {"folders": folders, "payload": label, "clients": clients, "path": path}
-            cells.append({**where, "media": bench.media, **figures})
+            cells.append({**where, "media": media, **figures})
     return Findings([], cells)

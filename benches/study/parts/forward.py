@@ -19,11 +19,16 @@ BRIEF = {"segment.bytes": str(32 << 20), "retention.bytes": str(32 << 20)}
 
 @contextmanager
 def forwarding(
-    bench: Bench, broker: Broker, topic: str, load: Load, flags: Command = ()
+    bench: Bench,
+    broker: Broker,
+    topic: str,
+    load: Load,
+    flags: Command = (),
+    media: str | None = None,
 ) -> Iterator[Gateway]:
     """A gateway with room for `load`, whose producer has started: that is no part of a rate."""
     flags = [f"--topic={topic}", *flags]
-    with bench.gateway(log_size(load), flags, brokers=broker.address) as gateway:
+    with bench.gateway(log_size(load), flags, media, broker.address) as gateway:
         load.warm_up().post(bench.pmgate, gateway.url)
         gateway.wait_until_drained()
         yield gateway
@@ -94,6 +99,29 @@ def exactly_once(bench: Bench) -> Findings:
     ours, theirs, goal = modes[exact], modes[plain], Goal(least=0.8)
     row = Row("drain exactly once", bench.media, "blobs/s", ours, goal, "at least once", theirs)
     return Findings([row])
+
+
+def deep(bench: Bench) -> Findings:
+    """CPU a blob, in and out, with ten times both the ring and the backlog"""
+    broker, usual, tenfold = bench.broker, Load(bench.count(1500)), Load(bench.count(15_000))
+
+    def turn(gateway: Gateway, topic: str, load: Load) -> Turn:
+        clock = CpuClock(gateway.pid)
+        _begin_a_drain(bench, gateway, topic, load)
+        gateway.wait_until_drained()
+        return Turn(0, 0, clock.seconds() * 1e6 / load.count)
+
+    with (
+        broker.topic(BRIEF) as topic,
+        forwarding(bench, broker, topic, usual) as small,
+        forwarding(bench, broker, topic, tenfold) as large,
+    ):
+        sides = {
+            it: partial(turn, it, topic, load) for it, load in [(small, usual), (large, tenfold)]
+        }
+        turns = bench.take_turns(3, sides)
+    work, against = "accept and drain, ten times the ring and backlog", f"{usual.count:,} blobs"
+    return Findings([Match(work, bench.media, turns[large], against, turns[small]).cpu(1.2)])
 
 
 def frozen(bench: Bench) -> Findings:

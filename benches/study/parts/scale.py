@@ -33,11 +33,11 @@ def tenfold(bench: Bench) -> Findings:
 
     rings = bench.take_turns(3, {"usual": small_ring, "tenfold": large_ring})
     crowd = accept.against_plain_http(
-        bench, "ten times the connections", "32 connections", connections=320
+        bench, "accept, ten times the connections", "32 connections", 4000, 3, connections=320
     )
 
     def row(what: str, against: str, turns: dict[str, list[Turn]]) -> Row:
-        work = f"ten times the {what}"
+        work = f"accept, ten times the {what}"
         return Match(work, bench.media, turns["tenfold"], against, turns["usual"]).cpu(1.2)
 
     held = f"memory with {11 * step * BLOB / 1e9:.1f} GB of backlog"
@@ -57,8 +57,9 @@ def writers(bench: Bench) -> Findings:
     rows = []
     for name, load, goal in [
         ("440 B", Load(bench.count(20_000), 440, connections=16 * threads), 0.8),
-        ("240 KiB", Load(bench.count(3000), connections=4 * threads), 0.9),
+        ("240 KiB", Load(bench.count(4000), connections=4 * threads), 0.9),
     ]:
         work = f"accept {name} on {threads} threads"
-        rows.append(accept.against_sink(bench, work, load, threads=threads).rate(goal))
+        match = accept.against_sink(bench, work, load, threads=threads)
+        rows += [match.rate(goal), match.cpu()]
     return Findings(rows)

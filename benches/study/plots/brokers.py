@@ -12,7 +12,7 @@ TITLES = {"producers": "Producers alone", "mixed": "Mixed", "consumers": "Consum
 
 def draw(cells: list[dict[str, Any]]) -> Figure:
     cases = list(dict.fromkeys((cell["folders"], cell["payload"]) for cell in cells))
-    through = f"through the gateway on {cells[0]['media']} media"
+    through = "through the gateway"
     written = [
         ("straight", "delivered", THEIRS, "Kafka's producer benchmark"),
         ("gateway", "delivered", "#7FB8D8", f"delivered {through}"),
@@ -41,6 +41,7 @@ def draw(cells: list[dict[str, Any]]) -> Figure:
     ).set_in_layout(False)
     panels[1].set_xlabel("\n\n\n")
     figure.supxlabel(
-        "Mixed has a consumer following the topic. Unsynced, a disk is its page cache."
+        "Mixed has a consumer following the topic. Unsynced, a disk is its page cache. "
+        f"The gateway is on {cells[-1]['media']} media, and for the synced case on file."
     )
     return figure

@@ -1,4 +1,4 @@
-//! What the kernel says of this machine: descriptors and NUMA nodes.
+//! The gateway's place on this machine: its descriptors and its NUMA node.
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};

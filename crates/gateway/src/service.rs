@@ -231,7 +231,7 @@ impl Gateway {
             self.parts.forwarder.control(lane.lane).is_some_and(|it| it.hangs())
         };
         let lane = status.lanes.iter().find(hangs).map(|lane| format!("the lane {}", lane.name));
-        storage::hangs(&status).then(|| "a write to the log".to_owned()).or(lane)
+        storage::hangs(&status).then(|| "a write to the log or the spill".to_owned()).or(lane)
     }
 
     /// Ends when an operator has ordered a drain, and nothing is left to deliver.

@@ -81,7 +81,7 @@ pub enum AppendError {
     /// The ring has no room until cursors release records.
     #[error("the log is full")]
     Full,
-    /// Metadata and payload together exceed [`Log::max_record`](crate::Log::max_record).
+    /// Metadata and payload together exceed [`Options::max_record`](crate::Options::max_record).
     #[error("a record of {size} bytes exceeds the limit of {limit}")]
     TooLarge {
         /// The record's size.

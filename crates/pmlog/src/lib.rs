@@ -29,7 +29,8 @@
 //!
 //! The crate has three layers, each knowing only those below it: `media` makes bytes durable,
 //! `format` says what the bytes mean, and `ring` appends, reads and recovers. Beside the ring,
-//! `spill` keeps the files that take its oldest backlog. [`Log`] adds the threads.
+//! `spill` keeps the files that take its oldest backlog. All share `checksum`, and [`Log`] adds
+//! the threads.
 
 mod checksum;
 mod create;

@@ -141,11 +141,6 @@ impl Log {
         &self.media
     }
 
-    /// The most bytes of metadata and payload in one append.
-    pub fn max_record(&self) -> u64 {
-        self.ring.max_record
-    }
-
     /// What the log holds now. It never waits for the media.
     pub fn status(&self) -> Status {
         self.ring.status()

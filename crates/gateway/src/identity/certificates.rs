@@ -122,13 +122,19 @@ impl Authorities {
         let parsed = parsed.map_err(|error| format!("a revocation list is malformed: {error}"))?;
         // A verifier takes a list by its issuer's name alone, so namesakes need one each.
         let (mut roots_by_lists, mut has_own_list) = (BTreeMap::new(), false);
-        for der in &certificates {
-            let (_, authority) = parse_x509_certificate(der).map_err(|error| error.to_string())?;
-            has_own_list |= parsed.iter().any(|list| is_issued_by(list, &authority));
-            // A verifier never asks whether one of its own roots is revoked.
-            if !parsed.iter().any(|list| revokes(list, &authority)) {
+        let authorities: Result<Vec<_>, _> =
+            certificates.iter().map(|der| parse_x509_certificate(der).map(|it| it.1)).collect();
+        let authorities = authorities.map_err(|error| error.to_string())?;
+        for (der, authority) in certificates.iter().zip(&authorities) {
+            has_own_list |= parsed.iter().any(|list| is_issued_by(list, authority));
+            // A verifier never asks whether one of its own roots, or one above that, is revoked.
+            let above = |it: &&X509Certificate<'_>| {
+                authorities.iter().find(|other| other.subject() == it.issuer())
+            };
+            let mut chain = std::iter::successors(Some(authority), above).take(authorities.len());
+            if !chain.any(|it| parsed.iter().any(|list| revokes(list, it))) {
                 let applies = |list: &CertificateRevocationList<'_>| {
-                    list.issuer() != authority.subject() || is_issued_by(list, &authority)
+                    list.issuer() != authority.subject() || is_issued_by(list, authority)
                 };
                 let roots = roots_by_lists.entry(Vec::from_iter(parsed.iter().map(applies)));
                 let roots = roots.or_insert_with(RootCertStore::empty);

@@ -47,7 +47,7 @@ pub enum Keyed<'a> {
 }
 
 impl Ring {
-    /// Room enough for a record of `size` bytes takes, if the log takes one so large.
+    /// Room enough for a record of `size` bytes, if the log takes one so large.
     pub(crate) fn span_for(&self, size: u64) -> Result<u64, AppendError> {
         if size > self.max_record {
             return Err(AppendError::TooLarge { size, limit: self.max_record });

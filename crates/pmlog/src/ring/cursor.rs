@@ -19,9 +19,6 @@ use crate::position::{Account, Mark};
 use crate::spill::{Item, SegmentReader};
 use crate::{Lane, Position, ReadError, Tally};
 
-/// A sparse lane passes over others' records in stretches of at most this, and saves its place after each.
-const LONGEST_STRETCH: u64 = 64 << 20;
-
 /// A place in the lane, with the number of damaged records before it.
 #[derive(Clone, Copy)]
 struct Place {
@@ -259,8 +256,7 @@ impl Cursor {
         let mut scanner = unsafe { Scanner::new(&ring.area, &ring.runs, self.horizon.position) };
         scanner.loaded = self.loaded.clone();
 
-        let stretch = (ring.area.capacity() / 4).min(LONGEST_STRETCH);
-        let (mut record, stretch_end) = (None, self.next.mark.position + stretch);
+        let (mut record, stretch_end) = (None, self.next.mark.position + ring.stretch());
         while record.is_none() && self.has_unread() && self.next.mark.position < stretch_end {
             let position = self.next.mark.position;
             if position >= self.horizon.position {
@@ -322,39 +318,5 @@ impl Cursor {
             }
         }
         Ok(None)
-    }
-}
-
-impl Ring {
-    fn open_segment(
-        &self,
-        lane: Lane,
-        serial: u64,
-        account: Account,
-    ) -> Result<SegmentReader, ReadError> {
-        let missing = |count: u64, place: &str| {
-            ReadError::Spill(format!("{count} spilled records are missing from {place}"))
-        };
-        let Some(spill) = &self.spill else {
-            return Err(missing(
-                account.ring.tally.records - serial,
-                "a log opened without its spill",
-            ));
-        };
-        let unreadable =
-            |error| ReadError::Spill(format!("cannot read {}: {error}", spill.describe()));
-        if let Some(Ok(reader)) =
-            spill.find(lane, serial).ok().map(|(segment, _)| spill.open(segment, segment.len))
-        {
-            return Ok(reader);
-        }
-        // The folder may have come or gone.
-        spill.discover(&self.runs, self.sequencer.snapshot().durable).map_err(unreadable)?;
-        match spill.find(lane, serial) {
-            Ok((segment, _)) => spill.open(segment, segment.len).map_err(unreadable),
-            Err(gap) => {
-                Err(missing(gap.end.min(account.ring.tally.records) - serial, &spill.describe()))
-            }
-        }
     }
 }

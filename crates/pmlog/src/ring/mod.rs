@@ -111,6 +111,11 @@ impl Ring {
         status
     }
 
+    /// How much of the ring the spiller or a searching cursor covers before it saves its place.
+    fn stretch(&self) -> u64 {
+        (self.area.capacity() / 8).min(64 << 20)
+    }
+
     pub(crate) fn warm_keys(&self, keep_going: impl Fn() -> bool) {
         self.keys.warm(&self.area, keep_going);
     }

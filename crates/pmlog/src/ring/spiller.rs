@@ -1,4 +1,4 @@
-//! Moves the oldest backlog from the ring to the spill, a segment at a time.
+//! Moves the oldest backlog from the ring to the spill, a segment at a time, and finds it there.
 //!
 //! The order is: sync the segment and its folder, move the lane's start in the ring, write both
 //! checkpoints, and only then reuse the ring. A segment is deleted once both are past it.
@@ -11,12 +11,11 @@ use super::scanner::Scanner;
 use super::{Ring, lock};
 use crate::format::{ALIGN, Header};
 use crate::position::{Account, Mark};
-use crate::spill::{PREFACE_LEN, Segment, Spill, encode_preface};
-use crate::{Lane, Position};
+use crate::spill::{PREFACE_LEN, Segment, SegmentReader, Spill, encode_preface};
+use crate::{Lane, Position, ReadError};
 
 /// How often it looks for segments to delete, and tries again after a failure.
 const PATIENCE: Duration = Duration::from_millis(250);
-const LONGEST_STRETCH: u64 = 64 << 20;
 const MOST_RECORDS: usize = 1 << 16;
 
 /// The records of one segment.
@@ -135,7 +134,7 @@ impl Ring {
         room: u64,
     ) -> io::Result<Selection> {
         let mut selection = Selection { headers: Vec::new(), end: account.ring, len: PREFACE_LEN };
-        let stretch_end = account.ring.position + (self.area.capacity() / 8).min(LONGEST_STRETCH);
+        let stretch_end = account.ring.position + self.stretch();
         let at = &mut selection.end;
         while at.tally.records < account.appended.records
             && (at.position < stretch_end || selection.headers.is_empty())
@@ -164,5 +163,38 @@ impl Ring {
             }
         }
         Ok(selection)
+    }
+
+    /// Opens the segment that has a lane's record `serial`.
+    pub(super) fn open_segment(
+        &self,
+        lane: Lane,
+        serial: u64,
+        account: Account,
+    ) -> Result<SegmentReader, ReadError> {
+        let missing = |count: u64, place: &str| {
+            ReadError::Spill(format!("{count} spilled records are missing from {place}"))
+        };
+        let Some(spill) = &self.spill else {
+            return Err(missing(
+                account.ring.tally.records - serial,
+                "a log opened without its spill",
+            ));
+        };
+        let unreadable =
+            |error| ReadError::Spill(format!("cannot read {}: {error}", spill.describe()));
+        if let Some(Ok(reader)) =
+            spill.find(lane, serial).ok().map(|(segment, _)| spill.open(segment, segment.len))
+        {
+            return Ok(reader);
+        }
+        // The folder may have come or gone.
+        spill.discover(&self.runs, self.sequencer.snapshot().durable).map_err(unreadable)?;
+        match spill.find(lane, serial) {
+            Ok((segment, _)) => spill.open(segment, segment.len).map_err(unreadable),
+            Err(gap) => {
+                Err(missing(gap.end.min(account.ring.tally.records) - serial, &spill.describe()))
+            }
+        }
     }
 }

@@ -61,9 +61,9 @@ impl Folder for DiskFolder {
         let mut options = File::options();
         let file =
             options.write(true).create(true).truncate(true).mode(0o600).open(self.0.join(name))?;
-        let mut out = BufWriter::with_capacity(1 << 20, file);
+        let mut out = BufWriter::with_capacity(1 << 20, Stepwise { file, unsynced: 0 });
         fill(&mut out)?;
-        let file = out.into_inner()?;
+        let file = out.into_inner()?.file;
         file.sync_data()?;
         // It will not be read for a long time, and would push out what is.
         let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
@@ -93,5 +93,26 @@ impl Folder for DiskFolder {
 impl ReadAt for File {
     fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
         FileExt::read_exact_at(self, bytes, offset)
+    }
+}
+
+/// Syncs as it goes, since on a slow disk one sync of a whole segment would look like a hang.
+struct Stepwise {
+    file: File,
+    unsynced: usize,
+}
+
+impl Write for Stepwise {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        const STEP: usize = 8 << 20;
+        if self.unsynced >= STEP {
+            self.file.sync_data()?;
+            self.unsynced = 0;
+        }
+        self.file.write(&bytes[..bytes.len().min(STEP)]).inspect(|len| self.unsynced += len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

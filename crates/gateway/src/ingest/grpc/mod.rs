@@ -14,7 +14,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderName, HeaderValue, StatusCode, Version, header};
+use axum::http::{HeaderValue, StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use futures_util::Stream;
@@ -52,9 +52,11 @@ async fn insist_on_grpc(request: Request) -> Result<Request, Response> {
     let (mut head, body) = request.into_parts();
     if is_grpc(&head) {
         // A call keeps its head for long, and a few bytes of HPACK can stand for many headers.
-        let kept =
-            METADATA.map(|name| Some((HeaderName::from_static(name), head.headers.remove(name)?)));
-        head.headers = kept.into_iter().flatten().collect();
+        let kept = head.headers.iter().filter(|(name, _)| METADATA.contains(&name.as_str()));
+        head.headers = kept
+            .take(2 * METADATA.len())
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
         return Ok(Request::from_parts(head, body));
     }
     Err(problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, "this path takes application/grpc over HTTP/2"))

@@ -102,7 +102,9 @@ fn headers(request: &AppendRequest, of_the_call: &HeaderMap) -> Result<HeaderMap
     // Tracing libraries put these on the call.
     if !headers.contains_key("traceparent") {
         for name in ["traceparent", "tracestate"].map(HeaderName::from_static) {
-            headers.extend(of_the_call.get(&name).map(|value| (name, value.clone())));
+            headers.extend(
+                of_the_call.get_all(&name).iter().map(|value| (name.clone(), value.clone())),
+            );
         }
     }
     Ok(headers)
