@@ -27,10 +27,9 @@ def _gateway(
     loads: list[Load],
     flags: Command = (),
     env: Environment = None,
-    turns: int = TURNS,
 ) -> Iterator[Gateway]:
     """With room for every turn of those loads."""
-    with bench.gateway(log_size(*loads * bench.turns(turns)), flags, env=env) as server:
+    with bench.gateway(log_size(*loads * bench.turns(TURNS)), flags, env=env) as server:
         yield server
 
 
@@ -54,13 +53,11 @@ def against_sink(
     return Match(work, bench.media, turns[ours], "sink", turns[sink])
 
 
-def against_plain_http(
-    bench: Bench, work: str, against: str, blobs: int = 1900, count: int = TURNS, **changes: Any
-) -> Match:
-    plain = Load(bench.count(blobs))
+def against_plain_http(bench: Bench, work: str, against: str, **changes: Any) -> Match:
+    plain = Load(bench.count(1900))
     loads = [plain, replace(plain, **changes)]
-    with _gateway(bench, loads, turns=count) as server:
-        turns = bench.take_turns(count, {it: partial(bench.measure, server, it) for it in loads})
+    with _gateway(bench, loads) as server:
+        turns = bench.take_turns(TURNS, {it: partial(bench.measure, server, it) for it in loads})
     return Match(work, bench.media, turns[loads[1]], against, turns[plain])
 
 

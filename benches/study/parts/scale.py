@@ -22,6 +22,10 @@ def tenfold(bench: Bench) -> Findings:
         with bench.gateway(usual) as gateway:
             return bench.measure(gateway, load)
 
+    def alone(load: Load) -> Turn:
+        with bench.gateway(log_size(load)) as gateway:
+            return bench.measure(gateway, load)
+
     def large_ring() -> Turn:
         with bench.gateway(10 * usual) as gateway:
             empty = bench.measure(gateway, load)
@@ -32,9 +36,10 @@ def tenfold(bench: Bench) -> Findings:
             return empty
 
     rings = bench.take_turns(3, {"usual": small_ring, "tenfold": large_ring})
-    crowd = accept.against_plain_http(
-        bench, "accept, ten times the connections", "32 connections", 4000, 3, connections=320
-    )
+    # Fifty blobs on each of the many, or this would measure connecting.
+    few = Load(bench.count(16_000))
+    many = replace(few, connections=10 * few.connections)
+    crowds = bench.take_turns(3, {"usual": lambda: alone(few), "tenfold": lambda: alone(many)})
 
     def row(what: str, against: str, turns: dict[str, list[Turn]]) -> Row:
         work = f"accept, ten times the {what}"
@@ -45,7 +50,7 @@ def tenfold(bench: Bench) -> Findings:
         [
             row("ring", f"{usual >> 20} MiB", rings),
             row("backlog", f"{step * BLOB / 1e6:.0f} MB", backlogs),
-            crowd.cpu(1.2),
+            row("connections", f"{few.connections} connections", crowds),
             Row(held, bench.media, "anonymous MiB", [max(memory)], Goal(most=150)),
         ]
     )

@@ -6,7 +6,6 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use axum::Router;
 use futures_util::FutureExt;
 use pmlog::LaneStatus;
 use thiserror::Error;
@@ -20,7 +19,7 @@ use crate::forward::Forwarder;
 use crate::identity::Gate;
 use crate::ingest::Ingest;
 use crate::parked::Parked;
-use crate::server::{self, Server};
+use crate::server::{self, Routes, Server};
 use crate::settings::{ConnectionLimits, Settings, SettingsError};
 use crate::{host, lock, storage};
 
@@ -94,11 +93,11 @@ impl Port {
     fn serve(
         (listener, address): (TcpListener, SocketAddr),
         server: Arc<Server>,
-        router: Router,
+        routes: Routes,
     ) -> Self {
         let closed = CancellationToken::new();
         let (serving, on_end) =
-            (Arc::clone(&server).serve(listener, router), closed.clone().drop_guard());
+            (Arc::clone(&server).serve(listener, routes), closed.clone().drop_guard());
         tokio::spawn(serving.map(|()| drop(on_end)));
         Self { address, server, closed }
     }
@@ -183,11 +182,11 @@ impl Gateway {
             storage.log.display(),
         );
         Ok(Self {
-            vehicles: Port::serve(vehicles, Arc::clone(&parts.vehicles), parts.ingest.router()),
+            vehicles: Port::serve(vehicles, Arc::clone(&parts.vehicles), parts.ingest.routes()),
             admin: Port::serve(
                 admin,
                 Server::new(OPERATORS, None),
-                admin::router(Arc::clone(&parts)),
+                server::routed(admin::router(Arc::clone(&parts))),
             ),
             parts,
         })

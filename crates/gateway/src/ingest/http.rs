@@ -7,7 +7,7 @@ use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode, Version, header};
+use axum::http::{HeaderValue, Method, StatusCode, Version, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http_body_util::BodyExt;
@@ -41,8 +41,12 @@ pub(super) fn routes() -> Router<Arc<Ingest>> {
         .fallback(elsewhere(StatusCode::NOT_FOUND))
 }
 
-async fn append(State(ingest): State<Arc<Ingest>>, request: Request) -> Result<Receipt, Refusal> {
-    accept(&ingest, request).await.map_err(|refusal| ingest.refused(refusal))
+pub(super) fn is_append(request: &Request) -> bool {
+    request.method() == Method::POST && request.uri().path().starts_with(PREFIX)
+}
+
+pub(super) async fn append(State(ingest): State<Arc<Ingest>>, request: Request) -> Response {
+    accept(&ingest, request).await.map_err(|refusal| ingest.refused(refusal)).into_response()
 }
 
 async fn accept(ingest: &Ingest, request: Request) -> Result<Receipt, Refusal> {

@@ -20,7 +20,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use axum::Router;
+use axum::extract::State;
 use pmlog::{Lane, Log};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -28,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use crate::confirmations::Confirmations;
 use crate::identity::Gate;
 use crate::measure::{Bounds, Counters, Histogram};
+use crate::server::{Routes, routed};
 use crate::settings::Limits;
 use crate::{envelope, storage};
 use budget::Budget;
@@ -95,8 +96,14 @@ impl Ingest {
     }
 
     /// All routes of the vehicles' port.
-    pub(crate) fn router(self: &Arc<Self>) -> Router {
-        http::routes().merge(grpc::routes(self)).with_state(Arc::clone(self))
+    pub(crate) fn routes(self: &Arc<Self>) -> Routes {
+        let ingest = Arc::clone(self);
+        let others = routed(http::routes().merge(grpc::routes(self)).with_state(Arc::clone(self)));
+        // The router would cost a small blob more than its append does.
+        Arc::new(move |request| match http::is_append(&request) {
+            true => Box::pin(http::append(State(Arc::clone(&ingest)), request)),
+            false => others(request),
+        })
     }
 
     /// Whether a blob of any allowed size would be accepted now.

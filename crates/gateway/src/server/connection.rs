@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
 
-use axum::Router;
+use axum::body::Body;
 use axum::http::{HeaderValue, Request, StatusCode, Version, header};
 use axum::response::Response;
 use futures_util::future::BoxFuture;
@@ -23,11 +23,10 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tonic::codegen::Service as _;
 
 use super::activity::Activity;
 use super::wire::{Duplex, Wire};
-use super::{Dropped, Server};
+use super::{Dropped, Routes, Server};
 use crate::identity::Peer;
 use crate::problem;
 
@@ -75,13 +74,13 @@ impl<'a> Connection<'a> {
     }
 
     /// A connection that fails is its client's affair: nothing half sent is stored.
-    pub(super) async fn serve(self, socket: TcpStream, address: SocketAddr, router: Router) {
+    pub(super) async fn serve(self, socket: TcpStream, address: SocketAddr, routes: Routes) {
         let _ = socket.set_nodelay(true);
         let Some((stream, peer)) = Box::pin(self.shake_hands(socket, address)).await else {
             return self.server.count(Dropped::Handshake);
         };
         let handler =
-            Handler { router, peer: Arc::new(peer), activity: Arc::clone(&self.activity) };
+            Handler { routes, peer: Arc::new(peer), activity: Arc::clone(&self.activity) };
         let mut wire = Wire::new(stream, Arc::clone(&handler.peer), Arc::clone(&self.activity));
         let sniff = async {
             while HTTP2_PREFACE[..HTTP2_PREFACE.len() - 1].starts_with(wire.unread()) {
@@ -260,7 +259,7 @@ impl<'a> Connection<'a> {
 }
 
 struct Handler {
-    router: Router,
+    routes: Routes,
     peer: Arc<Peer>,
     activity: Arc<Activity>,
 }
@@ -275,9 +274,9 @@ impl Service<Request<Incoming>> for Handler {
         let ((hold, body), is_http1) = (self.activity.begin(body), head.version < Version::HTTP_2);
         head.extensions.insert(Arc::clone(&self.peer));
         let is_last = self.peer.over_limit.is_some();
-        let answer = self.router.clone().call(Request::from_parts(head, body));
+        let answer = (self.routes)(Request::from_parts(head, Body::new(body)));
         Box::pin(async move {
-            let mut response = answer.await?;
+            let mut response = answer.await;
             if is_http1 && (is_last || hold.activity().is_cut_short()) {
                 response
                     .headers_mut()

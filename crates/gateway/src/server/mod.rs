@@ -13,12 +13,15 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use futures_util::StreamExt;
+use axum::response::Response;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tonic::codegen::Service as _;
 
 use crate::identity::Gate;
 use crate::settings::ConnectionLimits;
@@ -38,6 +41,13 @@ pub(crate) enum Dropped {
     Limit,
     Handshake,
     SlowHead,
+}
+
+/// What answers the requests of a port.
+pub(crate) type Routes = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>;
+
+pub(crate) fn routed(router: Router) -> Routes {
+    Arc::new(move |request| Box::pin(router.clone().call(request).map(|Ok(response)| response)))
 }
 
 /// All that the connections of one port share.
@@ -112,7 +122,7 @@ impl Server {
     }
 
     /// Serves until it is [stopped](Self::stop), and returns once the requests under way are answered.
-    pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener, router: Router) {
+    pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener, routes: Routes) {
         let connections = TaskTracker::new();
         while let Some(accepted) = self.stop.run_until_cancelled(listener.accept()).await {
             match accepted {
@@ -122,7 +132,7 @@ impl Server {
                             socket,
                             address,
                             place,
-                            router.clone(),
+                            Arc::clone(&routes),
                         ));
                     }
                     None => self.count(Dropped::Limit),
@@ -151,7 +161,7 @@ impl Server {
         socket: TcpStream,
         address: SocketAddr,
         mut place: OwnedSemaphorePermit,
-        router: Router,
+        routes: Routes,
     ) {
         let mut over_limit = None;
         if Arc::ptr_eq(place.semaphore(), &self.spare_places) {
@@ -163,7 +173,7 @@ impl Server {
                 }
             }
         }
-        Connection::new(&self, over_limit).serve(socket, address, router).await;
+        Connection::new(&self, over_limit).serve(socket, address, routes).await;
         drop(place);
     }
 }

@@ -22,12 +22,24 @@ pub(super) fn checksum(state: u32, bytes: &[u8]) -> Option<u32> {
     // SAFETY: the CPU has the instructions of each call, and AVX2 implies SSE4.2.
     unsafe {
         if bytes.len() >= 2 * STRIDE && folds() {
-            let (strides, rest) = bytes.as_chunks();
-            return Some(word_by_word(fold_avx2(state, strides, |_, _| {}), rest));
+            return Some(of_cold_bytes(state, bytes));
         }
         (bytes.len() <= SHORT && is_x86_feature_detected!("sse4.2"))
             .then(|| word_by_word(state, bytes))
     }
+}
+
+#[target_feature(enable = "avx2,vpclmulqdq")]
+fn of_cold_bytes(state: u32, bytes: &[u8]) -> u32 {
+    let (strides, rest) = bytes.as_chunks();
+    let prefetch = |offset: usize, _| {
+        if offset.is_multiple_of(64) {
+            _mm_prefetch::<_MM_HINT_T0>(
+                bytes.as_ptr().wrapping_add(offset + PREFETCH_AHEAD).cast(),
+            );
+        }
+    };
+    word_by_word(fold_avx2(state, strides, prefetch), rest)
 }
 
 #[inline]
@@ -84,9 +96,6 @@ macro_rules! fold_with {
                 let from = strides[stride][WIDTH * at..][..WIDTH].as_ptr();
                 // SAFETY: `from` has a whole vector.
                 let vector = unsafe { $load(from.cast()) };
-                if (WIDTH * at).is_multiple_of(64) {
-                    _mm_prefetch::<_MM_HINT_T0>(from.wrapping_add(PREFETCH_AHEAD).cast());
-                }
                 each(STRIDE * stride + WIDTH * at, vector);
                 vector
             };
