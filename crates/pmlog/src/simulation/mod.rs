@@ -55,6 +55,12 @@ fn every_crash_keeps_every_promise() {
     announce(format!("checked {states} crash states of {histories} histories"));
 }
 
+/// In this history the power fails while recovery pads a block that ends in a keyed record.
+#[test]
+fn no_key_outlives_its_record() {
+    assert_eq!(play(1478, None).lock().violation, None);
+}
+
 #[test]
 fn every_flush_fence_and_sync_is_missed_when_left_out() {
     let sites: BTreeSet<_> =
