@@ -97,7 +97,7 @@ impl Ring {
         key: Key,
         payload: &[&[u8]],
     ) -> Result<Result<Reservation<'_>, Keyed<'_>>, AppendError> {
-        let first = match self.keys.look_up(&self.area, key.hash) {
+        let first = match self.keys.look_up(&self.area, &self.runs, key.hash) {
             Err(error) => return Err(AppendError::Index(error.into())),
             Ok(Lookup::New(reservation)) => return Ok(Ok(reservation)),
             Ok(Lookup::Entered(entry)) => entry,

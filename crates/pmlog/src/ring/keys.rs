@@ -14,7 +14,7 @@ use std::sync::{Mutex, PoisonError, RwLock};
 
 use super::{Area, lock};
 use crate::Position;
-use crate::format::KeyEntry;
+use crate::format::{KeyEntry, Runs};
 use crate::media::LINE;
 use crate::position::BLOCK;
 
@@ -114,7 +114,9 @@ impl Keys {
         lock(&self.state).forgotten_until
     }
 
-    pub(super) fn look_up(&self, area: &Area, hash: u128) -> io::Result<Lookup<'_>> {
+    /// An entry counts only if its record's run holds the record's position. A recovery can enter a
+    /// key and then lose its record, never acknowledged, to a power cut while it pads that block.
+    pub(super) fn look_up(&self, area: &Area, runs: &Runs, hash: u128) -> io::Result<Lookup<'_>> {
         let block = block_of(area, hash);
         let mut table_was_read = None;
         loop {
@@ -133,8 +135,9 @@ impl Keys {
             table_was_read = Some(self.table.read().unwrap_or_else(PoisonError::into_inner));
             let entries = read(area, block)?;
             lock(&self.state).cache(block, &entries);
-            if let Some(entry) = entries.into_iter().flatten().find(|entry| entry.key.hash == hash)
-            {
+            let is_it =
+                |it: &KeyEntry| it.key.hash == hash && runs.wrote(it.id.run, it.id.position);
+            if let Some(entry) = entries.into_iter().flatten().find(is_it) {
                 return Ok(Lookup::Entered(entry));
             }
         }

@@ -2,7 +2,7 @@
 //!
 //! The order matters, and a crash may come between any two steps:
 //! 1. Make durable what the survey accepted. After a kill it may be only in the CPU's caches.
-//!    On a file, pad its last block. Then enter its keys in the index.
+//!    Then enter its keys in the index.
 //! 2. Write the new end and a new run to one checkpoint slot, then to the other. From here on,
 //!    whatever lay beyond a gap belongs to no run, whichever slot a later recovery reads.
 //! 3. If the ring is empty, resize it: grow the file, write both superblocks, shrink the file.
@@ -203,15 +203,14 @@ fn begin_run(
         media.barrier()?;
     }
 
+    let keys = Keys::new(area, state.keys_forgotten_until, &survey.keys);
+    keys.flush(area, state.end)?;
+    state.keys_forgotten_until = keys.forgotten_until().map(|time| forgets_keys_at.unwrap_or(time));
+
     let run = state.runs.begin(id, state.end);
     if media.streaming().is_none() {
         state.end = pad_to_block(area, run, state.end)?;
     }
-    // Only now, since a power cut in the padding can take the last records. Their keys would then
-    // answer a retry as a duplicate of nothing.
-    let keys = Keys::new(area, state.keys_forgotten_until, &survey.keys);
-    keys.flush(area, state.end)?;
-    state.keys_forgotten_until = keys.forgotten_until().map(|time| forgets_keys_at.unwrap_or(time));
     for lane in &mut state.lanes {
         lane.account = lane.account.at(state.end);
     }
