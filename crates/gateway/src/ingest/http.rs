@@ -173,6 +173,7 @@ impl IntoResponse for Refusal {
             | Self::MemoryFull(_)
             | Self::TooManyConnections(_)
             | Self::MediaFailed
+            | Self::SlowDisk
             | Self::Stopping => StatusCode::SERVICE_UNAVAILABLE,
         };
         let mut response = problem(status, &self);

@@ -112,7 +112,7 @@ impl Ingest {
             return Err(Refusal::Stopping);
         }
         if storage::hangs(&self.log.status()) {
-            return Err(Refusal::MediaFailed);
+            return Err(Refusal::SlowDisk);
         }
         Ok(self.log.check_room(self.limits.max_body + envelope::MAX_LEN)?)
     }

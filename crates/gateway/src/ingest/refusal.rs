@@ -39,13 +39,15 @@ pub(crate) enum Refusal {
     TooManyConnections(u64),
     #[error("the gateway's storage has failed")]
     MediaFailed,
+    #[error("the gateway's disk is slow, and has yet to finish earlier writes")]
+    SlowDisk,
     #[error("the gateway is stopping")]
     Stopping,
 }
 
 impl Refusal {
     /// Their names in the metrics.
-    pub(crate) const REASONS: [&str; 15] = [
+    pub(crate) const REASONS: [&str; 16] = [
         "invalid",
         "unauthenticated",
         "forbidden",
@@ -61,6 +63,7 @@ impl Refusal {
         "too_many_connections",
         "media_failed",
         "stopping",
+        "slow_disk",
     ];
 
     /// Its place in [`REASONS`](Self::REASONS).
@@ -81,6 +84,7 @@ impl Refusal {
             Self::TooManyConnections(_) => 12,
             Self::MediaFailed => 13,
             Self::Stopping => 14,
+            Self::SlowDisk => 15,
         }
     }
 
@@ -88,9 +92,11 @@ impl Refusal {
     /// one moment does not come back at one moment.
     pub(super) fn retry_after(&self) -> Option<u64> {
         match self {
-            Self::MemoryFull(_) | Self::TooManyConnections(_) | Self::Stopping | Self::LogFull => {
-                Some(fastrand::u64(1..=5))
-            }
+            Self::MemoryFull(_)
+            | Self::TooManyConnections(_)
+            | Self::Stopping
+            | Self::LogFull
+            | Self::SlowDisk => Some(fastrand::u64(1..=5)),
             Self::OverRate(_, wait) => {
                 let least = wait.as_secs_f64().ceil() as u64;
                 Some(fastrand::u64(least..=least + 1 + least / 10))

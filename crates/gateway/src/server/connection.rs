@@ -21,12 +21,11 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
 use super::wire::{Duplex, Wire};
-use super::{Dropped, Routes, Server};
+use super::{Dropped, Routes, Server, handshake};
 use crate::identity::Peer;
 use crate::problem;
 
@@ -106,8 +105,12 @@ impl<'a> Connection<'a> {
         let Some(config) = self.server.gate.as_ref().and_then(|gate| gate.tls()) else {
             return Some((Box::new(socket), Peer::new(address, Vec::new(), self.over_limit)));
         };
-        let handshake = TlsAcceptor::from(config).accept(socket);
-        let stream = self.wait(self.server.limits.read_timeout, handshake).await.ok()?.ok()?;
+        let accepting = handshake::accept(config, socket, address);
+        let outcome = self.wait(self.server.limits.read_timeout, accepting).await;
+        if let Err(GaveUp::Late) = outcome {
+            handshake::report_timeout(address);
+        }
+        let stream = outcome.ok()??;
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
         Some((Box::new(stream), Peer::new(address, chain, self.over_limit)))
     }

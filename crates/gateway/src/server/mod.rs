@@ -2,6 +2,7 @@
 
 mod activity;
 mod connection;
+mod handshake;
 mod wire;
 
 use std::io;

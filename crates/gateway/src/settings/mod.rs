@@ -104,6 +104,7 @@ pub(crate) struct Credentials {
     pub tls: Option<KeyPair>,
     pub client_ca: Option<PathBuf>,
     pub crl: Option<PathBuf>,
+    pub crl_required: bool,
     pub jwt: Option<Jwt>,
     pub tokens: Option<PathBuf>,
     pub admin_tokens: Option<PathBuf>,

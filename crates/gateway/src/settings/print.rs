@@ -66,6 +66,7 @@ impl Settings {
             "tls_key" => path(&credentials.tls.as_ref()?.key),
             "tls_client_ca" => path(credentials.client_ca.as_ref()?),
             "tls_crl" => path(credentials.crl.as_ref()?),
+            "tls_crl_required" => return Some(credentials.crl_required.into()),
             "jwks" => path(&credentials.jwt.as_ref()?.keys),
             "jwt_issuer" => credentials.jwt.as_ref()?.issuer.clone()?,
             "jwt_audience" => credentials.jwt.as_ref()?.audience.clone()?,

@@ -64,6 +64,11 @@ fn credentials(sources: &Sources) -> Result<Credentials, SettingsError> {
             })?;
         }
     }
+    let crl = sources.path("tls_crl")?;
+    let crl_required = sources.optional("tls_crl_required", |text| match parse::switch(text)? {
+        true if crl.is_none() => Err("needs --tls-crl too".to_owned()),
+        required => Ok(required),
+    })?;
     let (issuer, audience) = (
         sources.optional("jwt_issuer", parse::words)?,
         sources.optional("jwt_audience", parse::words)?,
@@ -74,7 +79,8 @@ fn credentials(sources: &Sources) -> Result<Credentials, SettingsError> {
             .zip(sources.path("tls_key")?)
             .map(|(cert, key)| KeyPair { cert, key }),
         client_ca: sources.path("tls_client_ca")?,
-        crl: sources.path("tls_crl")?,
+        crl,
+        crl_required: crl_required.unwrap_or(false),
         jwt: sources.path("jwks")?.map(|keys| Jwt { keys, issuer, audience }),
         tokens: sources.path("tokens")?,
         admin_tokens: sources.path("admin_tokens")?,

@@ -67,6 +67,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     value("tls_key", "FILE", "Its private key, in PEM"),
     value("tls_client_ca", "FILE", "Authorities of client certificates, whose common name or a DNS name is the vehicle id"),
     value("tls_crl", "FILE", "Their revocation lists"),
+    other("tls_crl_required", Form::Switch, "Refuse a client certificate whose issuer has no list in --tls-crl"),
     value("jwks", "FILE", "Public keys for bearer JWTs, whose `sub` is the vehicle id"),
     value("jwt_issuer", "TEXT", "The `iss` that a JWT must have"),
     value("jwt_audience", "TEXT", "The `aud` that a JWT must have"),

@@ -143,6 +143,7 @@ impl From<Refusal> for Status {
             | Refusal::MemoryFull(_)
             | Refusal::TooManyConnections(_)
             | Refusal::MediaFailed
+            | Refusal::SlowDisk
             | Refusal::Stopping => Code::Unavailable,
         };
         let mut status = Self::new(code, refusal.to_string());
