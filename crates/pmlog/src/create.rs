@@ -41,7 +41,7 @@ pub(crate) fn format_device(
 ) -> Result<(), OpenError> {
     let superblock = new_superblock(size, options)?;
     media
-        .mend()
+        .clear_bad_blocks()
         .and_then(|()| ring::format(media, &superblock))
         .map_err(while_trying_to("format it"))
 }

@@ -41,6 +41,9 @@ pub enum OpenError {
     /// The path cannot be used as the requested media.
     #[error("{0}")]
     WrongMedia(String),
+    /// The caller's own check refused it, for this reason. It was not changed.
+    #[error("{0}")]
+    Refused(String),
     /// The operating system refused a step.
     #[error("cannot {action}: {cause}")]
     Io {
@@ -68,8 +71,9 @@ pub enum FormatError {
     Open(#[from] OpenError),
 }
 
-/// A write or a sync failed. The log then stores nothing more until it is opened again: the
-/// kernel may have dropped the bytes, and a second sync would report success without them.
+/// A write or a sync failed. The log then stores nothing until it is opened again or has
+/// [recovered](crate::Log::recover): the kernel may have dropped the bytes, and a second sync
+/// would report success without them.
 #[derive(Clone, Debug, Error)]
 #[error("a write to the log failed: {0}")]
 pub struct MediaFailure(pub(crate) Arc<io::Error>);
@@ -92,7 +96,7 @@ pub enum AppendError {
     /// The index of keys could not be read, so nothing was stored.
     #[error("cannot read the index of keys: {0}")]
     Index(Arc<io::Error>),
-    /// The media failed. The record may or may not be there after the next open.
+    /// The media failed. The record may or may not be there after the next open or recovery.
     #[error(transparent)]
     Failed(#[from] MediaFailure),
 }

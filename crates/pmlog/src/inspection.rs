@@ -54,12 +54,7 @@ impl Inspection {
 
     /// What the log holds, by its own counts.
     pub fn status(&self) -> Status {
-        let Survey { area, state, .. } = &self.survey;
-        let mut status =
-            Status::new(&area.superblock, state.end, self.survey.findings(), state.lanes.clone());
-        (status.spill_used, status.keys_forgotten_until) =
-            (self.spill.size(), state.keys_forgotten_until.filter(|&it| it > 0));
-        status
+        Status { spill_used: self.spill.size(), ..self.survey.status(&self.survey.area.superblock) }
     }
 
     /// Whether both checkpoints are lost. The log then cannot be opened for writing, its lanes

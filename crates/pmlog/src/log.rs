@@ -10,7 +10,7 @@ use crate::create::{self, create_file, format_device, is_blank, random, random_i
 use crate::error::while_trying_to;
 use crate::format::RunId;
 use crate::media::Place;
-use crate::ring::{CHECKPOINT_INTERVAL, Claim, Plan, Ring};
+use crate::ring::{CHECKPOINT_INTERVAL, Claim, Entering, Plan, Ring};
 use crate::spill::DiskFolder;
 use crate::{
     AppendError, Bookmark, Cursor, FormatError, Keyed, Lane, LaneError, LogId, MediaFailure,
@@ -20,6 +20,8 @@ use crate::{
 /// Bytes in flight beyond which appends wait. Two groups of a file fit in it, each large enough
 /// for a fast disk, and recovery searches only this far.
 const WINDOW: u64 = 8 << 20;
+/// How many reads of the index appends can wait for at once.
+const LOOKUP_THREADS: usize = 4;
 const PREFAULT_STEP: u64 = 2 << 20;
 
 /// An open log. It holds the log's lock until it and all its cursors and records are dropped.
@@ -36,16 +38,45 @@ impl Log {
     ///
     /// The time that this takes does not depend on the backlog.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self, OpenError> {
-        Self::open_as(path.as_ref(), options, None)
+        Self::open_if(path, options, |_| Ok(()))
+    }
+
+    /// Like [`open`](Self::open), but first shows `check` the log as it is about to be, at its new
+    /// size if it is to take one.
+    ///
+    /// # Errors
+    /// [`OpenError::Refused`] with the reason that `check` gives. A log that existed is then
+    /// unchanged.
+    pub fn open_if(
+        path: impl AsRef<Path>,
+        options: &Options,
+        check: impl FnOnce(&Status) -> Result<(), String>,
+    ) -> Result<Self, OpenError> {
+        Self::open_as(path.as_ref(), options, None, check)
     }
 
     /// Gives the log at `path` a new identity, as a copy needs. Its records keep their ids.
     pub fn reidentify(path: impl AsRef<Path>) -> Result<LogId, OpenError> {
-        let log = Self::open_as(path.as_ref(), &Options::new().create(false), Some(random_id()?))?;
-        Ok(log.status().id)
+        let options = Options::new().create(false);
+        Ok(Self::open_as(path.as_ref(), &options, Some(random_id()?), |_| Ok(()))?.status().id)
     }
 
-    fn open_as(path: &Path, options: &Options, new_id: Option<LogId>) -> Result<Self, OpenError> {
+    /// Replaces the blocks of persistent memory that the hardware has lost under the log at `path`
+    /// with zeroes. An open does so too, but on a DAX device it takes root.
+    ///
+    /// # Errors
+    /// If the log is absent or in use, or a block cannot be cleared.
+    pub fn clear_bad_blocks(path: impl AsRef<Path>) -> Result<(), OpenError> {
+        let place = Place::open(path.as_ref(), true)?.ok_or(OpenError::Absent)?;
+        place.into_media(None)?.clear_bad_blocks().map_err(while_trying_to("clear its bad blocks"))
+    }
+
+    fn open_as(
+        path: &Path,
+        options: &Options,
+        new_id: Option<LogId>,
+        check: impl FnOnce(&Status) -> Result<(), String>,
+    ) -> Result<Self, OpenError> {
         if let Some(size) = options.size.filter(|&size| size < Options::MIN_SIZE) {
             return Err(OpenError::TooSmall(size));
         }
@@ -81,9 +112,11 @@ impl Log {
             max_record: options.max_record,
             window: WINDOW,
             checkpoint_interval: CHECKPOINT_INTERVAL,
+            entering: Entering::IfQuick,
             damage_dir: options.damage_dir.clone(),
         };
-        let ring = Arc::new(Ring::open(media, plan)?);
+        let ring = Ring::open_if(media, plan, |status| check(status).map_err(OpenError::Refused))?;
+        let ring = Arc::new(ring);
         let mut log = Self {
             media: ring.area.media.info(),
             ring,
@@ -92,8 +125,14 @@ impl Log {
         };
 
         log.spawn("pmlog-keeper", Ring::run_keeper)?;
-        if log.ring.commits_in_groups() {
+        if log.ring.area.commits_in_groups() {
             log.spawn("pmlog-commit", Ring::run_committer)?;
+        }
+        if log.ring.area.media.is_disk() {
+            log.spawn("pmlog-index", Ring::run_indexer)?;
+            for _ in 0..LOOKUP_THREADS {
+                log.spawn("pmlog-lookup", Ring::run_lookups)?;
+            }
         }
         if options.spill.is_some() {
             log.spawn("pmlog-spill", Ring::run_spiller)?;
@@ -168,7 +207,10 @@ impl Log {
     }
 
     /// Like [`append`](Self::append), unless a record with this `key` is among the last so many
-    /// ([`Options::keys`]). Keys survive a crash. A repeat may wait for one read of the disk.
+    /// ([`Options::keys`]). Keys survive a crash.
+    ///
+    /// It may also wait for one read of the disk, or for the index to catch up with earlier keys.
+    /// Neither blocks its thread.
     pub async fn append_once(
         &self,
         lane: Lane,
@@ -177,7 +219,7 @@ impl Log {
         payload: &[&[u8]],
     ) -> Result<Keyed<'_>, AppendError> {
         let key = self.ring.key(key, unix_millis());
-        Ok(match self.ring.reserve(key, payload)? {
+        Ok(match self.ring.reserve(key, payload).await? {
             Ok(reservation) => {
                 let claim = self.claim(lane, true, meta, payload).await?;
                 Keyed::New(claim.commit(Some((key, reservation)), meta, payload))
@@ -225,15 +267,27 @@ impl Log {
 
     /// Makes the cursors durable now. The log also does so by itself, within half a second.
     pub fn checkpoint(&self) -> Result<(), MediaFailure> {
+        self.ring.wait_for_indexer();
         self.ring.checkpoint()?;
         self.ring.checkpoint()
+    }
+
+    /// After a [`MediaFailure`], writes again all that the failure may have lost, and takes appends
+    /// again. Records whose appends were told of the failure may then be in the log after all.
+    /// Without a failure it does nothing. It blocks on the media.
+    ///
+    /// # Errors
+    /// If the media still fails. The call can be repeated.
+    pub fn recover(&self) -> Result<(), MediaFailure> {
+        self.ring.recover()
     }
 }
 
 impl Drop for Log {
     fn drop(&mut self) {
         self.closing.store(true, Ordering::Relaxed);
-        self.ring.sequencer.close();
+        self.ring.wait_for_indexer();
+        self.ring.close();
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }

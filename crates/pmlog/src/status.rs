@@ -21,6 +21,12 @@ pub struct Status {
     pub capacity: u64,
     /// Bytes of the ring from its oldest unreleased record on.
     pub used: u64,
+    /// Bytes of the ring that appends can take before a cursor or the spill has to free more.
+    pub free: u64,
+    /// Bytes of the ring that appends have taken, and that are not durable yet.
+    pub unsynced: u64,
+    /// The most that one record can have in a ring of this size, metadata included.
+    pub largest_record: u64,
     /// Bytes of the spill's files.
     pub spill_used: u64,
     /// Why the spill takes nothing more just now, if so.
@@ -41,7 +47,7 @@ pub struct Status {
     pub lanes: Vec<LaneStatus>,
     /// How long the oldest write to the media or the spill that is under way has taken. It grows if that hangs.
     pub writing_for: Duration,
-    /// Why the log stores nothing more, if so.
+    /// Why the log stores nothing until it [recovers](crate::Log::recover), if so.
     pub failure: Option<MediaFailure>,
 }
 
@@ -67,6 +73,9 @@ impl Status {
             size: superblock.size(),
             capacity: superblock.capacity(),
             used: 0,
+            free: 0,
+            unsynced: 0,
+            largest_record: superblock.largest_record(),
             spill_used: 0,
             spill_trouble: None,
             keys: (superblock.keys.end - superblock.keys.start) / BLOCK * KEYS_PER_BLOCK,
@@ -91,6 +100,7 @@ impl Status {
                 damaged_records: account.damaged,
             });
         }
+        status.free = status.capacity.saturating_sub(status.used);
         status
     }
 

@@ -25,7 +25,7 @@ use loom::cell::UnsafeCell;
 use loom::future::block_on;
 use loom::thread::{self, JoinHandle};
 use position::{Account, BLOCK, Mark, Position, Tally};
-use sequencer::{Limits, Sequencer, Snapshot};
+use sequencer::{Group, Limits, Sequencer, Snapshot};
 
 /// A ring of one lane whose records are one block each.
 struct Ring {
@@ -39,15 +39,17 @@ unsafe impl Sync for Ring {}
 
 impl Ring {
     fn new(blocks: u64, window: u64, grouped: bool) -> Arc<Self> {
-        let limits = Limits {
-            capacity: blocks * BLOCK,
-            window,
-            checkpoint_interval: u64::MAX,
-            high_water: u64::MAX,
-            grouped,
-        };
+        Self::with(Limits { window, grouped, ..limits(blocks) })
+    }
+
+    /// The spill takes every record at once.
+    fn with_spill(blocks: u64) -> Arc<Self> {
+        Self::with(Limits { high_water: 0, ..limits(blocks) })
+    }
+
+    fn with(limits: Limits) -> Arc<Self> {
         let empty = Snapshot { durable: Position(0), accounts: vec![Account::default()] };
-        let blocks = (0..blocks).map(|_| UnsafeCell::new(0)).collect();
+        let blocks = (0..limits.capacity / BLOCK).map(|_| UnsafeCell::new(0)).collect();
         Arc::new(Self { sequencer: Sequencer::new(limits, Position(0), empty), blocks })
     }
 
@@ -91,6 +93,63 @@ impl Ring {
     fn release_first(&self) {
         self.sequencer.move_cursor(0, after(1), 0, None);
     }
+
+    /// Copies the first record to the spill, unless it has been released.
+    fn spill_first(&self) {
+        if let Some((lane, account, _)) = self.sequencer.pin_oldest() {
+            let is_first = account.ring == after(0);
+            if is_first {
+                self.assert_written(0);
+            }
+            self.sequencer.unpin_spilled(lane, is_first.then_some(after(1)));
+        }
+        self.checkpoint();
+    }
+
+    fn checkpoint(&self) {
+        self.sequencer.free_until(self.sequencer.snapshot().accounts[0].ring.position);
+    }
+
+    /// Under loom this wait never times out, so whoever needs a checkpoint has to ask.
+    fn run_keeper(&self) {
+        while self.sequencer.wait_for_checkpoint(Duration::MAX) {
+            self.checkpoint();
+        }
+    }
+
+    /// Syncs a group, which counts as a write: it must precede any reading that an acknowledgement
+    /// allows.
+    fn sync(&self, group: &Group) {
+        for serial in group.stage.start.0 / BLOCK..group.padding.end.0 / BLOCK {
+            self.assert_written(serial);
+            // SAFETY: as in `append`.
+            self.block(serial).with_mut(|cell| unsafe { *cell = serial + 1 });
+        }
+    }
+
+    fn seal(&self) -> Group {
+        let group = self.sequencer.seal();
+        self.sequencer.wait_until_written(&group);
+        group
+    }
+
+    fn run_committer(&self) {
+        while self.sequencer.wait_for_claims() {
+            let group = self.seal();
+            self.sync(&group);
+            assert!(self.sequencer.publish(group).is_ok());
+        }
+    }
+
+    fn fail(&self) {
+        self.sequencer.fail(MediaFailure(Arc::new(std::io::ErrorKind::Other.into())));
+    }
+}
+
+fn limits(blocks: u64) -> Limits {
+    let capacity = blocks * BLOCK;
+    let (checkpoint_interval, high_water) = (u64::MAX, u64::MAX);
+    Limits { capacity, window: capacity, checkpoint_interval, high_water, grouped: false }
 }
 
 fn after(records: u64) -> Mark {
@@ -138,19 +197,7 @@ fn a_writer_stalled_by_the_window_is_woken() {
 fn a_group_is_synced_only_when_written_and_acknowledged_only_when_synced() {
     model(|| {
         let ring = Ring::new(4, 4 * BLOCK, true);
-        let committer = spawn(&ring, |ring| {
-            while ring.sequencer.wait_for_claims() {
-                let group = ring.sequencer.seal();
-                ring.sequencer.wait_until_written(&group);
-                for serial in group.stage.start.0 / BLOCK..group.padding.end.0 / BLOCK {
-                    ring.assert_written(serial);
-                    // SAFETY: as in `append`. The sync counts as a write, which must precede any
-                    // reading that an acknowledgement allows.
-                    ring.block(serial).with_mut(|cell| unsafe { *cell = serial + 1 });
-                }
-                ring.sequencer.publish(group);
-            }
-        });
+        let committer = spawn(&ring, Ring::run_committer);
         let writer = spawn(&ring, Ring::append_after_all_before);
         ring.append_after_all_before();
         join([writer]);
@@ -165,7 +212,7 @@ fn a_failure_reaches_every_writer() {
         let ring = Ring::new(4, 0, true);
         let refused = |ring: &Ring| assert!(matches!(ring.append(), Err(AppendError::Failed(_))));
         let writers = [(); 2].map(|()| spawn(&ring, refused));
-        ring.sequencer.fail(MediaFailure(Arc::new(std::io::ErrorKind::Other.into())));
+        ring.fail();
         join(writers);
     });
 }
@@ -175,12 +222,7 @@ fn a_full_ring_is_reused_only_after_its_reader_and_a_checkpoint() {
     model(|| {
         let ring = Ring::new(1, BLOCK, false);
         ring.append().unwrap();
-        let keeper = spawn(&ring, |ring| {
-            // Under loom this wait never times out, so the writer has to ask.
-            while ring.sequencer.wait_for_checkpoint(Duration::MAX) {
-                ring.sequencer.free_until(ring.sequencer.snapshot().accounts[0].cursor.position);
-            }
-        });
+        let keeper = spawn(&ring, Ring::run_keeper);
         let reader = spawn(&ring, |ring| {
             ring.read(0);
             ring.release_first();
@@ -193,5 +235,59 @@ fn a_full_ring_is_reused_only_after_its_reader_and_a_checkpoint() {
         }
         ring.sequencer.close();
         join([keeper]);
+    });
+}
+
+#[test]
+fn the_committer_sleeps_through_a_failure_and_goes_on_after_it() {
+    model(|| {
+        let ring = Ring::new(4, 4 * BLOCK, true);
+        let writer = spawn(&ring, |ring| assert!(ring.append().is_err()));
+        ring.sequencer.wait_for_claims();
+        let group = ring.seal();
+        ring.fail();
+        let group = ring.sequencer.publish(group).expect_err("the log has failed");
+        join([writer]);
+
+        let committer = spawn(&ring, Ring::run_committer);
+        ring.sync(&group);
+        ring.sequencer.resume(Some(group));
+        ring.append_after_all_before();
+        ring.sequencer.close();
+        join([committer]);
+    });
+}
+
+#[test]
+fn what_the_spiller_copies_is_not_reused_though_its_reader_releases_it() {
+    model(|| {
+        let ring = Ring::with_spill(1);
+        ring.append().unwrap();
+        let keeper = spawn(&ring, Ring::run_keeper);
+        let spiller = spawn(&ring, Ring::spill_first);
+        ring.release_first();
+        ring.append().unwrap();
+        ring.sequencer.close();
+        join([keeper, spiller]);
+    });
+}
+
+#[test]
+fn a_loan_that_was_spilled_is_recalled_and_reused_only_once_it_is_back() {
+    model(|| {
+        let ring = Ring::with_spill(1);
+        ring.append().unwrap();
+        ring.read(0);
+        let keeper = spawn(&ring, Ring::run_keeper);
+        let reader = spawn(&ring, |ring| {
+            block_on(poll_fn(|context| ring.sequencer.poll_recalled(0, context.waker())));
+            // It copies the record out, and keeps its cursor before it.
+            ring.assert_written(0);
+            ring.sequencer.move_cursor(0, after(0), 0, None);
+        });
+        ring.spill_first();
+        ring.append().unwrap();
+        ring.sequencer.close();
+        join([keeper, reader]);
     });
 }

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{RecordId, RunId};
+use super::{Content, RecordId, RunId};
 use crate::Position;
 use crate::checksum::checksum;
 use crate::media::{LINE, gather};
@@ -32,6 +32,15 @@ impl Key {
     }
 }
 
+/// The hash of an entry that the index keeps for itself. No key has it, short of a collision.
+pub(crate) fn reserved_hash(number: u64) -> u128 {
+    u128::from(u64::MAX) << 64 | u128::from(number)
+}
+
+pub(crate) fn is_reserved(hash: u128) -> bool {
+    hash == reserved_hash(hash as u64)
+}
+
 /// Tells a repeat from another payload under the same key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Fingerprint {
@@ -56,6 +65,11 @@ pub(crate) struct KeyEntry {
 }
 
 impl KeyEntry {
+    /// The entry for the record `id`, if it has a key.
+    pub(crate) fn of(id: RecordId, content: &Content<'_>, seed: u32) -> Option<Self> {
+        Some(Self { key: content.key?, id, payload: Fingerprint::of(&[content.payload], seed) })
+    }
+
     pub(crate) fn encode(&self, seed: u32) -> [u8; LINE] {
         let mut bytes = [0; LINE];
         let mut out = &mut bytes[..];

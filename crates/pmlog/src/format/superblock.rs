@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 
-use super::{LogId, Malformed, Slots, VERSION};
+use super::{ALIGN, LogId, Malformed, SPAN_SLACK, Slots, VERSION};
 use crate::OpenError;
 use crate::media::Media;
 use crate::position::BLOCK;
@@ -80,6 +80,11 @@ impl Superblock {
 
     pub(crate) fn capacity(&self) -> u64 {
         self.ring.end - self.ring.start
+    }
+
+    /// A record takes at most a quarter of the ring.
+    pub(crate) fn largest_record(&self) -> u64 {
+        (self.capacity() / 4 / ALIGN * ALIGN).saturating_sub(SPAN_SLACK)
     }
 
     /// Reads the superblock, and says whether both of its slots hold it.

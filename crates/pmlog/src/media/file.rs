@@ -5,14 +5,16 @@ use std::io;
 use std::io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::place::{lives_in_memory, resize};
-use super::{Media, MediaInfo, MediaKind, locate};
+use super::volatility::volatility;
+use super::volume::{is_copied_on_write, resize};
+use super::{Blocks, Media, MediaInfo, MediaKind, locate};
+use crate::lock;
 use crate::position::BLOCK;
 
 /// The kernel reads ahead no more than its default window for one hint.
@@ -23,7 +25,7 @@ pub(super) struct FileMedia {
     mapping: MmapRaw,
     direct: bool,
     /// The kernel reports a lost write to one sync only, whichever thread's that is. So syncs
-    /// take turns, and the first failure stands for all that follow.
+    /// take turns, and the first failure stands for all that follow, until a reset.
     sync_failed: Mutex<bool>,
 }
 
@@ -79,12 +81,23 @@ fn map(file: &File, len: u64) -> io::Result<MmapRaw> {
 impl Media for FileMedia {
     fn info(&self) -> MediaInfo {
         let writes = if self.direct { "direct" } else { "buffered" };
-        MediaInfo {
-            kind: MediaKind::File,
-            durable: !lives_in_memory(&self.file),
-            method: format!("{writes} writes, fdatasync"),
-            persistent_caches: false,
+        let method = format!("{writes} writes, fdatasync");
+        let mut info = MediaInfo::new(MediaKind::File, method, volatility(&self.file));
+        if is_copied_on_write(&self.file) {
+            let warning = "is copied on write, so its space is not reserved: appends fail while its \
+                           volume is full";
+            info.warnings.push(warning.to_owned());
         }
+        info
+    }
+
+    fn is_disk(&self) -> bool {
+        true
+    }
+
+    fn reset(&self) -> io::Result<()> {
+        *lock(&self.sync_failed) = false;
+        Ok(())
     }
 
     fn len(&self) -> u64 {
@@ -136,6 +149,11 @@ impl Media for FileMedia {
         unsafe { std::slice::from_raw_parts(start, len) }
     }
 
+    /// Not through the mapping, whose pages each direct write would have to drop.
+    fn read_into(&self, offset: u64, blocks: &mut Blocks) -> io::Result<()> {
+        self.file.read_exact_at(blocks, offset)
+    }
+
     unsafe fn write(&self, offset: u64, blocks: &[u8]) -> io::Result<()> {
         if blocks.as_ptr().addr().is_multiple_of(BLOCK as usize) {
             return self.file.write_all_at(blocks, offset);
@@ -146,7 +164,7 @@ impl Media for FileMedia {
     }
 
     fn barrier(&self) -> io::Result<()> {
-        let mut failed = self.sync_failed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut failed = lock(&self.sync_failed);
         if *failed {
             return Err(io::Error::other("an earlier sync failed"));
         }

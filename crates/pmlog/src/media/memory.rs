@@ -9,7 +9,9 @@ use rustix::mm::{Advice, MapFlags, ProtFlags};
 
 use super::cpu::Cpu;
 use super::lines::gather;
-use super::place::{lives_in_memory, resize};
+use super::sysfs::Device;
+use super::volatility::volatility;
+use super::volume::resize;
 use super::{Media, MediaInfo, MediaKind, Parts, Streaming, locate, pmem2};
 use crate::checksum::checksum;
 
@@ -18,6 +20,8 @@ pub(super) struct Memory {
     stores: Stores,
     /// Ranges that the hardware has lost. Touching one raises SIGBUS.
     bad_blocks: Vec<Range<u64>>,
+    /// Why they are not known, if so.
+    no_list: Option<String>,
     /// Last, because libpmem2 uses the descriptor until the mapping is gone.
     file: File,
 }
@@ -41,12 +45,21 @@ impl Memory {
             Some(cpu) => Stores::Own(cpu),
             None => Stores::Library(map.routines()),
         };
-        Self { bad_blocks: map.bad_blocks(), backing: Backing::Dax(map), stores, file }
+        let (bad_blocks, no_list) = match list_bad_blocks(&file, &map) {
+            Ok(bad_blocks) => (bad_blocks, None),
+            Err(cause) => (Vec::new(), Some(cause)),
+        };
+        Self { backing: Backing::Dax(map), stores, bad_blocks, no_list, file }
     }
 
     pub(super) fn emulated(file: File, len: u64) -> io::Result<Self> {
         let backing = Backing::Emulated(MmapOptions::new().len(len as usize).map_raw(&file)?);
-        Ok(Self { backing, stores: Stores::Own(Cpu::best()), bad_blocks: Vec::new(), file })
+        let stores = Stores::Own(Cpu::best());
+        Ok(Self { backing, stores, bad_blocks: Vec::new(), no_list: None, file })
+    }
+
+    fn has_lost(&self, range: &Range<u64>) -> bool {
+        self.bad_blocks.iter().any(|bad| bad.start < range.end && range.start < bad.end)
     }
 
     fn mapping(&self) -> (*mut u8, usize) {
@@ -74,26 +87,36 @@ impl Memory {
     }
 }
 
+fn list_bad_blocks(file: &File, map: &pmem2::Map) -> Result<Vec<Range<u64>>, String> {
+    let device = file.metadata().ok().and_then(|metadata| Device::of(&metadata));
+    if !map.is_device() && !device.as_ref().is_some_and(Device::lists_bad_blocks) {
+        return Err("its file system is not on a whole pmem device".to_owned());
+    }
+    // For a DAX device libpmem2 needs root.
+    map.bad_blocks().or_else(|error| {
+        let from_sysfs = device.filter(|_| map.is_device()).and_then(|device| device.bad_blocks());
+        from_sysfs.ok_or(error.to_string())
+    })
+}
+
 impl Media for Memory {
     fn info(&self) -> MediaInfo {
         let method = match &self.stores {
             Stores::Own(cpu) => cpu.describe(),
             Stores::Library(_) => "libpmem2's copy and drain".to_owned(),
         };
-        match &self.backing {
-            Backing::Dax(map) => MediaInfo {
-                kind: MediaKind::Dax,
-                durable: map.is_device() || (self.is_synchronous() && !lives_in_memory(&self.file)),
-                method: if map.caches_are_persistent() { method + " (eADR)" } else { method },
-                persistent_caches: map.caches_are_persistent(),
-            },
-            Backing::Emulated(_) => MediaInfo {
-                kind: MediaKind::Emulated,
-                durable: false,
-                method,
-                persistent_caches: false,
-            },
-        }
+        let Backing::Dax(map) = &self.backing else {
+            return MediaInfo::new(MediaKind::Emulated, method, Some("on emulated media"));
+        };
+        let method = if map.caches_are_persistent() { method + " (eADR)" } else { method };
+        let is_pretended = !map.is_device() && !self.is_synchronous();
+        let volatility = volatility(&self.file).or(is_pretended.then_some("not really on DAX"));
+        let mut info = MediaInfo::new(MediaKind::Dax, method, volatility);
+        info.persistent_caches = map.caches_are_persistent();
+        info.warnings.extend(self.no_list.iter().map(|cause| {
+            format!("has no list of its bad blocks, so one would raise SIGBUS: {cause}")
+        }));
+        info
     }
 
     fn len(&self) -> u64 {
@@ -112,14 +135,23 @@ impl Media for Memory {
         Ok(())
     }
 
-    fn mend(&mut self) -> io::Result<()> {
-        if let Backing::Dax(map) = &self.backing {
-            for block in self.bad_blocks.drain(..) {
-                tracing::error!("the hardware has lost bytes {block:?} of the log; clearing them");
-                map.clear(block)?;
-            }
+    fn clear_bad_blocks(&mut self) -> io::Result<()> {
+        let Backing::Dax(map) = &self.backing else { return Ok(()) };
+        while let Some(block) = self.bad_blocks.last() {
+            tracing::error!("the hardware has lost bytes {block:?} of the log; clearing them");
+            map.clear(block.clone()).map_err(|cause| {
+                io::Error::other(format!("cannot clear the bad bytes {block:?}: {cause}"))
+            })?;
+            self.bad_blocks.pop();
         }
         Ok(())
+    }
+
+    fn reset(&self) -> io::Result<()> {
+        match self.bad_blocks.is_empty() {
+            true => Ok(()),
+            false => Err(io::Error::other("its bad blocks are not cleared")),
+        }
     }
 
     fn unsafe_shutdowns(&self) -> Option<u64> {
@@ -139,7 +171,7 @@ impl Media for Memory {
     }
 
     fn load(&self, range: Range<u64>) -> io::Result<bool> {
-        Ok(!self.bad_blocks.iter().any(|bad| bad.start < range.end && range.start < bad.end))
+        Ok(!self.has_lost(&range))
     }
 
     unsafe fn bytes(&self, range: Range<u64>) -> &[u8] {
@@ -149,7 +181,11 @@ impl Media for Memory {
     }
 
     unsafe fn write(&self, offset: u64, blocks: &[u8]) -> io::Result<()> {
-        let (to, len) = self.locate(offset..offset + blocks.len() as u64);
+        let range = offset..offset + blocks.len() as u64;
+        if self.has_lost(&range) {
+            return Err(io::Error::other(format!("bytes {range:?} have an uncleared bad block")));
+        }
+        let (to, len) = self.locate(range);
         // SAFETY: the range is in the mapping, and the caller has it to itself.
         unsafe { to.copy_from_nonoverlapping(blocks.as_ptr(), len) };
         Ok(())

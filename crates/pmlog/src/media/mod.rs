@@ -10,6 +10,7 @@
 //! them apart and leave out each in turn.
 #![allow(unsafe_code)]
 
+mod blocks;
 mod cpu;
 mod file;
 mod lines;
@@ -18,10 +19,14 @@ mod place;
 mod pmem2;
 mod probe;
 mod staging;
+mod sysfs;
+mod volatility;
+mod volume;
 
 use std::ops::Range;
 use std::{fmt, io};
 
+pub(crate) use blocks::Blocks;
 pub(crate) use lines::{LINE, gather};
 pub(crate) use place::Place;
 pub use probe::Probe;
@@ -55,12 +60,24 @@ impl fmt::Display for MediaKind {
 pub struct MediaInfo {
     /// Its kind.
     pub kind: MediaKind,
-    /// Whether records survive a power cut. False when emulated, and on tmpfs.
+    /// Whether records survive a power cut. If not, the first of the warnings says why.
     pub durable: bool,
     /// The instructions or system calls in use, for people to read.
     pub method: String,
     /// Whether the CPU's caches survive a power cut too (eADR), so that nothing needs flushing.
     pub persistent_caches: bool,
+    /// What an operator should know about it. Each continues a sentence that begins with the path.
+    pub warnings: Vec<String>,
+}
+
+impl MediaInfo {
+    /// `volatility` says why it is not durable, as in "it is ...".
+    pub(crate) fn new(kind: MediaKind, method: String, volatility: Option<&str>) -> Self {
+        let warning =
+            volatility.map(|why| format!("is {why}: it survives a crash, not a power cut"));
+        let durable = warning.is_none();
+        Self { kind, durable, method, persistent_caches: false, warnings: Vec::from_iter(warning) }
+    }
 }
 
 /// A fixed run of bytes. Ranges are offsets into it.
@@ -68,6 +85,11 @@ pub(crate) trait Media: Send + Sync {
     fn info(&self) -> MediaInfo;
 
     fn len(&self) -> u64;
+
+    /// Whether a read or a write waits for a device, which can serve several at once.
+    fn is_disk(&self) -> bool {
+        false
+    }
 
     /// Grows or shrinks the media, durably. A device keeps its size.
     #[track_caller]
@@ -80,7 +102,13 @@ pub(crate) trait Media: Send + Sync {
     }
 
     /// Before the first write: replaces blocks that the hardware has lost with zeroes.
-    fn mend(&mut self) -> io::Result<()> {
+    fn clear_bad_blocks(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// After a failure: lets writes and syncs be tried again. Whatever was written since the last
+    /// good sync has to be written again.
+    fn reset(&self) -> io::Result<()> {
         Ok(())
     }
 
@@ -99,6 +127,17 @@ pub(crate) trait Media: Send + Sync {
     /// # Safety
     /// `range` is loaded, and nothing writes to it while the slice lives.
     unsafe fn bytes(&self, range: Range<u64>) -> &[u8];
+
+    /// Copies out whole blocks, of which the caller is the only user. It fails if any is lost.
+    fn read_into(&self, offset: u64, blocks: &mut Blocks) -> io::Result<()> {
+        let range = offset..offset + blocks.len() as u64;
+        if !self.load(range.clone())? {
+            return Err(rustix::io::Errno::IO.into());
+        }
+        // SAFETY: the range is loaded, and its only user is here, not writing.
+        blocks.copy_from_slice(unsafe { self.bytes(range) });
+        Ok(())
+    }
 
     /// Writes whole blocks, not yet durably.
     ///

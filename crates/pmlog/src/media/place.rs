@@ -6,11 +6,13 @@ use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FallocateFlags, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::file::FileMedia;
 use super::memory::Memory;
+use super::sysfs::Device;
+use super::volume::{forbid_copy_on_write, is_copied_on_write, resize};
 use super::{Media, MediaKind, pmem2};
 use crate::OpenError;
 use crate::error::while_trying_to;
@@ -41,12 +43,18 @@ impl Place {
     pub(super) fn sample(path: &Path) -> Result<Self, OpenError> {
         const LEN: u64 = 2 << 20;
         let found = Self::open_with(path, false, |_| Ok(()))?;
+        let stays_as_it_is = found.as_ref().is_some_and(|place| is_copied_on_write(&place.file));
         if let Some(device) = found.filter(|place| place.kind != PlaceKind::File) {
             return Ok(device);
         }
         let path = fs::canonicalize(path).unwrap_or(path.into());
         let folder = path.ancestors().find(|it| it.is_dir()).unwrap_or(Path::new("."));
-        let file = tempfile::tempfile_in(folder).and_then(|file| file.set_len(LEN).map(|()| file));
+        let file = tempfile::tempfile_in(folder).and_then(|file| {
+            if !stays_as_it_is {
+                forbid_copy_on_write(&file);
+            }
+            file.set_len(LEN).map(|()| file)
+        });
         let file = file.map_err(while_trying_to(&format!("write in {}", folder.display())))?;
         Ok(Self { file, len: LEN, kind: PlaceKind::File, writable: true })
     }
@@ -66,7 +74,7 @@ impl Place {
             kind if kind.is_block_device() => (PlaceKind::BlockDevice, None),
             kind if kind.is_char_device() => (
                 PlaceKind::DaxDevice,
-                Some(dax_device_len(metadata.rdev()).ok_or(OpenError::Foreign)?),
+                Some(Device::of(&metadata).and_then(|it| it.dax_len()).ok_or(OpenError::Foreign)?),
             ),
             _ => return Err(OpenError::Foreign),
         };
@@ -107,6 +115,7 @@ impl Place {
         }
         let result = (|| {
             file.set_len(0)
+                .map(|()| forbid_copy_on_write(&file))
                 .and_then(|()| resize(&file, len))
                 .map_err(while_trying_to(&format!("reserve {len} bytes for it")))?;
             let file = file.try_clone().map_err(while_trying_to("create it"))?;
@@ -215,59 +224,4 @@ fn draft_path(path: &Path) -> PathBuf {
     name.push(path.file_name().unwrap_or_default());
     name.push(".pmlog-draft");
     path.with_file_name(name)
-}
-
-/// The size of the character device `number`, if it is a DAX device.
-fn dax_device_len(number: u64) -> Option<u64> {
-    let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
-    let entry = PathBuf::from(format!("/sys/dev/char/{major}:{minor}"));
-    if !fs::read_link(entry.join("subsystem")).ok()?.ends_with("dax") {
-        return None;
-    }
-    fs::read_to_string(entry.join("size")).ok()?.trim().parse().ok()
-}
-
-/// Gives `file` a size with every block allocated, durably.
-pub(super) fn resize(file: &File, len: u64) -> io::Result<()> {
-    let before = file.metadata()?.len();
-    if len > before {
-        // Asked first, because a failing allocation fills the volume for everyone while it tries.
-        let volume = rustix::fs::fstatvfs(file)?;
-        let free = volume.f_bfree.saturating_mul(volume.f_frsize);
-        if volume.f_blocks > 0 && free < len - before {
-            let message = format!("no space left on its volume, which has {free} bytes free");
-            return Err(io::Error::new(io::ErrorKind::StorageFull, message));
-        }
-        if let Err(error) = allocate(file, before, len) {
-            file.set_len(before)?;
-            return Err(error);
-        }
-    } else {
-        file.set_len(len)?;
-    }
-    file.sync_all()
-}
-
-fn allocate(file: &File, from: u64, to: u64) -> io::Result<()> {
-    match rustix::fs::fallocate(file, FallocateFlags::empty(), from, to - from) {
-        Err(Errno::OPNOTSUPP) => {
-            // Mapped, because the descriptor may be set to direct I/O, which wants aligned memory.
-            let zeroes = memmap2::MmapMut::map_anon(1 << 20)?;
-            (from..to).step_by(zeroes.len()).try_for_each(|offset| {
-                let len = zeroes.len().min((to - offset) as usize);
-                std::os::unix::fs::FileExt::write_all_at(file, &zeroes[..len], offset)
-            })
-        }
-        result => Ok(result?),
-    }
-}
-
-/// Whether `file` is on a file system that a power cut empties.
-pub(super) fn lives_in_memory(file: &File) -> bool {
-    const TMPFS: u32 = 0x0102_1994;
-    const RAMFS: u32 = 0x8584_58F6;
-    // The node of a device is on devtmpfs, wherever its bytes are.
-    file.metadata().is_ok_and(|metadata| metadata.is_file())
-        && rustix::fs::fstatfs(file)
-            .is_ok_and(|volume| matches!(volume.f_type as u32, TMPFS | RAMFS))
 }

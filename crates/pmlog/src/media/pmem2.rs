@@ -208,20 +208,15 @@ impl Map {
         }
     }
 
-    /// The ranges that the hardware has lost. Empty, with a warning, if they cannot be listed,
-    /// as on memory that is no NVDIMM or without the right to read the list.
-    pub(super) fn bad_blocks(&self) -> Vec<Range<u64>> {
-        let listed = self.with_bad_blocks(|context| {
+    /// The ranges that the hardware has lost.
+    pub(super) fn bad_blocks(&self) -> io::Result<Vec<Range<u64>>> {
+        self.with_bad_blocks(|context| {
             let (mut found, mut block) = (Vec::new(), BadBlock { offset: 0, length: 0 });
             // SAFETY: the context is live.
             while unsafe { (self.library.badblock_next)(context, &mut block) } == 0 {
                 found.push(block.offset as u64..(block.offset + block.length) as u64);
             }
             found
-        });
-        listed.unwrap_or_else(|error| {
-            tracing::warn!("cannot list the log's bad blocks, so one would raise SIGBUS: {error}");
-            Vec::new()
         })
     }
 

@@ -12,7 +12,7 @@ use super::keys::{Lookup, Reservation};
 use super::sequencer::{Grant, Stage};
 use crate::format::{Fingerprint, HEADER_LEN, Header, Key, KeyEntry, Kind, Run, span_of};
 use crate::media::Streaming;
-use crate::{AppendError, Lane, Position, RecordId, Tally};
+use crate::{AppendError, Lane, MediaFailure, Position, RecordId, Tally};
 
 /// Room for one record. Nothing after it becomes durable until it is committed or dropped, so it
 /// is never held across a wait. Dropped, it becomes padding.
@@ -92,14 +92,17 @@ impl Ring {
     }
 
     /// Reserves a new key, or says what became of the append that had it first.
-    pub(crate) fn reserve(
+    pub(crate) async fn reserve(
         &self,
         key: Key,
         payload: &[&[u8]],
     ) -> Result<Result<Reservation<'_>, Keyed<'_>>, AppendError> {
-        let first = match self.keys.look_up(&self.area, &self.runs, key.hash) {
+        let first = match self.keys.look_up(&self.area, &self.runs, key.hash).await {
             Err(error) => return Err(AppendError::Index(error.into())),
-            Ok(Lookup::New(reservation)) => return Ok(Ok(reservation)),
+            Ok(Lookup::New(reservation)) => {
+                poll_fn(|context| self.poll_room_for_key(context.waker())).await?;
+                return Ok(Ok(reservation));
+            }
             Ok(Lookup::Entered(entry)) => entry,
             Ok(Lookup::Recent(Some(entry)))
                 if entry.id.position < self.sequencer.snapshot().durable =>
@@ -113,6 +116,15 @@ impl Ring {
         };
         let is_same = first.payload == Fingerprint::of(payload, self.area.seed());
         Ok(Err(if is_same { Keyed::Duplicate(first.id) } else { Keyed::Conflict }))
+    }
+
+    fn poll_room_for_key(&self, waker: &Waker) -> Poll<Result<(), MediaFailure>> {
+        match self.keys.poll_room(waker) {
+            Poll::Ready(()) => Poll::Ready(Ok(())),
+            Poll::Pending => {
+                self.sequencer.failure().map_or(Poll::Pending, |it| Poll::Ready(Err(it)))
+            }
+        }
     }
 
     /// Where the bytes of `position` are written: the media itself, or the group's buffer.

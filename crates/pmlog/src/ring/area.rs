@@ -20,6 +20,11 @@ impl Area {
         self.superblock.seed
     }
 
+    /// Whether appends share a write and a sync, rather than each making itself durable.
+    pub(crate) fn commits_in_groups(&self) -> bool {
+        self.media.streaming().is_none()
+    }
+
     pub(crate) fn offset(&self, position: Position) -> u64 {
         self.superblock.ring.start + position.0 % self.capacity()
     }

@@ -14,20 +14,38 @@ pub(super) struct Checkpoints {
     pub slots: Slots,
     pub newest: Checkpoint,
     pub older: Checkpoint,
+    /// Whether the slot of `older` is known to hold it. A failed write leaves it torn.
+    pub is_older_intact: bool,
 }
 
 impl Ring {
-    /// Writes checkpoints as they fall due, until the log closes or fails.
+    /// Writes checkpoints as they fall due, until the log closes.
     pub(crate) fn run_keeper(&self) {
         fail::fail_point!("log-keeper");
-        while self.sequencer.wait_for_checkpoint(PATIENCE) && self.checkpoint().is_ok() {}
+        while self.sequencer.wait_for_checkpoint(PATIENCE) {
+            // A failure has been logged, and shows in the status.
+            let _ = self.checkpoint();
+        }
     }
 
     /// Writes the present state over the older slot, unless that has it already.
     pub(crate) fn checkpoint(&self) -> Result<(), MediaFailure> {
         let mut checkpoints = lock(&self.checkpoints);
+        self.sequencer.failure().map_or(Ok(()), Err)?;
         let labels = lock(&self.labels).clone();
         self.checkpointing.time(|| self.write_checkpoint(&mut checkpoints, labels))
+    }
+
+    /// Writes both slots after a failure.
+    pub(super) fn rewrite_checkpoints(
+        &self,
+        checkpoints: &mut Checkpoints,
+    ) -> Result<(), MediaFailure> {
+        let labels = lock(&self.labels).clone();
+        // Also if nothing has changed, since only a write shows that the media takes one.
+        checkpoints.is_older_intact = false;
+        self.write_checkpoint(checkpoints, labels.clone())?;
+        self.write_checkpoint(checkpoints, labels)
     }
 
     fn write_checkpoint(
@@ -35,9 +53,9 @@ impl Ring {
         checkpoints: &mut Checkpoints,
         labels: Vec<Label>,
     ) -> Result<(), MediaFailure> {
-        self.sequencer.failure().map_or(Ok(()), Err)?;
         let snapshot = self.sequencer.snapshot();
-        self.keys.flush(&self.area, snapshot.durable).map_err(|error| self.fail(error))?;
+        let watermark = self.keys.prepare_checkpoint(&self.area, snapshot.durable, self.entering);
+        let watermark = watermark.map_err(|error| self.fail(error))?;
         let lanes = labels
             .into_iter()
             .zip(snapshot.accounts)
@@ -49,14 +67,16 @@ impl Ring {
             ..checkpoints.newest.clone()
         };
 
-        if present != checkpoints.older {
+        if present != checkpoints.older || !checkpoints.is_older_intact {
             let written = checkpoints.slots.write(&*self.area.media, &present.encode());
             written.map_err(|error| self.fail(error))?;
             checkpoints.older = std::mem::replace(&mut checkpoints.newest, present);
+            checkpoints.is_older_intact = true;
         }
         let cursors = checkpoints.older.lanes.iter().map(|lane| lane.account.cursor.tally.records);
         *lock(&self.saved_cursors) = cursors.collect();
-        self.sequencer.free_until(checkpoints.older.tail());
+        let tail = checkpoints.older.tail();
+        self.sequencer.free_until(watermark.map_or(tail, |watermark| watermark.min(tail)));
         Ok(())
     }
 
@@ -71,7 +91,7 @@ impl Ring {
                 if index >= MAX_LANES {
                     return Err(LaneError::TooMany(MAX_LANES));
                 }
-                self.sequencer.add_lane();
+                self.sequencer.ensure_lanes(index + 1);
                 labels.push(Label { name: name.to_owned(), note: String::new() });
             }
             Ok(Lane(index as u16))
@@ -98,6 +118,7 @@ impl Ring {
         let mut labels = before.clone();
         let result = change(&mut labels)?;
         if labels != before {
+            self.sequencer.failure().map_or(Ok(()), Err)?;
             self.write_checkpoint(&mut checkpoints, labels.clone())?;
             self.write_checkpoint(&mut checkpoints, labels.clone())?;
             *lock(&self.labels) = labels;

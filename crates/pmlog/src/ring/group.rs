@@ -2,17 +2,12 @@
 
 use std::io;
 
-use super::Ring;
 use super::append::padding;
 use super::sequencer::Group;
-use crate::MediaFailure;
+use super::{Ring, lock};
 
 impl Ring {
-    pub(crate) fn commits_in_groups(&self) -> bool {
-        self.staging.is_some()
-    }
-
-    /// Commits groups until the log closes or fails.
+    /// Commits groups until the log closes.
     pub(crate) fn run_committer(&self) {
         fail::fail_point!("log-committer");
         while self.sequencer.wait_for_claims() {
@@ -22,13 +17,15 @@ impl Ring {
 
     pub(crate) fn commit_group(&self, group: Group) {
         self.sequencer.wait_until_written(&group);
-        match self.committing.time(|| self.write_group(&group)) {
-            Ok(()) => self.sequencer.publish(group),
-            Err(error) => drop(self.fail(error)),
+        let mut unpublished = lock(&self.unpublished);
+        if let Err(error) = self.committing.time(|| self.write_group(&group)) {
+            self.fail(error);
         }
+        *unpublished = self.sequencer.publish(group).err();
     }
 
-    fn write_group(&self, group: &Group) -> io::Result<()> {
+    pub(super) fn write_group(&self, group: &Group) -> io::Result<()> {
+        fail::fail_point!("log-group", |_| Err(io::ErrorKind::StorageFull.into()));
         let Some(buffers) = &self.staging else {
             unreachable!("only media with buffers commit in groups");
         };
@@ -48,12 +45,5 @@ impl Ring {
             bytes = rest;
         }
         self.area.media.barrier()
-    }
-
-    pub(super) fn fail(&self, error: io::Error) -> MediaFailure {
-        let failure = MediaFailure(error.into());
-        tracing::error!("{failure}; it accepts nothing more. Mend the media, then restart");
-        self.sequencer.fail(failure.clone());
-        failure
     }
 }

@@ -10,9 +10,9 @@
 //! - A record is acknowledged, and shown to readers, only below the durable end. All before that
 //!   is durable, so recovery, which stops at the first gap, finds every acknowledged record.
 //! - The bytes from the durable end to the head stay within the checkpoint's bound.
-//! - The tail is the oldest position that a checkpoint slot or a pin needs. The head stays within
-//!   a lap of it. So the log can be recovered from either slot alone, and what a reader or the
-//!   spiller has pinned is never overwritten.
+//! - The tail is the oldest position that a checkpoint slot, the index or a pin needs. The head
+//!   stays within a lap of it. So the log can be recovered from either slot alone, and what a
+//!   reader or the spiller has pinned is never overwritten.
 //! - On a file the durable end and the tail are block boundaries, so no write touches a block
 //!   that holds an acknowledged record.
 #![allow(unsafe_code)]
@@ -22,7 +22,9 @@ mod area;
 mod checkpoints;
 mod cursor;
 mod damage;
+mod failure;
 mod group;
+mod indexer;
 mod keys;
 mod open;
 mod record;
@@ -40,14 +42,15 @@ pub(crate) use append::Claim;
 pub use append::{Keyed, Pending};
 pub(crate) use area::Area;
 pub use cursor::Cursor;
-pub(crate) use keys::KEYS_PER_BLOCK;
+#[cfg(test)]
+pub(crate) use keys::Reservation;
+pub(crate) use keys::{Entering, KEYS_PER_BLOCK};
 pub(crate) use open::{Plan, format};
 pub use record::Record;
+pub(crate) use sequencer::Group;
 pub(crate) use survey::Survey;
 pub(crate) use walk::walk_segment;
 pub use walk::{Damage, Entry};
-#[cfg(test)]
-pub(crate) use {keys::Reservation, sequencer::Group};
 
 use crate::format::{Label, LaneEntry, Run, Runs};
 use crate::media::Staging;
@@ -77,6 +80,8 @@ pub(crate) struct Ring {
     /// On media without streaming stores: one buffer for the group that fills, and one for the
     /// group being written.
     staging: Option<[Staging; 2]>,
+    /// Held while a group is written. After a failure it has the group that was under way.
+    unpublished: Mutex<Option<Group>>,
     checkpoints: Mutex<Checkpoints>,
     /// Kept apart from the checkpoints, so that a status never waits for a sync.
     labels: Mutex<Vec<Label>>,
@@ -86,6 +91,7 @@ pub(crate) struct Ring {
     committing: Stopwatch,
     spilling: Stopwatch,
     keys: Keys,
+    entering: Entering,
     spill: Option<Spill>,
     spill_size: u64,
     spill_trouble: Mutex<Option<String>>,
@@ -104,9 +110,11 @@ impl Ring {
         status.spill_used = self.spill.as_ref().map_or(0, Spill::size);
         status.spill_trouble = lock(&self.spill_trouble).clone();
         status.keys_forgotten_until = self.keys.forgotten_until().filter(|&time| time > 0);
-        let stopwatches = [&self.checkpointing, &self.committing, &self.spilling];
+        let stopwatches =
+            [&self.checkpointing, &self.committing, &self.spilling, &self.keys.writing];
         status.writing_for =
             stopwatches.map(Stopwatch::elapsed).into_iter().max().unwrap_or_default();
+        (status.unsynced, status.free) = self.sequencer.unsynced_and_free();
         status.failure = self.sequencer.failure();
         status
     }
@@ -116,8 +124,10 @@ impl Ring {
         (self.area.capacity() / 8).min(64 << 20)
     }
 
-    pub(crate) fn warm_keys(&self, keep_going: impl Fn() -> bool) {
-        self.keys.warm(&self.area, keep_going);
+    /// Ends the threads that serve the ring.
+    pub(crate) fn close(&self) {
+        self.sequencer.close();
+        self.keys.close();
     }
 
     pub(crate) fn bookmark(&self, record: RecordId) -> Bookmark {

@@ -2,7 +2,7 @@
 //!
 //! The order matters, and a crash may come between any two steps:
 //! 1. Make durable what the survey accepted. After a kill it may be only in the CPU's caches.
-//!    Then enter its keys in the index.
+//!    Then enter its keys in the index, or set the index's watermark before them.
 //! 2. Write the new end and a new run to one checkpoint slot, then to the other. From here on,
 //!    whatever lay beyond a gap belongs to no run, whichever slot a later recovery reads.
 //! 3. If the ring is empty, resize it: grow the file, write both superblocks, shrink the file.
@@ -15,18 +15,16 @@ use std::sync::Mutex;
 use super::append::padding;
 use super::checkpoints::Checkpoints;
 use super::damage::DamageDir;
-use super::keys::Keys;
+use super::keys::{Entering, Keys};
 use super::sequencer::{Limits, Sequencer, Snapshot};
 use super::survey::Survey;
 use super::{Area, Ring};
 use crate::error::while_trying_to;
-use crate::format::{
-    ALIGN, Checkpoint, HEADER_LEN, LogId, Run, RunId, SPAN_SLACK, Superblock, span_of,
-};
+use crate::format::{Checkpoint, HEADER_LEN, LogId, Run, RunId, Superblock, span_of};
 use crate::media::{Media, Staging};
 use crate::position::BLOCK;
 use crate::spill::{Folder, Segment, Spill};
-use crate::{Entry, OpenError, Position};
+use crate::{Entry, OpenError, Position, Status};
 
 /// What one run of the log is to be like.
 pub(crate) struct Plan {
@@ -42,6 +40,7 @@ pub(crate) struct Plan {
     pub max_record: u64,
     pub window: u64,
     pub checkpoint_interval: u64,
+    pub entering: Entering,
     pub damage_dir: Option<PathBuf>,
 }
 
@@ -52,35 +51,51 @@ pub(crate) fn format(media: &dyn Media, superblock: &Superblock) -> io::Result<(
 }
 
 impl Ring {
+    #[cfg(test)]
     pub(crate) fn open(media: Box<dyn Media>, plan: Plan) -> Result<Self, OpenError> {
+        Self::open_if(media, plan, |_| Ok(()))
+    }
+
+    /// `check` sees the log as it is about to be, before anything is written.
+    pub(crate) fn open_if(
+        media: Box<dyn Media>,
+        plan: Plan,
+        check: impl FnOnce(&Status) -> Result<(), OpenError>,
+    ) -> Result<Self, OpenError> {
         let mut survey = Survey::of(media)?;
+        let wanted = wanted_superblock(&survey, &plan)?;
+        check(&survey.status(&wanted))?;
+
         let damage_dir = DamageDir { folder: plan.damage_dir, log: survey.area.superblock.id };
         let findings = survey.findings();
         report(&survey, &damage_dir).map_err(while_trying_to("read it"))?;
-        survey.area.media.mend().map_err(while_trying_to("clear its bad blocks"))?;
+        let bad_blocks_left = survey.area.media.clear_bad_blocks().err();
 
-        let is_empty = survey.state.tail() == survey.state.end;
-        let present = &survey.area.superblock;
-        let mut wanted =
-            if is_empty { present.resized(plan.size, plan.keys_len) } else { present.clone() };
-        wanted.id = plan.new_id.unwrap_or(wanted.id);
-        if wanted.ring != present.ring && !wanted.leaves_room_for_the_ring() {
-            return Err(OpenError::TooManyKeys);
-        }
-        let largest_span = wanted.capacity() / 4 / ALIGN * ALIGN;
-        let max_record = plan.max_record.min(largest_span.saturating_sub(SPAN_SLACK));
+        let max_record = plan.max_record.min(wanted.largest_record());
         // The claim that crosses the window may pad a lap, and its group a block.
         let bound = plan.window + 2 * span_of(max_record) + BLOCK;
-
-        let forgets_keys_at = (wanted.keys != present.keys).then_some(plan.now);
-        let run = begin_run(&mut survey, plan.run, bound, forgets_keys_at)
-            .map_err(while_trying_to("recover it"))?;
+        let is_moving = wanted.ring != survey.area.superblock.ring;
+        // A resizing moves the positions' places, so no watermark could find its keys afterwards.
+        let entering = if is_moving { Entering::All } else { plan.entering };
+        let (mut keys, watermark) =
+            recover_keys(&survey, entering).map_err(while_trying_to("recover it"))?;
+        let forgets_keys = wanted.keys != survey.area.superblock.keys;
+        survey.state.keys_forgotten_until =
+            keys.forgotten_until().map(|time| if forgets_keys { plan.now } else { time });
+        let run = begin_run(&mut survey, plan.run, bound).map_err(while_trying_to("recover it"))?;
         rewrite_superblock(&mut survey, wanted)?;
+        if forgets_keys {
+            // SAFETY: no thread has the ring yet.
+            let empty =
+                unsafe { Keys::recover(&survey.area, &survey.state, survey.state.end, &[]) };
+            keys = empty.map_err(while_trying_to("read it"))?;
+        }
 
         let Survey { area, checkpoint_slots: slots, state, .. } = survey;
         let (spill, spill_size) =
             plan.spill.map(|(folder, size)| (open_spill(folder, &area, &state), size)).unzip();
-        let (spill_size, grouped) = (spill_size.unwrap_or(0), area.media.streaming().is_none());
+        let spill_size = spill_size.unwrap_or(0);
+        let grouped = area.commits_in_groups();
         let buffer = || Staging::new(bound).map_err(while_trying_to("reserve memory for it"));
         let limits = Limits {
             capacity: area.capacity(),
@@ -90,14 +105,13 @@ impl Ring {
             grouped,
         };
         let accounts = Vec::from_iter(state.lanes.iter().map(|lane| lane.account));
-        Ok(Self {
+        let tail = watermark.map_or(state.tail(), |watermark| watermark.min(state.tail()));
+        let ring = Self {
             saved_cursors: Mutex::new(accounts.iter().map(|it| it.cursor.tally.records).collect()),
-            sequencer: Sequencer::new(
-                limits,
-                state.tail(),
-                Snapshot { durable: state.end, accounts },
-            ),
-            keys: Keys::new(&area, state.keys_forgotten_until, &[]),
+            sequencer: Sequencer::new(limits, tail, Snapshot { durable: state.end, accounts }),
+            keys,
+            entering: plan.entering,
+            unpublished: Mutex::default(),
             area,
             max_record,
             run,
@@ -112,9 +126,32 @@ impl Ring {
             spill_trouble: Mutex::default(),
             findings,
             damage_dir,
-            checkpoints: Mutex::new(Checkpoints { slots, older: state.clone(), newest: state }),
-        })
+            checkpoints: Mutex::new(Checkpoints {
+                slots,
+                older: state.clone(),
+                newest: state,
+                is_older_intact: true,
+            }),
+        };
+        // The backlog can still be read, but a record on a bad block would be lost.
+        if let Some(error) = bad_blocks_left {
+            ring.fail(error);
+        }
+        Ok(ring)
     }
+}
+
+/// The log takes a new size only while its ring is empty.
+fn wanted_superblock(survey: &Survey, plan: &Plan) -> Result<Superblock, OpenError> {
+    let present = &survey.area.superblock;
+    let is_empty = survey.state.tail() == survey.state.end;
+    let mut wanted =
+        if is_empty { present.resized(plan.size, plan.keys_len) } else { present.clone() };
+    wanted.id = plan.new_id.unwrap_or(wanted.id);
+    if wanted.ring != present.ring && !wanted.leaves_room_for_the_ring() {
+        return Err(OpenError::TooManyKeys);
+    }
+    Ok(wanted)
 }
 
 /// Trouble with the spill stops only the lanes that need it, so here it is only a warning.
@@ -183,13 +220,9 @@ fn verify_all(survey: &Survey, damage_dir: &DamageDir) -> io::Result<()> {
     Ok(())
 }
 
-fn begin_run(
-    survey: &mut Survey,
-    id: RunId,
-    bound: u64,
-    forgets_keys_at: Option<u64>,
-) -> io::Result<Run> {
-    let Survey { area, state, checkpoint_slots: slots, .. } = survey;
+/// Step 1. Returns the watermark too.
+fn recover_keys(survey: &Survey, entering: Entering) -> io::Result<(Keys, Option<Position>)> {
+    let Survey { area, state, .. } = survey;
     let media = &*area.media;
 
     // Anything further back than the bound was durable before the last claim was made.
@@ -203,12 +236,18 @@ fn begin_run(
         media.barrier()?;
     }
 
-    let keys = Keys::new(area, state.keys_forgotten_until, &survey.keys);
-    keys.flush(area, state.end)?;
-    state.keys_forgotten_until = keys.forgotten_until().map(|time| forgets_keys_at.unwrap_or(time));
+    // SAFETY: nothing writes while the survey is borrowed.
+    let keys = unsafe { Keys::recover(area, state, survey.scanned_from, &survey.keys) }?;
+    let watermark = keys.prepare_checkpoint(area, state.end, entering)?;
+    Ok((keys, watermark))
+}
 
+/// Step 2.
+fn begin_run(survey: &mut Survey, id: RunId, bound: u64) -> io::Result<Run> {
+    let Survey { area, state, checkpoint_slots: slots, .. } = survey;
+    let media = &*area.media;
     let run = state.runs.begin(id, state.end);
-    if media.streaming().is_none() {
+    if area.commits_in_groups() {
         state.end = pad_to_block(area, run, state.end)?;
     }
     for lane in &mut state.lanes {

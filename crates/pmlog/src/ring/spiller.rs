@@ -4,7 +4,7 @@
 //! checkpoints, and only then reuse the ring. A segment is deleted once both are past it.
 
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::damage::copy_readable;
 use super::scanner::Scanner;
@@ -16,7 +16,13 @@ use crate::{Lane, Position, ReadError};
 
 /// How often it looks for segments to delete, and tries again after a failure.
 const PATIENCE: Duration = Duration::from_millis(250);
+/// After a write has failed, the next waits this many times as long as that one took. So a disk
+/// that fails late, as at a quota, is not kept busy with drafts.
+const RETRY_FACTOR: u32 = 100;
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const MOST_RECORDS: usize = 1 << 16;
+/// Left free on the spill's volume, for the file system's own blocks.
+const SPARE_SPACE: u64 = 1 << 20;
 
 /// The records of one segment.
 struct Selection {
@@ -27,7 +33,21 @@ struct Selection {
 
 impl Ring {
     pub(crate) fn run_spiller(&self) {
-        while self.spill_step() || self.sequencer.wait_for_pressure(PATIENCE) {}
+        let mut retry_at = Instant::now();
+        loop {
+            let began = Instant::now();
+            if began >= retry_at {
+                if self.spill_step() {
+                    continue;
+                }
+                if lock(&self.spill_trouble).is_some() {
+                    retry_at = Instant::now() + (began.elapsed() * RETRY_FACTOR).min(LONGEST_RETRY);
+                }
+            }
+            if !self.sequencer.wait_for_pressure(PATIENCE) {
+                return;
+            }
+        }
     }
 
     /// Deletes what is passed, and writes a segment if the ring is past its high-water mark.
@@ -83,10 +103,14 @@ impl Ring {
         }
         // SAFETY: the lane's start is pinned, and all from there to `end` is durable.
         let mut scanner = unsafe { Scanner::new(&self.area, &self.runs, end) };
-        let room = self.spill_size.saturating_sub(spill.size());
-        let selection = self.select(&mut scanner, lane, account, end, room)?;
+        let allowed = self.spill_size.saturating_sub(spill.size());
+        let free = spill.free_space().map_or(u64::MAX, |free| free.saturating_sub(SPARE_SPACE));
+        let selection = self.select(&mut scanner, lane, account, end, allowed.min(free))?;
         let (first, until) = (account.ring.tally.records, selection.end.position);
         if selection.end.tally.records <= first {
+            if free < allowed {
+                return Err(rustix::io::Errno::NOSPC.into());
+            }
             let full = format!("it has reached its limit of {} bytes", self.spill_size);
             return Err(io::Error::new(io::ErrorKind::StorageFull, full));
         }

@@ -17,10 +17,10 @@ use super::salvage::checkpoint_from_headers;
 use super::scanner::Scanner;
 use super::{Area, CHECKPOINT_INTERVAL};
 use crate::error::while_trying_to;
-use crate::format::{Checkpoint, Content, Fingerprint, KeyEntry, Kind, Slots, Superblock};
+use crate::format::{Checkpoint, KeyEntry, Kind, Slots, Superblock};
 use crate::media::Media;
 use crate::status::Findings;
-use crate::{OpenError, Position};
+use crate::{OpenError, Position, Status};
 
 pub(crate) struct Survey {
     pub area: Area,
@@ -106,6 +106,14 @@ impl Survey {
             .fold(0, u64::saturating_add)
     }
 
+    /// What the log holds, by its own counts, if it is laid out as `superblock` says.
+    pub(crate) fn status(&self, superblock: &Superblock) -> Status {
+        let state = &self.state;
+        let mut status = Status::new(superblock, state.end, self.findings(), state.lanes.clone());
+        status.keys_forgotten_until = state.keys_forgotten_until.filter(|&time| time > 0);
+        status
+    }
+
     pub(crate) fn findings(&self) -> Findings {
         let damaged = [!self.superblock_intact, !self.checkpoint_intact, self.salvaged];
         let counts = self.state.unsafe_shutdowns.zip(self.area.media.unsafe_shutdowns());
@@ -150,9 +158,8 @@ impl Survey {
                 missing_from_lanes = missing_from_lanes.saturating_add(hole);
                 lane.account.appended = header.mark_after().tally;
             }
-            if let Some(Content { key: Some(key), payload, .. }) = content {
-                let payload = Fingerprint::of(&[payload], self.area.seed());
-                self.keys.push(KeyEntry { key, id: header.id(), payload });
+            if let Some(content) = content {
+                self.keys.extend(KeyEntry::of(header.id(), &content, self.area.seed()));
             }
             *end = header.end();
         }

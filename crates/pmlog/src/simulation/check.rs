@@ -3,17 +3,20 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
+use pollster::block_on;
 
 use super::device::Device;
 use super::promises::{Claimed, Fate, FoundLane, Promises, was_found};
 use super::world::Shared;
 use crate::format::RunId;
 use crate::position::BLOCK;
-use crate::ring::{Plan, Ring, Survey};
+use crate::ring::{Entering, Plan, Ring, Survey};
 use crate::{Cursor, Entry, Keyed, OpenError, ReadError};
 
-/// Two superblocks and two checkpoints of one block each come before the index, of one too.
+/// Two superblocks and two checkpoints of one block each come before the index.
 pub(super) const SLOTS: u64 = 4;
+/// Enough for a write to cover a block that needs no change, and for the watermark's two copies.
+pub(super) const INDEX_BLOCKS: u64 = 3;
 pub(super) const MAX_RECORD: usize = 6000;
 
 pub(super) fn plan(machine: &Shared, size: Option<u64>, random: &mut Rng) -> Plan {
@@ -30,6 +33,7 @@ pub(super) fn plan(machine: &Shared, size: Option<u64>, random: &mut Rng) -> Pla
         max_record: MAX_RECORD as u64,
         window: 2 * BLOCK,
         checkpoint_interval: 4 * BLOCK,
+        entering: if random.u8(..4) == 0 { Entering::IfQuick } else { Entering::OnlyIfOverdue },
         damage_dir: None,
     }
 }
@@ -76,7 +80,7 @@ pub(super) fn verify(ring: &Arc<Ring>, promises: &Promises) -> Result<Vec<FoundL
     promises.verify(&found)?;
     for Claimed { id, key, content, meta_len, fate, .. } in &promises.keyed {
         let is_stored = !matches!(fate, Fate::InFlight | Fate::Abandoned) || was_found(&found, *id);
-        match key.map(|key| ring.reserve(key, &[&content[*meta_len..]])) {
+        match key.map(|key| block_on(ring.reserve(key, &[&content[*meta_len..]]))) {
             Some(Ok(Err(Keyed::Duplicate(first)))) if is_stored && first == *id => {}
             Some(Ok(Ok(_))) if !is_stored => {}
             _ => return Err(format!("the index is wrong about {id}, which was {fate:?}")),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use super::check::SLOTS;
+use super::check::{INDEX_BLOCKS, SLOTS};
 use super::folder::Files;
 use crate::media::LINE;
 use crate::position::BLOCK;
@@ -180,7 +180,8 @@ impl Device {
                 continue;
             }
             // Garbage in the index only loses keys, as is allowed, and would hide a missing sync.
-            let is_index = (unit * self.unit()) as u64 / BLOCK == SLOTS;
+            let is_index =
+                (SLOTS..SLOTS + INDEX_BLOCKS).contains(&((unit * self.unit()) as u64 / BLOCK));
             match random.u8(..3) {
                 0 if self.hardware == Hardware::Sectors && !is_index => random.fill(old),
                 1 => {

@@ -13,12 +13,7 @@ use crate::{MediaInfo, MediaKind};
 
 impl Media for Shared {
     fn info(&self) -> MediaInfo {
-        MediaInfo {
-            persistent_caches: false,
-            kind: MediaKind::Emulated,
-            durable: false,
-            method: "simulated".into(),
-        }
+        MediaInfo::new(MediaKind::Emulated, "simulated".into(), Some("simulated"))
     }
 
     fn len(&self) -> u64 {

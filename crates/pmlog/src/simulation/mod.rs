@@ -12,20 +12,14 @@ mod device;
 mod folder;
 mod media;
 mod promises;
+mod scenarios;
 mod workload;
 mod world;
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::sync::Arc;
-use std::task::Waker;
 
-use crate::format::{LogId, Superblock};
-use crate::position::BLOCK;
-use crate::ring::{self, Plan, Ring};
-use device::{Device, Hardware};
 use workload::play;
-use world::Shared;
 
 fn number_from(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.replace('_', "").parse().expect("a number"))
@@ -55,12 +49,6 @@ fn every_crash_keeps_every_promise() {
     announce(format!("checked {states} crash states of {histories} histories"));
 }
 
-/// In this history the power fails while recovery pads a block that ends in a keyed record.
-#[test]
-fn no_key_outlives_its_record() {
-    assert_eq!(play(1478, None).lock().violation, None);
-}
-
 #[test]
 fn every_flush_fence_and_sync_is_missed_when_left_out() {
     let sites: BTreeSet<_> =
@@ -72,32 +60,4 @@ fn every_flush_fence_and_sync_is_missed_when_left_out() {
         sites.iter().filter(|&&site| !is_caught(site)).map(|it| it.to_string()).collect();
     assert!(unnoticed.is_empty(), "needless, or a hole in the simulator: {unnoticed:#?}");
     announce(format!("caught each of {} flushes, fences and syncs when left out", sites.len()));
-}
-
-/// No real device here can report an unsafe shutdown.
-#[test]
-fn an_unsafe_shutdown_has_the_whole_backlog_verified() {
-    const SIZE: u64 = 32 * BLOCK;
-    let (folder, random) = (tempfile::tempdir().unwrap(), &mut fastrand::Rng::with_seed(0));
-    let machine =
-        Shared::new(Device::new(Hardware::CacheLines, SIZE as _, SIZE as _, random), random.fork());
-    ring::format(&machine, &Superblock::new(LogId(1), 1, 1, BLOCK, BLOCK, SIZE)).unwrap();
-    let mut open = || {
-        let plan =
-            Plan { damage_dir: Some(folder.path().into()), ..check::plan(&machine, None, random) };
-        Arc::new(Ring::open(Box::new(machine.clone()), plan).unwrap())
-    };
-    let set_aside = || std::fs::read_dir(&folder).unwrap().count();
-
-    let ring = open();
-    let claim = ring.poll_claim(ring.lane("lane").unwrap(), false, (0, 1000), Waker::noop());
-    assert!(claim.map_ok(|claim| drop(claim.commit(None, &[], &[&[7; 1000]]))).is_ready());
-    ring.checkpoint().unwrap();
-    let body = (check::SLOTS + 1) * BLOCK + 500;
-    machine.lock().device.garble(body..body + 8, &mut fastrand::Rng::with_seed(0));
-
-    assert_eq!((open().status().unsafe_shutdown, set_aside()), (false, 0));
-    machine.lock().device.unsafe_shutdowns += 1;
-    assert_eq!((open().status().unsafe_shutdown, set_aside()), (true, 1));
-    assert!(!open().status().unsafe_shutdown);
 }

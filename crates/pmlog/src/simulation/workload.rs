@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 
 use fastrand::Rng;
 
-use super::check::{MAX_RECORD, SLOTS, plan, verify};
+use super::check::{INDEX_BLOCKS, MAX_RECORD, SLOTS, plan, verify};
 use super::device::{Device, Hardware, Threads};
 use super::promises::{Claimed, Fate};
 use super::world::{Shared, Site};
@@ -18,10 +18,11 @@ use crate::ring::{self, Claim, Group, Reservation, Ring};
 use crate::{Cursor, Lane, Pending, Record, RecordId};
 
 const PROCESSES: usize = 12;
-const SIZES: [u64; 3] = [(SLOTS + 8) * BLOCK, (SLOTS + 11) * BLOCK, (SLOTS + 17) * BLOCK];
+const RING_START: u64 = (SLOTS + INDEX_BLOCKS) * BLOCK;
+const SIZES: [u64; 3] = [RING_START + 7 * BLOCK, RING_START + 10 * BLOCK, RING_START + 16 * BLOCK];
 const WRITERS: usize = 4;
 const LANES: usize = 3;
-/// The thread that opens the log, commits groups and writes checkpoints.
+/// The thread that opens the log, commits groups, writes checkpoints and enters keys.
 const KEEPER: Threads = 1 << WRITERS;
 
 /// Plays the history of `seed`, and returns the machine at its end or at the first violation.
@@ -69,7 +70,7 @@ fn run_process(
             random.u128(..),
             random.u32(..),
             BLOCK,
-            BLOCK,
+            INDEX_BLOCKS * BLOCK,
             SIZES[1],
         );
         if ring::format(machine, &superblock).is_err() {
@@ -137,12 +138,13 @@ impl Process<'_> {
         let only_drains = self.random.u8(..5) == 0;
         while self.machine.lock().steps_left.is_some() {
             self.machine.lock().thread = KEEPER;
-            match self.random.u8(..20) {
+            match self.random.u8(..21) {
                 _ if self.lanes.is_empty() => self.add_lane(),
                 0 if self.lanes.len() < LANES => self.add_lane(),
                 1..=2 => self.checkpoint(),
                 3..=5 => self.commit_group(),
                 6 => self.spill(),
+                20 => self.ring.enter_keys(),
                 7..=13 if !only_drains => self.write()?,
                 _ if only_drains || self.random.u8(..self.reluctance) == 0 => {
                     self.read_or_release()?
@@ -151,8 +153,13 @@ impl Process<'_> {
             }
             self.collect_acknowledgements();
             self.machine.lock().step();
-            if self.ring.sequencer.failure().is_some() && self.random.u8(..5) == 0 {
-                break;
+            if self.ring.sequencer.failure().is_some() {
+                self.machine.lock().thread = KEEPER;
+                match self.random.u8(..15) {
+                    0 => break,
+                    1..=4 => drop(self.writing_slots(|| self.ring.recover())),
+                    _ => {}
+                }
             }
         }
         Ok(())
@@ -193,7 +200,9 @@ impl Process<'_> {
     }
 
     fn commit_group(&mut self) {
-        if !self.ring.commits_in_groups() || self.ring.sequencer.failure().is_some() {
+        // A group that was sealed before a failure is still written.
+        let has_failed = self.ring.sequencer.failure().is_some();
+        if !self.ring.area.commits_in_groups() || (has_failed && self.sealed.is_none()) {
             return;
         }
         let mut open_claims =
@@ -240,9 +249,10 @@ impl Process<'_> {
         let (lane, meta_len) =
             (self.random.usize(..self.lanes.len()), self.random.usize(..=content.len().min(80)));
         // So few that the index never has to forget one.
-        let has_key = self.ids.len().is_multiple_of(6) && self.ids.len() < 360;
+        let has_key = self.ids.len().is_multiple_of(3) && self.ids.len() < 300;
         let key = has_key.then(|| self.ring.key(&self.random.u64(..).to_le_bytes(), 1));
-        let reservation = key.and_then(|key| self.ring.reserve(key, &[]).ok()?.ok());
+        let reservation =
+            key.and_then(|key| pollster::block_on(self.ring.reserve(key, &[])).ok()?.ok());
         let lengths = (meta_len, content.len() - meta_len);
         let claim = self.ring.poll_claim(Lane(lane as u16), has_key, lengths, Waker::noop());
         if let Poll::Ready(Ok(claim)) = claim {
@@ -257,7 +267,7 @@ impl Process<'_> {
             let promises = &mut self.machine.lock().promises;
             promises.records.push(record.clone());
             promises.keyed.extend(has_key.then(|| record.clone()));
-            promises.keyed.drain(..promises.keyed.len().saturating_sub(6));
+            promises.keyed.drain(..promises.keyed.len().saturating_sub(12));
             let is_new = self.ids.insert(record.id);
             self.claims[writer] = Some((claim, record, reservation));
             if !is_new {

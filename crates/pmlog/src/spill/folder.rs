@@ -12,6 +12,11 @@ pub(crate) trait Folder: Send + Sync {
     /// Names and sizes. A folder that is absent is empty.
     fn list(&self) -> io::Result<Vec<(String, u64)>>;
 
+    /// The bytes that its volume can still take, if it says.
+    fn free_space(&self) -> Option<u64> {
+        None
+    }
+
     /// Makes or replaces a file with what `fill` writes, and syncs it.
     #[track_caller]
     fn write(
@@ -42,7 +47,13 @@ impl Folder for DiskFolder {
         self.0.display().to_string()
     }
 
+    fn free_space(&self) -> Option<u64> {
+        let volume = rustix::fs::statvfs(&self.0).ok().filter(|volume| volume.f_blocks > 0)?;
+        Some(volume.f_bavail.saturating_mul(volume.f_frsize))
+    }
+
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        fail::fail_point!("spill-list");
         let describe = |entry: io::Result<fs::DirEntry>| {
             let entry = entry?;
             Ok((entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len()))

@@ -28,8 +28,10 @@ pub(crate) struct Spill {
     folder: Box<dyn Folder>,
     log: u64,
     seed: u32,
-    /// With their sizes.
+    /// With their sizes. A status takes this lock, so it is never held over a call to the folder.
     segments: Mutex<BTreeMap<Segment, u64>>,
+    /// Held from listing or changing the folder until `segments` agrees with it.
+    changing: Mutex<()>,
 }
 
 /// The segments in `folder`, of whatever log, with their sizes.
@@ -55,6 +57,7 @@ impl Spill {
             log: superblock.origin.0 as u64,
             seed: superblock.seed,
             segments: Mutex::default(),
+            changing: Mutex::default(),
         }
     }
 
@@ -64,20 +67,25 @@ impl Spill {
 
     /// Looks at the folder afresh. Returns how many segments there are not of this log's history.
     pub(crate) fn discover(&self, runs: &Runs, end: Position) -> io::Result<usize> {
-        let mut segments = lock(&self.segments);
+        let _changing = lock(&self.changing);
         let is_own = |segment: &Segment| {
             let (run, position) = segment.last_writer();
             segment.log == self.log && segment.until <= end && runs.wrote(run, position)
         };
         let (own, foreign): (BTreeMap<_, _>, _) =
             list(&*self.folder)?.partition(|(segment, _)| is_own(segment));
-        *segments = own;
+        *lock(&self.segments) = own;
         Ok(foreign.len())
     }
 
     /// The bytes of disk in use.
     pub(crate) fn size(&self) -> u64 {
         lock(&self.segments).values().sum()
+    }
+
+    /// The bytes that its volume can still take, if it says.
+    pub(crate) fn free_space(&self) -> Option<u64> {
+        self.folder.free_space()
     }
 
     /// The segment that has the lane's record `serial`, or else the serials that none has from
@@ -131,11 +139,10 @@ impl Spill {
         fill: &mut dyn FnMut(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
         let (segment, draft) = (Segment { log: self.log, ..segment }, self.draft());
-        let written = self
-            .folder
-            .write(&draft, fill)
-            .and_then(|()| self.folder.rename(&draft, &segment.name()));
-        if let Err(error) = written.and_then(|()| self.folder.sync()) {
+        let written = self.folder.write(&draft, fill);
+        let _changing = lock(&self.changing);
+        let named = written.and_then(|()| self.folder.rename(&draft, &segment.name()));
+        if let Err(error) = named.and_then(|()| self.folder.sync()) {
             let _ = (self.folder.remove(&draft), self.folder.remove(&segment.name()));
             return Err(error);
         }
@@ -148,6 +155,7 @@ impl Spill {
         let unneeded =
             Vec::from_iter(lock(&self.segments).keys().copied().filter(|it| !is_needed(it)));
         for segment in unneeded {
+            let _changing = lock(&self.changing);
             self.folder.remove(&segment.name())?;
             lock(&self.segments).remove(&segment);
         }

@@ -5,12 +5,11 @@ use std::sync::PoisonError;
 use super::{Group, MutexGuard, Sequencer, Stage, State};
 
 impl Sequencer {
-    /// Waits for something to commit. Returns false once there never will be.
+    /// Waits for something to commit, and for a failure to end. Returns false when the log closes.
     pub(crate) fn wait_for_claims(&self) -> bool {
-        let state = self.wait_as_committer(|state| {
-            state.head > state.open_group.start || state.closing || state.failure.is_some()
-        });
-        state.head > state.open_group.start && state.failure.is_none()
+        let has_work =
+            |state: &State| state.head > state.open_group.start && state.failure.is_none();
+        has_work(&self.wait_as_committer(|state| has_work(state) || state.closing))
     }
 
     /// Ends the open group at a block boundary. The last group must have been published, since
@@ -43,9 +42,22 @@ impl Sequencer {
         state
     }
 
-    pub(crate) fn publish(&self, group: Group) {
+    /// Makes a synced group count as durable, or gives it back if the log has failed.
+    pub(crate) fn publish(&self, group: Group) -> Result<(), Group> {
         let state = self.lock();
-        if state.failure.is_none() {
+        if state.failure.is_some() {
+            return Err(group);
+        }
+        self.advance(state, group.padding.end);
+        Ok(())
+    }
+
+    /// Ends a failure. `rewritten` is the group that was given back, which is now synced.
+    pub(crate) fn resume(&self, rewritten: Option<Group>) {
+        let mut state = self.lock();
+        state.failure = None;
+        self.committer.notify_one();
+        if let Some(group) = rewritten {
             self.advance(state, group.padding.end);
         }
     }

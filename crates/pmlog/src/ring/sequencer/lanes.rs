@@ -6,8 +6,9 @@ use super::{LaneState, Sequencer, State};
 use crate::position::{Account, Mark, Position};
 
 impl Sequencer {
-    pub(crate) fn add_lane(&self) {
-        self.lock().lanes.push(LaneState::new(Account::default()));
+    /// A lane whose name could not be saved may be there already, and is as good as new.
+    pub(crate) fn ensure_lanes(&self, count: usize) {
+        self.lock().lanes.resize_with(count, || LaneState::new(Account::default()));
     }
 
     pub(crate) fn account(&self, lane: usize) -> Account {

@@ -180,6 +180,13 @@ impl Sequencer {
         Snapshot { durable: state.durable, accounts: state.accounts().collect() }
     }
 
+    /// The bytes that are claimed and not durable, and those that checkpoints alone would free.
+    pub(crate) fn unsynced_and_free(&self) -> (u64, u64) {
+        let state = self.lock();
+        let needed = state.head - state.behind_pins(state.oldest_in_ring());
+        (state.head - state.durable, self.limits.capacity.saturating_sub(needed))
+    }
+
     /// The part of the ring that appends may not yet overwrite.
     #[cfg(test)]
     pub(crate) fn in_use(&self) -> Range<Position> {
@@ -203,14 +210,16 @@ impl Sequencer {
 
     // Ending.
 
-    /// Stops the durable end for good, and tells everyone who waits for it.
-    pub(crate) fn fail(&self, failure: MediaFailure) {
+    /// Stops the durable end, and tells everyone who waits for it. Returns whether it was moving.
+    pub(crate) fn fail(&self, failure: MediaFailure) -> bool {
         let mut state = self.lock();
+        let was_moving = state.failure.is_none();
         state.failure.get_or_insert(failure);
         let mut woken = std::mem::take(&mut state.stalled);
         woken.extend(state.claims.iter_mut().filter_map(|claim| claim.waker.take()));
         drop(state);
         woken.into_iter().for_each(Waker::wake);
+        was_moving
     }
 
     pub(crate) fn failure(&self) -> Option<MediaFailure> {

@@ -1,0 +1,42 @@
+//! The threads that serve the index of keys on a disk.
+
+use std::time::Duration;
+
+use super::Ring;
+
+/// How long an explicit checkpoint waits for the keys. It has to fit into a stop.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+impl Ring {
+    /// Enters keys as they fall due, until the log closes.
+    pub(crate) fn run_indexer(&self) {
+        fail::fail_point!("log-indexer");
+        while self.keys.wait_for_demand() {
+            self.enter_keys();
+        }
+    }
+
+    /// One pass over the keys of all durable records.
+    pub(crate) fn enter_keys(&self) {
+        if self.sequencer.failure().is_none()
+            && let Err(error) = self.keys.enter(&self.area, self.sequencer.snapshot().durable)
+        {
+            self.fail(error);
+        }
+    }
+
+    /// Gives the indexer a moment to enter all keys, so that the next checkpoint needs no watermark.
+    pub(crate) fn wait_for_indexer(&self) {
+        if self.sequencer.failure().is_none() {
+            self.keys.wait_until_entered(self.sequencer.snapshot().durable, LONGEST_WAIT);
+        }
+    }
+
+    pub(crate) fn run_lookups(&self) {
+        self.keys.serve_lookups(&self.area);
+    }
+
+    pub(crate) fn warm_keys(&self, keep_going: impl Fn() -> bool) {
+        self.keys.warm(&self.area, keep_going);
+    }
+}
