@@ -28,7 +28,7 @@ async fn serve(settings: Settings, sockets: Sockets) -> anyhow::Result<()> {
     let reloading = async {
         while hangups.recv().await.is_some() {
             systemd::reloading();
-            gateway.reload();
+            gateway.reload().await;
             systemd::ready();
         }
     };

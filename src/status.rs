@@ -48,7 +48,9 @@ pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
     let unsafe_shutdown =
         report.unsafe_shutdown.then(|| "the memory reported an unsafe shutdown".to_owned());
     for warning in
-        [damage, unsafe_shutdown, report.spill_error, report.reload_error].into_iter().flatten()
+        [report.log_error, damage, unsafe_shutdown, report.spill_error, report.reload_error]
+            .into_iter()
+            .flatten()
     {
         println!("WARNING  {warning}");
     }

@@ -7,8 +7,10 @@ PATH=$PATH:/usr/sbin:/sbin
 # In the order of loading.
 modules=(libnvdimm nd_btt nd_pmem device_dax dax_pmem nfit crc16 crc32c_generic mbcache jbd2 ext4
   virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk)
+# Kept too, for the scenario that loads them.
+optional_modules=(brd libcrc32c raid6_pq xor zstd_compress btrfs)
 # Count the name up when `fetch_parts` comes to keep other files.
-parts=${cache:?}/guest-2
+parts=${cache:?}/guest-3
 # The timer check fails on a busy host. Those after it only save time: with `norandmaps`, QEMU need
 # not translate the same libraries anew for each process.
 kernel_options=(console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests
@@ -53,7 +55,7 @@ fetch_parts() {
 
   draft=$(mktemp -d "$parts.XXXXXX")
   mkdir "$draft"/{bin,lib,modules}
-  for module in "${modules[@]}"; do
+  for module in "${modules[@]}" "${optional_modules[@]}"; do
     cp "$(find "$unpacked" -name "$module.ko")" "$draft/modules" ||
       die "this kernel has no $module.ko; Debian 12's has"
   done

@@ -48,6 +48,8 @@ serve() {
   await admin readyz >/dev/null
 }
 
+has_status() { [ "$(status "$1")" = "$2" ]; }
+
 # With the broker that librdkafka can run within the process.
 serve_with_kafka() {
   export FAILPOINTS=allow-mock-broker=return

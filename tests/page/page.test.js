@@ -154,7 +154,7 @@ test('shows markup as text in every field, however long', async () => {
   // No real broker words its errors so, hence the real answer is edited on its way.
   const text = MARKUP + 'w'.repeat(300);
   const real = await (await fetch(`${gateway.admin}/v1/status`)).json();
-  const fields = ['version', 'log_id', 'media', 'media_method', 'delivery', 'not_ready', 'spill_error', 'reload_error'];
+  const fields = ['version', 'log_id', 'media', 'media_method', 'delivery', 'not_ready', 'log_error', 'spill_error', 'reload_error'];
   const json = {
     ...real,
     ...Object.fromEntries(fields.map((field) => [field, text])),

@@ -113,3 +113,29 @@ fn a_file_that_is_foreign_cut_off_or_from_a_later_version() {
         assert!(fs::read(host.log()).unwrap() == content);
     }
 }
+
+#[test]
+fn a_start_that_is_refused_on_a_log_that_it_would_resize() {
+    let (host, other) = (Host::new(""), Host::new(""));
+    [&host, &other].iter().for_each(|host| host.start("").stop());
+    let logs = || [&host, &other].map(|host| fs::read(host.log()).unwrap());
+    let before = logs();
+    let routes = Vec::from_iter((0..127).map(|number| format!("--route s{number}=t{number}")));
+    for (flags, cause) in [
+        (format!("--log {}", other.log().display()), "belongs to the log"),
+        (format!("--listen {}", host.door.address()), "cannot listen on"),
+        (format!("--topic new {}", routes.join(" ")), "need 129 lanes"),
+    ] {
+        assert_contains(&host.fail_to_start(&format!("--log-size 32MiB {flags}")).1, cause);
+        assert!(logs() == before, "{cause}: a log has changed");
+    }
+}
+
+#[test]
+fn a_largest_body_that_the_ring_beside_the_logs_own_index_cannot_take() {
+    let host = Host::new("");
+    host.start("--idempotency-keys 65536").stop();
+    let (status, message) = host.fail_to_start("--max-body 2MiB");
+    assert_eq!(status, 2);
+    assert_contains(&message, "a quarter of the ring");
+}

@@ -155,10 +155,10 @@ fn a_read_error_that_passes_is_no_damage() {
 }
 
 #[test]
-fn after_one_failed_sync_nothing_is_acknowledged_until_a_restart() {
+fn while_syncs_fail_nothing_is_acknowledged_and_forwarding_goes_on() {
     let topic = Broker::shared().topic();
     let host = Host::new(&format!("--media file {}", topic.flags()));
-    let mut gateway = host.start_with_faults("log-sync=20*off->1*return->off", "");
+    let mut gateway = host.start_with_faults("log-sync=20*off->return", "");
     let acked: Vec<_> = (0..20).map_while(|_| gateway.try_store("car", 1000).ok()).collect();
     assert!(acked.len() < 20);
 

@@ -25,13 +25,14 @@ fn of_twenty_rings_with_kills_during_the_spill_and_the_drain() {
     let topic = Broker::shared().topic();
     let host = Host::new(&format!("--spill-size 1GB --topic {}", topic.name));
     let (mut acked, mut memory) = (Vec::<Acked>::new(), 0);
+    let mut random = fastrand::Rng::with_seed(1);
     for round in 0.. {
         // In one round the kill is sure to come between a segment's sync and its checkpoint.
         let faults = if round == 1 { "spill-written=3*off->pause" } else { "" };
         let gateway =
             host.start_with_faults(faults, ["--media file", "--media emulated"][round % 2]);
         let fleet = Fleet::start(&gateway, 100, 2 * BLOB);
-        fleet.wait_for(if round == 1 { 40 } else { fastrand::usize(150..300) });
+        fleet.wait_for(if round == 1 { 40 } else { random.usize(150..300) });
         memory = memory.max(gateway.memory("RssAnon"));
         gateway.kill();
         acked.extend(fleet.stop());
@@ -155,6 +156,32 @@ fn and_a_missing_one_holds_its_lane_until_it_returns() {
 }
 
 #[test]
+fn and_an_order_to_give_it_up_never_waits_for_a_later_occasion() {
+    let topic = Broker::shared().topic();
+    let host = Host::new(&format!("--spill-size 1GB {}", topic.flags()));
+    let gateway = host.start("");
+    let assert_refused = || {
+        let order = format!("lane give-up-spill {} --admin {}", topic.name, gateway.admin);
+        let (status, message) = fail(pmgate(&order));
+        assert_eq!(status, 1);
+        assert_contains(&message, "409");
+        assert_contains(&message, "not held for its spill");
+    };
+    assert_refused();
+    gateway.command(&format!("lane pause {}", topic.name));
+    assert_refused();
+    let acked = gateway.store_patiently(100, BLOB);
+
+    let (spill, away) = (host.state_dir().join("spill"), host.folder.path().join("away"));
+    fs::rename(&spill, &away).unwrap();
+    gateway.command(&format!("lane resume {}", topic.name));
+    gateway.wait_for_lane(&topic.name, "held", "missing");
+    fs::rename(&away, &spill).unwrap();
+    gateway.wait_until_drained();
+    assert_delivered(&acked, &topic.read());
+}
+
+#[test]
 fn and_a_lost_or_damaged_segment_costs_only_its_own_blobs() {
     let (host, topic, mut acked) = spilled();
     let files = spill_files(&host);
@@ -224,13 +251,4 @@ fn and_is_exported_with_its_ring_or_without() {
     let gateway = host.start("");
     assert_eq!((gateway.backlog(), spill_files(&host)), ((0, 0), files));
     assert_contains(&gateway.output(), "that this log did not write");
-}
-
-#[test]
-fn and_never_meets_another_log() {
-    let (host, other) = (Host::new(""), Host::new(""));
-    drop((host.start(""), other.start("")));
-    let (status, message) = host.fail_to_start(&format!("--log {}", other.log().display()));
-    assert_eq!(status, 1);
-    assert_contains(&message, "belongs to the log");
 }

@@ -24,3 +24,29 @@ fn only_a_real_disk_or_real_dax_is_durable() {
         assert_eq!(gateway.output().contains("not a power cut"), !durable, "{flags}");
     }
 }
+
+#[test]
+fn an_overlay_is_durable_only_with_a_disk_above_that_it_syncs() {
+    let in_memory = "mount -t tmpfs none layers &&";
+    for (prepare, option, warning) in [
+        ("", "", None),
+        ("", ",volatile", Some("mounted volatile")),
+        (in_memory, "", Some("upper layer shows no disk")),
+    ] {
+        let host = Host::new("--log merged/log");
+        let script = format!(
+            r#"mkdir layers merged && {prepare} mkdir layers/lower layers/upper layers/work &&
+               mount -t overlay -o lowerdir=layers/lower,upperdir=layers/upper,workdir=layers/work{option} \
+               none merged && exec "$@""#
+        );
+        let serve = host.serve("");
+        let mut command = std::process::Command::new("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-c", &script, "sh"]);
+        command.arg(serve.get_program()).args(serve.get_args()).current_dir(&host.folder);
+        let gateway = host.launch(command);
+        assert_eq!(gateway.status()["durable"], warning.is_none(), "{}", gateway.output());
+        if let Some(warning) = warning {
+            assert_contains(&gateway.output(), warning);
+        }
+    }
+}

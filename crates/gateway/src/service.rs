@@ -1,15 +1,16 @@
 //! Puts the parts together, and takes them apart in an order that loses nothing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use pmlog::LaneStatus;
+use pmlog::{Lane, LaneStatus, Status};
 use thiserror::Error;
 use tokio::net::TcpListener;
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -29,6 +30,7 @@ const KEEP_FORWARDING: Duration = Duration::from_secs(3);
 const COLLECT_REPORTS: Duration = Duration::from_secs(1);
 /// After a drain, for those who wait to hear of its end.
 const LAST_ANSWERS: Duration = Duration::from_millis(300);
+const RECOVERY_INTERVAL: Duration = Duration::from_secs(1);
 
 const OPERATORS: ConnectionLimits = ConnectionLimits {
     most: 128,
@@ -116,6 +118,23 @@ pub(crate) fn read_files(settings: &Settings) -> Result<Gate, SettingsError> {
     Gate::new(settings.credentials.clone())
 }
 
+/// A log keeps the lane of every topic that it has ever had.
+fn check_lanes<'a>(
+    log: &'a Status,
+    topics: impl Iterator<Item = &'a String>,
+) -> Result<(), StartError> {
+    let lanes = HashSet::<_>::from_iter(log.lanes.iter().map(|lane| &lane.name).chain(topics));
+    if lanes.len() <= Lane::MAX_COUNT {
+        return Ok(());
+    }
+    Err(StartError::Failed(format!(
+        "the routes and the log's earlier topics need {} lanes, and a log has {}. Drain the \
+         gateway, and start a new log with `pmgate log format`",
+        lanes.len(),
+        Lane::MAX_COUNT,
+    )))
+}
+
 impl Gateway {
     /// Whether the files that the settings name are sound. It opens no log and no socket.
     pub fn check(settings: &Settings) -> Result<(), SettingsError> {
@@ -134,7 +153,11 @@ impl Gateway {
         ports.as_ref().map_or(Ok(()), |((_, address), _)| credentials.check_address(*address))?;
         // A busy port makes no new log. But if the port's owner has this log, its lock says more.
         let ports = if storage.log.exists() { ports } else { Ok(ports?) };
-        let log = Arc::new(storage::open_log(&storage, &mut limits)?);
+        let no_port = ports.as_ref().err().map(ToString::to_string);
+        let log = Arc::new(storage::open_log(&storage, &mut limits, |log| {
+            no_port.map_or(Ok(()), |problem| Err(StartError::Failed(problem)))?;
+            check_lanes(log, settings.routes.values())
+        })?);
         let (vehicles, admin) = ports?;
         if credentials.warning_at(settings.listen).is_none() {
             credentials.warning_at(vehicles.1).inspect(|warning| tracing::warn!("{warning}"));
@@ -164,6 +187,7 @@ impl Gateway {
             Ingest::new(Arc::clone(&log), streams, limits, Arc::clone(&gate), confirmations);
         let parts = Arc::new(Admin {
             log,
+            log_path: storage.log.clone(),
             spill_size: storage.spill_size,
             vehicles: Server::new(connections, Some(Arc::clone(&gate))),
             gate,
@@ -175,6 +199,7 @@ impl Gateway {
             trend: Default::default(),
         });
         tokio::spawn(follow_the_trend(Arc::downgrade(&parts)));
+        tokio::spawn(recover_from_failures(Arc::downgrade(&parts)));
 
         let Report { media, media_method, backlog_records, backlog_bytes, .. } = parts.report();
         tracing::info!(
@@ -214,13 +239,16 @@ impl Gateway {
     }
 
     /// Reads certificates, keys and tokens again, and logs how that went.
-    pub fn reload(&self) {
-        match self.parts.gate.reload() {
+    pub async fn reload(&self) {
+        let gate = Arc::clone(&self.parts.gate);
+        // The caller goes on feeding the watchdog and hearing signals while the files are read.
+        let _ = spawn_blocking(move || match gate.reload() {
             Ok(()) => tracing::info!("reloaded certificates, keys and tokens"),
             Err(problem) => {
                 tracing::error!("cannot reload, and keeping what was in force: {problem}")
             }
-        }
+        })
+        .await;
     }
 
     /// What hangs, if the log or a lane does. Waiting for Kafka is not that.
@@ -236,14 +264,15 @@ impl Gateway {
     /// Ends when an operator has ordered a drain, and nothing is left to deliver.
     pub async fn drained(&self) {
         let Admin { log, ingest, drain, .. } = &*self.parts;
-        let is_delivered = || log.status().backlog().records == 0;
+        // In the order in which a blob passes through, so that none slips between two looks.
+        let is_empty = || ingest.inflight_bytes() == 0 && holds_nothing(&log.status());
         drain.ordered.cancelled().await;
         tracing::info!("draining, as ordered");
         // The port stays open meanwhile, to send vehicles elsewhere with a 503.
-        wait_until(|| is_delivered() && ingest.inflight_bytes() == 0).await;
+        wait_until(is_empty).await;
         ingest.stop();
         self.vehicles.close().await;
-        wait_until(is_delivered).await;
+        wait_until(is_empty).await;
         drain.done.cancel();
         sleep(LAST_ANSWERS).await;
     }
@@ -278,6 +307,23 @@ async fn follow_the_trend(parts: Weak<Admin>) {
         parts.upgrade().inspect(|parts| lock(&parts.trend).record(&report));
         sleep(Duration::from_secs(1)).await;
     }
+}
+
+async fn recover_from_failures(parts: Weak<Admin>) {
+    while let Some(parts) = parts.upgrade() {
+        // A recovery brings back the blobs that the failure refused, and a drain is not to end early.
+        if parts.log.status().failure.is_some() && !parts.ingest.is_draining() {
+            let _ = spawn_blocking(move || storage::recover(&parts.log, &parts.parked)).await;
+        } else {
+            drop(parts);
+        }
+        sleep(RECOVERY_INTERVAL).await;
+    }
+}
+
+/// Nor is a blob on its way to being durable, as one can be whose vehicle has hung up.
+fn holds_nothing(log: &Status) -> bool {
+    log.backlog().records == 0 && (log.unsynced == 0 || log.failure.is_some())
 }
 
 async fn wait_until(done: impl Fn() -> bool) {

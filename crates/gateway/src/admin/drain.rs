@@ -19,6 +19,7 @@ pub(crate) struct Drain {
 /// Waits a little, so that a caller who asks again and again is there to hear of the end.
 pub(super) async fn order(State(admin): Shared) -> (StatusCode, Json<Report>) {
     admin.ingest.drain();
+    tokio::task::block_in_place(|| admin.parked.end_replays());
     admin.drain.ordered.cancel();
     let done = timeout(Duration::from_secs(1), admin.drain.done.cancelled()).await;
     (if done.is_ok() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(admin.report()))

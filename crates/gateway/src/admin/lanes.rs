@@ -50,7 +50,7 @@ async fn steer(
     Path((topic, order)): Path<(String, String)>,
     body: Bytes,
 ) -> Response {
-    // A redirect waits for two checkpoints.
+    // A redirect waits for two checkpoints, and giving up the spill for the lane.
     answer(&admin, tokio::task::block_in_place(|| obey(&admin, &topic, &order, &body)))
 }
 
@@ -61,7 +61,9 @@ fn obey(admin: &Admin, topic: &str, order: &str, body: &[u8]) -> Result<(), Prob
         found.ok_or_else(|| (StatusCode::NOT_FOUND, format!("there is no lane {topic:?}")))?;
     match order {
         "pause" | "resume" => control.set_paused(order == "pause"),
-        "give-up-spill" => control.order_to_give_up_spill(),
+        "give-up-spill" => control
+            .give_up_spill()
+            .map_err(|why| (StatusCode::CONFLICT, format!("{why}, so nothing was given up")))?,
         "redirect" => {
             let Redirect { topic: to } = read(body)?;
             parse::topic(&to)

@@ -9,6 +9,7 @@ mod parked;
 mod report;
 mod trend;
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -36,6 +37,7 @@ pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// The parts of a running gateway, for those who watch or steer it.
 pub(crate) struct Admin {
     pub log: Arc<Log>,
+    pub log_path: PathBuf,
     pub spill_size: u64,
     pub vehicles: Arc<Server>,
     pub gate: Arc<Gate>,

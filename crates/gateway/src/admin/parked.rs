@@ -29,6 +29,9 @@ fn on_disk<T: IntoResponse>(work: impl FnOnce() -> io::Result<T>) -> Response {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             problem(StatusCode::NOT_FOUND, "no blob is parked under that id")
         }
+        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+            problem(StatusCode::CONFLICT, error)
+        }
         Err(error) => problem(StatusCode::SERVICE_UNAVAILABLE, error),
     }
 }

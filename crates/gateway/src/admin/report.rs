@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::Admin;
 use crate::forward::{Control, LaneState};
 use crate::ingest::{Count, Refusal};
-use crate::lock;
 use crate::parked::ParkedReport;
+use crate::{lock, storage};
 
 /// What a gateway holds and how its lanes fare. Backlogs count payload bytes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct Report {
     pub durable: bool,
     /// Why a blob would be refused now, if so.
     pub not_ready: Option<String>,
+    /// Why the log stores nothing, with its path and the system's error, if so.
+    pub log_error: Option<String>,
     /// Whether it has been told to deliver its backlog and exit.
     pub draining: bool,
     /// What was wrong with a file at the latest reload, whose old content is still in force.
@@ -142,6 +144,7 @@ impl Admin {
             media_method: media.method.clone(),
             durable: media.durable,
             not_ready: not_ready.as_ref().map(Refusal::to_string),
+            log_error: storage::describe_failure(&self.log, &self.log_path),
             draining: self.ingest.is_draining(),
             reload_error: self.gate.reload_problem(),
             accepted_records: self.ingest.counted(Count::Records),

@@ -44,7 +44,7 @@ fn media(storage: &Storage, findings: &mut Findings) {
             format!("{path}: {error}"),
             "Check --log, --media, the mount and its owner.",
         ),
-        Ok(MediaInfo { kind, durable, method, persistent_caches, .. }) => {
+        Ok(MediaInfo { kind, durable, method, persistent_caches, warnings, .. }) => {
             let granularity = match kind {
                 MediaKind::Dax if persistent_caches => "byte",
                 MediaKind::Dax | MediaKind::Emulated => "cache line",
@@ -54,6 +54,10 @@ fn media(storage: &Storage, findings: &mut Findings) {
                 format!("{path} is on {kind} media, with {granularity} granularity ({method})");
             let remedy = "It does not survive a power cut. Put --log on a disk or on DAX, with --media auto.";
             findings.expect(durable, Warn, "media", found, remedy);
+            for warning in warnings {
+                let remedy = "See \"Warnings about the media\" in docs/durability.md.";
+                findings.flag(Warn, "media", format!("{path} {warning}"), remedy);
+            }
         }
     }
     let has_modules = ["nd", "dax"].iter().any(|bus| {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use pmlog::Tally;
 use serde::{Deserialize, Serialize};
 
+use super::order::Order;
 use crate::lock;
 use crate::measure::{Bounds, Histogram};
 
@@ -16,6 +17,8 @@ use crate::measure::{Bounds, Histogram};
 const REMINDER: Duration = Duration::from_secs(30);
 /// A lane hangs if its next sign of life is this much later than it promised.
 const MARGIN: Duration = Duration::from_secs(15);
+/// A lane that is held looks for orders ten times a second.
+const ORDER_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[rustfmt::skip]
 const DELIVERY_TIMES: Bounds = [
@@ -73,7 +76,10 @@ pub(crate) struct Control {
     pub routed: bool,
     paused: AtomicBool,
     stopping: AtomicBool,
-    give_up_spill: AtomicBool,
+    /// Whether its latest read failed for want of a spilled blob.
+    lacks_spill: AtomicBool,
+    /// Answered with the number of blobs given up.
+    pub(super) give_up_spill: Order<u64>,
     /// Where the lane sends, if that is not its own topic.
     redirect: Mutex<Option<String>>,
     condition: Mutex<Condition>,
@@ -85,12 +91,14 @@ pub(crate) struct Control {
 
 impl Control {
     pub(super) fn new(routed: bool, redirect: Option<String>) -> Self {
-        let (thread, paused, stopping, give_up_spill, condition, oldest) = Default::default();
+        let (thread, paused, stopping, lacks_spill, give_up_spill, condition, oldest) =
+            Default::default();
         Self {
             thread,
             routed,
             paused,
             stopping,
+            lacks_spill,
             give_up_spill,
             condition,
             oldest,
@@ -150,13 +158,25 @@ impl Control {
         self.unpark();
     }
 
-    pub(crate) fn order_to_give_up_spill(&self) {
-        self.give_up_spill.store(true, Ordering::SeqCst);
-        self.unpark();
+    pub(super) fn set_lacks_spill(&self, lacks_spill: bool) {
+        self.lacks_spill.store(lacks_spill, Ordering::Relaxed);
     }
 
-    pub(super) fn take_order_to_give_up_spill(&self) -> bool {
-        self.give_up_spill.swap(false, Ordering::SeqCst)
+    /// Has the lane give up the spilled blobs that hold it now, and blocks until it has. If it does
+    /// not, this says why, and the order is void.
+    pub(crate) fn give_up_spill(&self) -> Result<(), &'static str> {
+        const NOT_HELD: &str = "the lane is not held for its spill";
+        if self.is_paused() {
+            return Err("the lane is paused, not held for its spill");
+        }
+        if !self.lacks_spill.load(Ordering::Relaxed) {
+            return Err(NOT_HELD);
+        }
+        match self.give_up_spill.give(|| self.unpark(), ORDER_TIMEOUT) {
+            Some(1..) => Ok(()),
+            Some(0) => Err(NOT_HELD),
+            None => Err("the lane is busy, and has not taken the order"),
+        }
     }
 
     pub(super) fn stop(&self) {
@@ -178,18 +198,26 @@ impl Control {
 
     pub(super) fn note_trouble(&self, topic: &str, state: LaneState, error: String) {
         let mut condition = lock(&self.condition);
-        if condition.state != state || condition.logged_at.is_none_or(|at| at.elapsed() > REMINDER)
-        {
-            tracing::warn!("cannot forward to {topic}, and keeping its backlog: {error}");
+        let is_news = condition.state != state
+            || condition.logged_at.is_none_or(|at| at.elapsed() > REMINDER);
+        if is_news {
             condition.logged_at = Some(Instant::now());
         }
-        (condition.state, condition.last_error) = (state, Some(error));
+        condition.state = state;
+        condition.last_error = Some(error.clone());
+        // A status takes this lock.
+        drop(condition);
+        if is_news {
+            tracing::warn!("cannot forward to {topic}, and keeping its backlog: {error}");
+        }
     }
 
     pub(super) fn note_progress(&self, topic: &str) {
         let mut condition = lock(&self.condition);
         condition.has_reached_kafka = true;
-        if std::mem::replace(&mut condition.state, LaneState::Forwarding) != LaneState::Forwarding {
+        let before = std::mem::replace(&mut condition.state, LaneState::Forwarding);
+        drop(condition);
+        if before != LaneState::Forwarding {
             tracing::info!("forwarding to {topic} again");
         }
     }

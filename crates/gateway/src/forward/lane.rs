@@ -211,10 +211,13 @@ impl Lane {
     }
 
     pub(super) fn obey_order_to_give_up_spill(&mut self) {
-        if self.control.take_order_to_give_up_spill() {
+        self.control.give_up_spill.obey(|| {
             let lost = self.backlog.cursor.give_up_unreadable_spill();
-            tracing::warn!("gave up {lost} spilled blobs of {}, as ordered", self.name);
-        }
+            if lost > 0 {
+                tracing::warn!("gave up {lost} spilled blobs of {}, as ordered", self.name);
+            }
+            lost
+        });
     }
 
     pub(super) fn note_unreadable(&self, error: &ReadError) {

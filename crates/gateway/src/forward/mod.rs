@@ -7,6 +7,7 @@ mod backlog;
 mod blob;
 mod control;
 mod lane;
+mod order;
 mod pacer;
 mod partitions;
 mod producer;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pmlog::Position;
+use pmlog::{Position, ReadError};
 use rdkafka::error::RDKafkaErrorCode::{BrokerTransportFailure, OperationTimedOut};
 
 use super::blob::{Blob, timestamp};
@@ -251,7 +251,9 @@ impl<'a> Session<'a> {
             {
                 return Stall::Busy(TICK);
             }
-            let sent = match self.lane.backlog.take(now) {
+            let next = self.lane.backlog.take(now);
+            self.lane.control.set_lacks_spill(matches!(next, Err(ReadError::Spill(_))));
+            let sent = match next {
                 Ok(Some(blob)) => self.dispatch(blob, now, unix_now),
                 Ok(None) => Err(Stall::Empty),
                 Err(error) => {

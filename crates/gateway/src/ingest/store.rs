@@ -11,10 +11,12 @@ use super::decode::Coding;
 use super::upload::{Upload, Whole};
 use super::{Count, Ingest, Refusal};
 use crate::confirmations::{Delivered, Waiting};
-use crate::envelope::Envelope;
+use crate::envelope::{self, Envelope};
 
-/// How long a blob waits for room that the spill is making.
+/// How long a blob waits for its place in the log.
 const ROOM_PATIENCE: Duration = Duration::from_secs(3);
+/// A write that has lasted this long explains a wait, even in a full ring.
+const SLOW_WRITE: Duration = Duration::from_secs(1);
 /// How long a repeat waits for the first blob with its key to become durable.
 const KEY_PATIENCE: Duration = Duration::from_millis(500);
 /// How long a request still waits for Kafka once the gateway is stopping.
@@ -79,7 +81,7 @@ impl Ingest {
         let ticket = waiting.as_ref().map(|it| it.ticket);
         let pending = loop {
             let copied = timeout_at(arrived + ROOM_PATIENCE, self.copy(&blob, &body, ticket)).await;
-            match copied.map_err(|_| Refusal::LogFull)?? {
+            match copied.map_err(|_| self.cause_of_wait(body.len()))?? {
                 Keyed::New(pending) => break Ok(pending),
                 Keyed::Duplicate(id) => break Err(id),
                 Keyed::UnderWay if arrived.elapsed() < KEY_PATIENCE => {
@@ -94,6 +96,14 @@ impl Ingest {
             self.count(Count::Bytes, body.len());
         }
         Ok(Appended { ingest: self, pending, waiting, arrived })
+    }
+
+    /// Why a blob of `len` bytes has waited for its place in vain.
+    fn cause_of_wait(&self, len: u64) -> Refusal {
+        let log = self.log.status();
+        // It may have to skip the end of a lap that it does not fit in.
+        let has_room = log.free >= 2 * (len + envelope::MAX_LEN);
+        if has_room || log.writing_for >= SLOW_WRITE { Refusal::SlowDisk } else { Refusal::LogFull }
     }
 
     async fn copy(

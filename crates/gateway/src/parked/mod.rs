@@ -1,8 +1,8 @@
 //! Blobs that Kafka will never take, a file each, named by id so that parking twice is harmless.
 //!
 //! A replay renames `ID.parked` to `ID.NONCE.replaying`, appends the blob under the nonce as its
-//! key, and deletes the file. A start finishes one that was cut off; the key keeps it from being
-//! appended twice.
+//! key, and deletes the file. A start, or the end of a disk's failure, finishes one that was cut off;
+//! the key keeps it from being appended twice.
 
 mod file;
 
@@ -10,6 +10,8 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use pmlog::{AppendError, Keyed, Log, Tally};
 use serde::{Deserialize, Serialize};
@@ -32,6 +34,7 @@ pub(crate) struct Parked {
     changing: Mutex<()>,
     totals: Mutex<Tally>,
     latest: Mutex<Vec<ParkedReport>>,
+    replays_ended: AtomicBool,
 }
 
 /// A parked blob, without anything that its vehicle chose.
@@ -64,13 +67,9 @@ fn id_of(path: &Path) -> &str {
 impl Parked {
     pub(crate) fn open(folder: PathBuf, limit: u64, log: &Log) -> io::Result<Self> {
         make_folder(&folder)?;
-        let (changing, totals, latest) = Default::default();
-        let parked = Self { folder, limit, changing, totals, latest };
-        for path in parked.files(REPLAYING)? {
-            if let Err(error) = parked.finish_replay(&path, log) {
-                tracing::warn!("cannot finish the replay of {}: {error}", id_of(&path));
-            }
-        }
+        let (changing, totals, latest, replays_ended) = Default::default();
+        let parked = Self { folder, limit, changing, totals, latest, replays_ended };
+        parked.finish_replays(log)?;
         let files = parked.files(PARKED)?;
         *lock(&parked.totals) =
             files.iter().fold(Tally::default(), |sum, path| sum + totals_of(path));
@@ -168,10 +167,32 @@ impl Parked {
     /// Appends the blob to its lane again, with its first id and time.
     pub(crate) fn replay(&self, id: &str, log: &Log) -> io::Result<()> {
         self.change(id, |path| {
+            if self.replays_ended.load(Ordering::SeqCst) {
+                let draining = "the gateway is draining, and takes nothing more into its log";
+                return Err(io::Error::new(ErrorKind::ResourceBusy, draining));
+            }
             let replaying = path.with_extension(format!("{:016x}.{REPLAYING}", fastrand::u64(..)));
             fs::rename(path, &replaying)?;
+            fail::fail_point!("replay-renamed");
             self.finish_replay(&replaying, log)
         })
+    }
+
+    /// Refuses replays from now on, and blocks until one that is under way has ended.
+    pub(crate) fn end_replays(&self) {
+        self.replays_ended.store(true, Ordering::SeqCst);
+        drop(lock(&self.changing));
+    }
+
+    /// Finishes those that a crash or a failed write cut off.
+    pub(crate) fn finish_replays(&self, log: &Log) -> io::Result<()> {
+        for path in self.files(REPLAYING)? {
+            let id = id_of(&path);
+            if let Err(error) = self.change(id, |_| self.finish_replay(&path, log)) {
+                tracing::warn!("cannot finish the replay of {id}: {error}");
+            }
+        }
+        Ok(())
     }
 
     fn finish_replay(&self, path: &Path, log: &Log) -> io::Result<()> {
@@ -179,7 +200,7 @@ impl Parked {
         fail::fail_point!("replay-appended");
         match appended {
             Ok(()) => fs::remove_file(path)?,
-            // Whether it is in the log, only the next start can tell.
+            // Whether it is in the log, only its recovery can tell.
             Err(error) if log.status().failure.is_some() => return Err(error),
             Err(error) => return fs::rename(path, self.path(id_of(path))?).and(Err(error)),
         }
@@ -195,10 +216,14 @@ async fn append(path: &Path, log: &Log) -> io::Result<()> {
     // A vehicle's key starts with its id, which has no control character.
     let key = [b"\0", path.file_name().unwrap_or_default().as_encoded_bytes()].concat();
     let appended: Result<(), AppendError> = async {
-        if let Keyed::New(pending) = log.append_once(lane, &key, &envelope, &[&blob]).await? {
-            pending.durable().await?;
+        loop {
+            match log.append_once(lane, &key, &envelope, &[&blob]).await? {
+                Keyed::New(pending) => return pending.durable().await.map(drop),
+                // The attempt that a failure cut off is about to become durable.
+                Keyed::UnderWay => std::thread::sleep(Duration::from_millis(10)),
+                Keyed::Duplicate(_) | Keyed::Conflict => return Ok(()),
+            }
         }
-        Ok(())
     }
     .await;
     appended.map_err(|error| match error {

@@ -1,24 +1,36 @@
-//! The gateway's files: opening the log, and telling the operator what it is on.
+//! Opening the log, and telling the operator what it is on.
 
+mod pairing;
+mod recovery;
+
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
-use std::{fs, io};
 
-use pmlog::{Inspection, Log, MediaKind, OpenError, Options, Status};
+use pmlog::{Inspection, Log, OpenError, Options, Status};
 
-use crate::files::{make_folder, write_whole};
+use crate::files::make_folder;
 use crate::settings::{Limits, SettingsError, Storage};
 use crate::{StartError, envelope};
+use pairing::{check_pair, pair_with, paired_log};
+pub(crate) use recovery::{describe_failure, recover};
 
 /// The folder of the spill, within the state directory.
 pub const SPILL_DIR: &str = "spill";
-/// The file in the state directory that names its log.
-const MARKER: &str = "log-id";
 const LONGEST_WRITE: Duration = Duration::from_secs(15);
+/// The log rounds a size, and a number of keys, by less than this.
+const SIZE_STEP: u64 = 64 << 10;
+const KEYS_STEP: u64 = 32;
 
 /// Opens the log, and lowers `limits` to what it can take while a resizing waits.
-pub(crate) fn open_log(storage: &Storage, limits: &mut Limits) -> Result<Log, StartError> {
-    let (path, state_dir) = (storage.log.display(), &storage.state_dir);
+///
+/// `check` is the caller's last chance to refuse the start while the log is still unchanged.
+pub(crate) fn open_log(
+    storage: &Storage,
+    limits: &mut Limits,
+    check: impl FnOnce(&Status) -> Result<(), StartError>,
+) -> Result<Log, StartError> {
+    let state_dir = &storage.state_dir;
     let spill_dir = state_dir.join(SPILL_DIR);
     make_folder(state_dir).map_err(StartError::failed(format!("make {}", state_dir.display())))?;
     if let Err(error) = make_folder(&spill_dir) {
@@ -33,50 +45,73 @@ pub(crate) fn open_log(storage: &Storage, limits: &mut Limits) -> Result<Log, St
     options = storage.idempotency_keys.into_iter().fold(options, Options::keys);
     options = storage.log_size.into_iter().fold(options, Options::size);
     options = storage.media.into_iter().fold(options, Options::media);
-    let log = Log::open(&storage.log, &options)
-        .map_err(|error| StartError::Failed(cannot_open(&storage.log, &error)))?;
-    pair_with(storage, &log.status(), paired)?;
 
-    let (Status { size, keys, .. }, media) = (log.status(), log.media());
-    // The log rounds this up a little.
-    if storage.idempotency_keys.is_some_and(|wanted| wanted.abs_diff(keys) >= 32) {
-        tracing::warn!(
-            "{path} remembers {keys} keys; --idempotency-keys takes effect at a start that finds the ring empty"
-        );
+    let mut refusal = None;
+    let opened = Log::open_if(&storage.log, &options, |log| {
+        let checked = check_pair(storage, log, paired.as_deref())
+            .map_err(StartError::Failed)
+            .and_then(|()| check(log))
+            .and_then(|()| Ok(fit_limits(storage, log, limits)?));
+        checked.map_err(|error| refusal.insert(error).to_string())
+    });
+    let log = opened.map_err(|error| {
+        refusal.unwrap_or_else(|| StartError::Failed(cannot_open(&storage.log, &error)))
+    })?;
+    let status = log.status();
+    pair_with(storage, &status, paired.as_deref()).map_err(StartError::Failed)?;
+    warn_of_unapplied_settings(storage, &status);
+    for warning in &log.media().warnings {
+        tracing::warn!("{} {warning}", storage.log.display());
     }
-    // The log rounds a size down a little.
-    let wanted = storage.log_size.filter(|wanted| wanted.abs_diff(size) >= 64 << 10);
-    match wanted {
-        Some(_) if !storage.log.is_file() => {
-            tracing::warn!(
-                "--log-size has no effect on {path}: a device's log is the whole device"
-            );
-        }
-        Some(wanted) => tracing::warn!(
-            "{path} keeps its size of {size} bytes; --log-size {wanted} takes effect at a start \
-             that finds the ring empty"
-        ),
-        None => {}
-    }
-    let largest = storage.log_size.filter(|_| wanted.is_none()).unwrap_or(size) / 8;
-    if limits.max_body > largest {
-        let problem = format!("--max-body is more than an eighth of the {size} bytes of {path}");
-        if wanted.is_none() {
-            return Err(SettingsError(format!("{problem}; raise --log-size")).into());
-        }
-        tracing::warn!("{problem}, so for now the limit is {largest} bytes");
-        limits.max_body = largest;
-    }
-    match (media.durable, media.kind) {
-        (true, _) => {}
-        (false, MediaKind::Emulated) => {
-            tracing::warn!("{path} is on emulated media: it survives a crash, not a power cut");
-        }
-        (false, _) => {
-            tracing::warn!("{path} is in volatile memory: it survives a crash, not a power cut")
-        }
+    if let Some(failure) = describe_failure(&log, &storage.log) {
+        tracing::error!("{failure}");
     }
     Ok(log)
+}
+
+fn has_other_size(storage: &Storage, log: &Status) -> bool {
+    storage.log_size.is_some_and(|wanted| wanted.abs_diff(log.size) >= SIZE_STEP)
+}
+
+fn has_other_keys(storage: &Storage, log: &Status) -> bool {
+    storage.idempotency_keys.is_some_and(|wanted| wanted.abs_diff(log.keys) >= KEYS_STEP)
+}
+
+/// Refuses a `--max-body` that the log cannot take, unless a resizing that waits may change that.
+fn fit_limits(storage: &Storage, log: &Status, limits: &mut Limits) -> Result<(), SettingsError> {
+    let path = storage.log.display();
+    let size = storage.log_size.filter(|_| !has_other_size(storage, log)).unwrap_or(log.size);
+    let in_ring = log.largest_record.saturating_sub(envelope::MAX_LEN);
+    let largest = in_ring.min(size / 8);
+    if limits.max_body <= largest {
+        return Ok(());
+    }
+    let (problem, remedy) = if largest < in_ring {
+        (format!("an eighth of the {size} bytes of {path}"), "raise --log-size")
+    } else {
+        let ring = format!("a quarter of the ring that the index of keys leaves in {path}");
+        (ring, "raise --log-size or lower --idempotency-keys")
+    };
+    if !has_other_size(storage, log) && !has_other_keys(storage, log) {
+        return Err(SettingsError(format!("--max-body is more than {problem}; {remedy}")));
+    }
+    tracing::warn!("--max-body is more than {problem}, so for now the limit is {largest} bytes");
+    limits.max_body = largest;
+    Ok(())
+}
+
+fn warn_of_unapplied_settings(storage: &Storage, log: &Status) {
+    const WHEN: &str = "takes effect at a start that finds the ring empty";
+    let path = storage.log.display();
+    if has_other_keys(storage, log) {
+        tracing::warn!("{path} remembers {} keys; --idempotency-keys {WHEN}", log.keys);
+    }
+    let Some(wanted) = storage.log_size.filter(|_| has_other_size(storage, log)) else { return };
+    if storage.log.is_file() {
+        tracing::warn!("{path} keeps its size of {} bytes; --log-size {wanted} {WHEN}", log.size);
+    } else {
+        tracing::warn!("--log-size has no effect on {path}: a device's log is the whole device");
+    }
 }
 
 /// Whether a write to the log or its spill has taken so long that it may never end.
@@ -119,55 +154,4 @@ fn cannot_open(path: &Path, error: &OpenError) -> String {
         _ => "",
     };
     format!("cannot open the log {}: {error}{advice}", path.display())
-}
-
-/// The origin of the log that the state directory belongs to.
-fn paired_log(state_dir: &Path) -> Result<Option<String>, String> {
-    match fs::read_to_string(state_dir.join(MARKER)) {
-        Ok(text) => Ok(Some(text.trim().to_owned())),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(format!("cannot read {MARKER} in {}: {error}", state_dir.display())),
-    }
-}
-
-/// The state directory and the log must be a pair. Otherwise a mount that is missing, or the wrong
-/// one, would look like an empty backlog.
-fn check_pair(storage: &Storage, log: &Status, paired: Option<&str>) -> Result<(), String> {
-    let (state_dir, origin) = (&storage.state_dir, log.origin.to_string());
-    let Some(paired) = paired.filter(|paired| *paired != origin) else { return Ok(()) };
-    let usual = state_dir.join("log");
-    let left_behind = Inspection::open(&usual, state_dir.join(SPILL_DIR)).map(|it| it.status());
-    let advice = match left_behind {
-        Ok(old) if old.origin.to_string() == paired && old.backlog().records > 0 => {
-            format!("Drain {} first, which has a backlog", usual.display())
-        }
-        // A log that no gateway has used can only have come from an order to format it.
-        _ if log.lanes.is_empty() => return Ok(()),
-        _ => "Check --log, --state-dir and their mounts".to_owned(),
-    };
-    Err(format!(
-        "the state directory {} belongs to the log {paired}, but {} is the log {origin}. \
-         {advice}. To pair these two all the same, delete {}",
-        state_dir.display(),
-        storage.log.display(),
-        state_dir.join(MARKER).display(),
-    ))
-}
-
-fn pair_with(storage: &Storage, log: &Status, paired: Option<String>) -> Result<(), StartError> {
-    check_pair(storage, log, paired.as_deref()).map_err(StartError::Failed)?;
-    let (marker, origin) = (storage.state_dir.join(MARKER), log.origin.to_string());
-    match paired {
-        Some(paired) if paired == origin => return Ok(()),
-        Some(paired) => tracing::warn!("the new log {origin} takes the place of {paired}"),
-        None if !log.lanes.is_empty() => tracing::warn!(
-            "{} has been in use, but the state directory {} is new to it. If its old one is not \
-             mounted, stop the gateway and mount it: spilled and parked blobs are there",
-            storage.log.display(),
-            storage.state_dir.display(),
-        ),
-        None => {}
-    }
-    write_whole(&marker, &[origin.as_bytes(), b"\n"])
-        .map_err(StartError::failed(format!("write {}", marker.display())))
 }

@@ -25,6 +25,7 @@
  * @property {boolean} unsafe_shutdown
  * @property {string | null} not_ready
  * @property {string | null} spill_error
+ * @property {string | null} log_error
  * @property {string | null} reload_error
  * @property {number} damaged_records
  * @property {number} damaged_slots
@@ -153,11 +154,12 @@ function warnings(status) {
   /** @type {[unknown, Tone, string, string | null][]} */
   const candidates = [
     [status.not_ready && !status.draining, 'bad', 'Not ready', status.not_ready],
+    [status.log_error, 'bad', 'The log cannot be written', status.log_error],
     [status.damaged_records, 'bad', 'Damage', `${blobs(status.damaged_records)} lost to damage since this log was made.`],
     [status.unsafe_shutdown, 'bad', 'Unsafe shutdown', 'The memory lost its caches at a power cut. The last blobs before it may be missing.'],
     [status.spill_error, 'bad', 'The spill takes nothing more', status.spill_error],
     [status.draining, 'warn', 'Draining', 'This gateway accepts nothing more, and exits once its backlog is delivered.'],
-    [!status.durable, 'warn', 'Not durable', 'An acknowledged blob survives a crash, but not a power cut: the media is emulated or on tmpfs.'],
+    [!status.durable, 'warn', 'Not durable', 'An acknowledged blob survives a crash, but not a power cut: the media is emulated or in volatile memory.'],
     [status.damaged_slots, 'warn', 'Damage mended', `Bad copies of the superblock or checkpoint that this start restored: ${status.damaged_slots}.`],
     [status.reload_error, 'warn', 'Reload failed', status.reload_error],
   ];
