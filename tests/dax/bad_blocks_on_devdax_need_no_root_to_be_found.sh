@@ -7,14 +7,16 @@
 region=/sys/bus/nd/devices/region0
 
 serve_as_user() {
-  start-stop-daemon -S -c 1000:1000 -x /bin/pmgate -- serve --state-dir $state --log "$device" \
+  start-stop-daemon -S -c pmgate -x /bin/pmgate -- serve --state-dir $state --log "$device" \
     "$@" >$journal 2>&1 &
   gateway=$!
   await admin healthz >/dev/null
 }
 
 use_devdax
-chown 1000 "$device"
+mkdir /etc
+echo "pmgate:x:1000:1000::/:/bin/false" >/etc/passwd
+chown pmgate "$device"
 chmod 1777 /tmp
 serve_as_user --brokers 127.0.0.1:1
 ring_start=$(($(status log_bytes) - $(status ring_bytes)))

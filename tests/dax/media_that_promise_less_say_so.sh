@@ -11,8 +11,7 @@ rm -r $state
 
 set_mode fsdax
 # One partition from 2 MiB on, which keeps it aligned for DAX.
-printf 'u\nn\np\n1\n4096\n+64M\nw\n' | fdisk "$device" >/dev/null 2>&1 || true
-[ -b "${device}p1" ] || printf 'n\np\n1\n4096\n+64M\nw\n' | fdisk "$device" >/dev/null
+printf 'n\np\n1\n4096\n+64M\nw\n' | fdisk "$device" >/dev/null
 device=${device}p1
 await test -b "$device"
 make_ext4
