@@ -153,7 +153,7 @@ impl Keys {
             {
                 self.pass(passing, area, end, &|| true)?;
             } else {
-                let is_late = lag > longest_lag(area) / 2;
+                let is_late = lag > longest_lag(area) / 4 * 3;
                 self.recent.ask_for_pass(if is_late { Demand::Now } else { Demand::AfterRest });
             }
         }

@@ -20,8 +20,9 @@ const MOST_KEYS: usize = 1 << 18;
 const LEAST_LIMIT: usize = 64;
 /// The limit until a pass has shown what the disk can do.
 const FIRST_LIMIT: usize = 1024;
-/// No more keys wait than one pass enters in this time.
-const LONGEST_PASS: Duration = Duration::from_secs(2);
+/// No more keys wait than one pass enters in this time. It is long enough to rewrite a whole index
+/// of a usual size, after which more keys cost nothing more, and too short to look like a hang.
+const LONGEST_PASS: Duration = Duration::from_secs(8);
 /// Unless it is urged, the indexer rests this many times as long as its last pass took.
 const REST_FACTOR: u32 = 19;
 const LONGEST_REST: Duration = Duration::from_secs(10);
@@ -77,9 +78,9 @@ impl Drop for Reservation<'_> {
 }
 
 impl State {
-    /// The other half of the limit is for the keys that come during the pass.
+    /// The last quarter of the limit is for the keys that come during the pass.
     fn demand_by_count(&self) -> Demand {
-        if self.written >= self.limit / 2 { Demand::Now } else { Demand::None }
+        if self.written >= self.limit / 4 * 3 { Demand::Now } else { Demand::None }
     }
 
     fn raise_demand(&mut self, demand: Demand, changed: &Condvar) {
@@ -161,7 +162,7 @@ impl Recent {
     /// Whether entering them all would take a small part of a second.
     pub(super) fn are_few(&self) -> bool {
         let state = lock(&self.state);
-        !self.is_on_disk || state.written <= (state.limit / 16).min(FIRST_LIMIT)
+        !self.is_on_disk || state.written <= (state.limit / 32).min(FIRST_LIMIT)
     }
 
     pub(super) fn before(&self, end: Position) -> Vec<KeyEntry> {
