@@ -6,6 +6,7 @@ use bytes::Buf;
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 
 use super::Refusal;
+use super::buffers::Frame;
 use super::refusal::excerpt;
 use super::rope::Rope;
 use super::upload::{Upload, Whole};
@@ -69,7 +70,7 @@ impl Coding {
             if decoder.by_ref().take(STEP).read_to_end(&mut piece).map_err(broken)? == 0 {
                 break;
             }
-            output.push(piece.into(), false)?;
+            output.push(Frame::owned(piece))?;
         }
         drop(decoder);
         if source.get_ref().has_remaining() {

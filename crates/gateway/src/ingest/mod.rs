@@ -4,6 +4,7 @@
 
 mod admit;
 mod budget;
+mod buffers;
 mod decode;
 mod digest;
 mod discard;
@@ -20,7 +21,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use axum::extract::State;
 use pmlog::{Lane, Log};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -101,7 +101,7 @@ impl Ingest {
         let others = routed(http::routes().merge(grpc::routes(self)).with_state(Arc::clone(self)));
         // The router would cost a small blob more than its append does.
         Arc::new(move |request| match http::is_append(&request) {
-            true => Box::pin(http::append(State(Arc::clone(&ingest)), request)),
+            true => Box::pin(http::append(Arc::clone(&ingest), request)),
             false => others(request),
         })
     }

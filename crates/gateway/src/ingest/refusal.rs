@@ -1,9 +1,13 @@
 //! Why a blob was not accepted: one type, which each protocol maps once.
 
+use std::error::Error;
+use std::io::{self, ErrorKind};
+use std::iter::successors;
 use std::time::Duration;
 
 use pmlog::AppendError;
 use thiserror::Error;
+use tokio_rustls::rustls;
 
 use crate::identity::Denial;
 use crate::settings::Rate;
@@ -43,11 +47,13 @@ pub(crate) enum Refusal {
     SlowDisk,
     #[error("the gateway is stopping")]
     Stopping,
+    #[error("the link broke before the end of the request: {0}")]
+    BrokenLink(String),
 }
 
 impl Refusal {
     /// Their names in the metrics.
-    pub(crate) const REASONS: [&str; 16] = [
+    pub(crate) const REASONS: [&str; 17] = [
         "invalid",
         "unauthenticated",
         "forbidden",
@@ -64,6 +70,7 @@ impl Refusal {
         "media_failed",
         "stopping",
         "slow_disk",
+        "broken_link",
     ];
 
     /// Its place in [`REASONS`](Self::REASONS).
@@ -85,6 +92,7 @@ impl Refusal {
             Self::MediaFailed => 13,
             Self::Stopping => 14,
             Self::SlowDisk => 15,
+            Self::BrokenLink(_) => 16,
         }
     }
 
@@ -107,9 +115,26 @@ impl Refusal {
         }
     }
 
+    /// For a body that could not be read to its end.
     pub(super) fn broken_off(error: axum::Error) -> Self {
-        Self::Invalid(format!("the body broke off: {error}"))
+        let first: &dyn Error = &error;
+        let cause = successors(Some(first), |&error| error.source()).last().unwrap_or(first);
+        if is_bad_framing(cause) {
+            Self::Invalid(format!("the body is malformed: {cause}"))
+        } else {
+            Self::BrokenLink(cause.to_string())
+        }
     }
+}
+
+/// Whether the bytes came as the client sent them, and break the rules of HTTP.
+fn is_bad_framing(cause: &(dyn Error + 'static)) -> bool {
+    if let Some(error) = cause.downcast_ref::<io::Error>() {
+        let is_of_tls = error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>());
+        return !is_of_tls
+            && matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidData);
+    }
+    cause.downcast_ref().is_some_and(h2::Error::is_library)
 }
 
 /// As much of a client's text as a message repeats.

@@ -1,21 +1,25 @@
-//! A body while it arrives: its buffers, and the limits on its size and its time.
+//! A body while it arrives: its reservation, and the limits on its size and its time.
 
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use humantime::format_duration;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Refusal;
-use super::budget::Charge;
-use crate::server::HTTP1_BUFFER;
+use super::budget::{Charge, SILENT};
+use super::buffers::{Buffers, Frame};
+use crate::server::NARROW_BUFFER;
 use crate::settings::Limits;
 
-/// A frame is a view of a larger read buffer, which it keeps alive. So frames are kept as they
-/// came only if they are this large, and the upload is quick. The rest are copied into chunks.
-const CHUNK: usize = 16 << 10;
 pub(super) const QUICK: Duration = Duration::from_millis(250);
+/// A larger body is not let in without a reservation, on the chance that it is quick.
+const LARGEST_UNRESERVED: u64 = 1 << 20;
+/// A connection's read buffer starts at this size, and grows with the body.
+const FIRST_BUFFER: u64 = 8 << 10;
+/// How far an upload may fall behind its pace and keep its reservation.
+const PACE_GRACE: Duration = Duration::from_secs(1);
 /// The lowest rate counts only from then on, so that it never ends a small blob in poor coverage.
 const RATE_GRACE: Duration = Duration::from_secs(120);
 
@@ -24,21 +28,45 @@ pub(super) struct Upload<'a> {
     charge: Charge<'a>,
     /// `--max-body`, and what a protocol wraps around it.
     most: u64,
-    /// The connection's, when the upload began. It grows with what it has read.
-    pub read_buffer: u64,
-    len: u64,
-    frames: Vec<Bytes>,
-    /// What follows the frames.
-    chunk: BytesMut,
+    declared: Option<u64>,
+    buffers: Buffers,
     began: Instant,
     heard: Instant,
 }
 
 impl<'a> Upload<'a> {
     pub(super) fn new(limits: &'a Limits, charge: Charge<'a>, wrapping: u64) -> Self {
-        let (frames, chunk, now) = (Vec::new(), BytesMut::new(), Instant::now());
-        let most = limits.max_body + wrapping;
-        Self { limits, charge, most, read_buffer: 0, len: 0, frames, chunk, began: now, heard: now }
+        let now = Instant::now();
+        Self {
+            limits,
+            charge,
+            most: limits.max_body + wrapping,
+            declared: None,
+            buffers: Buffers::default(),
+            began: now,
+            heard: now,
+        }
+    }
+
+    /// Takes memory for the connection's read buffer and for the `declared` length, so that a
+    /// body that cannot finish is refused before it is sent.
+    pub(super) fn announce(&mut self, declared: Option<u64>) -> Result<(), Refusal> {
+        let Some(len) = declared else { return self.charge.add(NARROW_BUFFER as u64) };
+        if len > self.most {
+            return Err(Refusal::TooLarge(self.limits.max_body));
+        }
+        self.declared = declared;
+        let read_buffer = len.clamp(FIRST_BUFFER, NARROW_BUFFER as u64);
+        match self.charge.reserve(read_buffer + len) {
+            Ok(()) => self.charge.add(read_buffer),
+            Err(refusal) if len > LARGEST_UNRESERVED || self.charge.is_slow() => Err(refusal),
+            // Stalled uploads may hold every reservation, and must not keep the quick ones out.
+            Err(_) => {
+                self.charge.add(read_buffer + len)?;
+                self.charge.release(len);
+                Ok(())
+            }
+        }
     }
 
     /// Waits for `more` of the body, for as long as the limits allow.
@@ -51,18 +79,23 @@ impl<'a> Upload<'a> {
             self.become_slow()?;
         }
         let Limits { read_timeout, body_timeout, min_body_rate, .. } = *self.limits;
-        let earned = Duration::from_secs(self.len / min_body_rate);
-        let [silent, lagging, late] = [
-            self.heard + read_timeout,
-            self.began + RATE_GRACE + earned,
-            self.began + body_timeout,
-        ];
+        let silent = self.heard + read_timeout;
+        let lagging = self.began + RATE_GRACE + self.earned_at(min_body_rate);
+        let late = self.began + body_timeout;
         let deadline = silent.min(lagging).min(late);
-        tokio::select! {
-            biased;
-            refusal = self.charge.shed() => return Err(refusal),
-            more = more => return Ok(more),
-            () = sleep_until(deadline) => {}
+        loop {
+            let stall = self.charge.is_reserved().then(|| self.stalls_at());
+            let stall = stall.filter(|stall| *stall < deadline);
+            tokio::select! {
+                biased;
+                refusal = self.charge.shed() => return Err(refusal),
+                more = &mut more => return Ok(more),
+                () = sleep_until(stall.unwrap_or(deadline)) => {}
+            }
+            if stall.is_none() {
+                break;
+            }
+            self.charge.forfeit();
         }
         Err(Refusal::TooSlow(if deadline == silent {
             format!(
@@ -81,56 +114,57 @@ impl<'a> Upload<'a> {
         }))
     }
 
+    /// How long what has come would have taken at `rate`.
+    fn earned_at(&self, rate: u64) -> Duration {
+        Duration::from_secs(self.buffers.len() / rate)
+    }
+
+    /// When it loses its reservation, unless more comes. Its pace is the least that ends it in time.
+    fn stalls_at(&self) -> Instant {
+        fail::fail_point!("uploads-never-stall", |_| self.began + self.limits.body_timeout);
+        let in_time = self.declared.unwrap_or(0) / self.limits.body_timeout.as_secs().max(1);
+        let pace = in_time.max(self.limits.min_body_rate);
+        (self.heard + SILENT).min(self.began + PACE_GRACE + self.earned_at(pace))
+    }
+
+    /// What is declared, has not come and is not reserved.
+    fn unreserved(&self) -> Option<u64> {
+        let declared = self.declared.filter(|_| !self.charge.is_reserved())?;
+        Some(declared.saturating_sub(self.buffers.len()))
+    }
+
     fn become_slow(&mut self) -> Result<(), Refusal> {
-        let read_buffer = self.len.max(self.read_buffer).min(HTTP1_BUFFER as u64);
-        self.charge.become_slow(self.began, read_buffer)?;
-        if !self.frames.is_empty() {
-            self.frames = vec![self.frames.concat().into()];
+        if let Some(rest) = self.unreserved() {
+            self.charge.reserve(rest)?;
         }
-        self.heard = self.began + QUICK;
-        self.charge.note_progress(self.len, self.heard);
+        self.charge.become_slow(self.began, 0)?;
+        self.buffers.compact(&mut self.charge);
+        // On a busy gateway this runs late, and that is not the client's silence.
+        self.heard = Instant::now();
+        self.charge.note_progress(self.buffers.len(), self.heard);
         Ok(())
     }
 
-    pub(super) fn push(&mut self, frame: Bytes, is_last: bool) -> Result<(), Refusal> {
-        let len = frame.len() as u64;
-        if self.len + len > self.most {
+    pub(super) fn push(&mut self, frame: Frame) -> Result<(), Refusal> {
+        let len = frame.bytes.len() as u64;
+        if self.buffers.len() + len > self.most {
             return Err(Refusal::TooLarge(self.limits.max_body));
         }
-        self.len += len;
+        self.buffers.push(frame, &mut self.charge)?;
         if self.charge.is_slow() && len > 0 {
             self.heard = Instant::now();
-            self.charge.note_progress(self.len, self.heard);
-        }
-        if is_last || (frame.len() >= CHUNK && !self.charge.is_slow()) {
-            self.charge.add(len)?;
-            self.close_chunk();
-            self.frames.push(frame);
-            return Ok(());
-        }
-        let room = self.chunk.capacity() - self.chunk.len();
-        let (now, later) = frame.split_at(room.min(frame.len()));
-        self.chunk.extend_from_slice(now);
-        if !later.is_empty() {
-            let capacity = (2 * self.len as usize).clamp(1 << 10, CHUNK).max(later.len());
-            self.charge.add(capacity as u64)?;
-            self.close_chunk();
-            self.chunk = BytesMut::with_capacity(capacity);
-            self.chunk.extend_from_slice(later);
+            self.charge.note_progress(self.buffers.len(), self.heard);
+            if let Some(rest) = self.unreserved().filter(|_| self.stalls_at() > self.heard) {
+                self.charge.reserve_if_free(rest);
+            }
         }
         Ok(())
-    }
-
-    fn close_chunk(&mut self) {
-        if !self.chunk.is_empty() {
-            self.frames.push(self.chunk.split().freeze());
-        }
     }
 
     pub(super) fn finish(mut self) -> Result<Whole<'a>, Refusal> {
-        self.close_chunk();
         self.charge.settle()?;
-        Ok(Whole { parts: self.frames, charge: self.charge })
+        self.charge.forfeit();
+        Ok(Whole { parts: self.buffers.into_parts(), charge: self.charge })
     }
 }
 
@@ -154,6 +188,7 @@ mod tests {
 
     use super::*;
     use crate::ingest::budget::Budget;
+    use crate::ingest::buffers::CHUNK;
     use crate::settings::Settings;
 
     fn defaults() -> (Limits, Budget) {
@@ -167,7 +202,7 @@ mod tests {
         let mut upload = Upload::new(&limits, budget.open(), 1 << 30);
         for _ in 0..len / piece {
             upload.wait(sleep(Duration::from_secs(10))).await?;
-            upload.push(vec![0; piece].into(), false)?;
+            upload.push(Frame::owned(vec![0; piece]))?;
         }
         upload.finish().map(|whole| whole.len())
     }
@@ -182,10 +217,34 @@ mod tests {
             if number == 5 {
                 upload.become_slow().unwrap();
             }
-            upload.push(frame.clone().into(), false).unwrap();
+            upload.push(Frame::of_http2(frame.clone().into(), false)).unwrap();
         }
         assert_eq!(upload.finish().unwrap().parts.concat(), frames.concat());
         assert_eq!(budget.used(), 0);
+    }
+
+    #[test]
+    fn a_quick_frame_is_kept_in_place_and_pays_for_its_read_buffer() {
+        let (limits, budget) = defaults();
+        let mut upload = Upload::new(&limits, budget.open(), 0);
+        let frame = Bytes::from(vec![7; CHUNK]);
+        upload.push(Frame::of_http1(frame.clone(), 256 << 10, false)).unwrap();
+        assert_eq!(budget.used(), 256 << 10);
+        assert_eq!(upload.finish().unwrap().parts[0].as_ptr(), frame.as_ptr());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reservation_ends_with_a_stall_and_returns_with_the_bytes() {
+        let (limits, budget) = defaults();
+        let mut upload = Upload::new(&limits, budget.open(), 0);
+        upload.announce(Some(900_000)).unwrap();
+        let read_buffer = NARROW_BUFFER as u64;
+        for chunks in 0..3 {
+            assert_eq!(budget.used(), read_buffer + 900_000);
+            upload.wait(sleep(SILENT + QUICK)).await.unwrap();
+            assert_eq!(budget.used(), read_buffer + chunks * CHUNK as u64);
+            upload.push(Frame::owned(vec![0; CHUNK])).unwrap();
+        }
     }
 
     #[tokio::test(start_paused = true)]

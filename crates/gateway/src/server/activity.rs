@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::task::AtomicWaker;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, sleep};
 
 #[derive(Default)]
@@ -29,15 +29,15 @@ pub(super) struct Activity {
 pub(super) struct Hold(Arc<Activity>);
 
 /// A request's body.
-pub(super) struct Watched {
-    body: Incoming,
+pub(super) struct Watched<B: Body> {
+    body: B,
     ended: bool,
     hold: Hold,
 }
 
 impl Activity {
     /// For a new request: the hold of its handler, and its body.
-    pub(super) fn begin(self: &Arc<Self>, body: Incoming) -> (Hold, Watched) {
+    pub(super) fn begin<B: Body>(self: &Arc<Self>, body: B) -> (Hold, Watched<B>) {
         self.requests.fetch_add(1, Relaxed);
         self.holds.fetch_add(2, Relaxed);
         (Hold(Arc::clone(self)), Watched { body, ended: false, hold: Hold(Arc::clone(self)) })
@@ -120,14 +120,14 @@ impl Drop for Hold {
     }
 }
 
-impl Body for Watched {
+impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = B::Error;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         match frame {
             None => self.ended = true,
@@ -146,7 +146,7 @@ impl Body for Watched {
     }
 }
 
-impl Drop for Watched {
+impl<B: Body> Drop for Watched<B> {
     fn drop(&mut self) {
         if !self.ended && !self.body.is_end_stream() {
             self.hold.0.cut_short.store(true, Release);

@@ -3,39 +3,37 @@
 //! hyper keeps a read buffer as large as the last body needed. So an HTTP/1.1 connection is
 //! hyper's only while it is in use; between requests it is a socket and little else.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
 
-use axum::body::Body;
-use axum::http::{HeaderValue, Request, StatusCode, Version, header};
-use axum::response::Response;
-use futures_util::future::BoxFuture;
-use hyper::body::Incoming;
-use hyper::server::conn::{http1, http2};
-use hyper::service::Service;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use axum::http::StatusCode;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
+use super::handler::Handler;
 use super::wire::{Duplex, Wire};
-use super::{Dropped, Routes, Server, handshake};
+use super::{Dropped, Routes, Server, WIDE_CONNECTIONS, handshake, http2};
 use crate::identity::Peer;
 use crate::problem;
 
 const LARGEST_HEAD: usize = 32 << 10;
-/// The most that one read takes, and so what an upload can hold beyond its own bytes. A usual blob
-/// fits in one.
-pub(crate) const HTTP1_BUFFER: usize = 256 << 10;
+/// The most that one read takes on a connection that is not [wide](WIDE_CONNECTIONS).
+pub(crate) const NARROW_BUFFER: usize = LARGEST_HEAD;
+/// A usual blob fits in one.
+const WIDE_BUFFER: usize = 256 << 10;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const HTTP2_STREAMS: u32 = 100;
-const HTTP2_FRAME: u32 = 64 << 10;
+/// h2 holds a frame until all of it has come.
+const NARROW_FRAME: u32 = 16 << 10;
+const WIDE_FRAME: u32 = 64 << 10;
 /// What a client may send on one stream ahead of our reading.
 pub(crate) const HTTP2_WINDOW: u32 = 256 << 10;
 /// h2 ends a connection whose small frames, at 256 bytes each, would fill half of this. It is wide
@@ -153,11 +151,12 @@ impl<'a> Connection<'a> {
     /// Answers requests until none has come for `rest`. Returns whether more may come.
     async fn answer_http1(&self, wire: &mut Wire, handler: &Handler, rest: Duration) -> bool {
         let (activity, patience) = (&self.activity, self.server.limits.read_timeout);
+        let wide = (!rest.is_zero()).then(|| self.server.wide_buffers.try_acquire().ok()).flatten();
         let mut http = http1::Builder::new()
             .half_close(true)
             .header_read_timeout(None)
             .max_header_size(LARGEST_HEAD)
-            .max_buf_size(HTTP1_BUFFER)
+            .max_buf_size(if wide.is_some() { WIDE_BUFFER } else { NARROW_BUFFER })
             .serve_connection(TokioIo::new(&mut *wire), handler);
         macro_rules! drive {
             () => {
@@ -187,24 +186,32 @@ impl<'a> Connection<'a> {
             wire.put_back(&unread);
             return true;
         }
-        drop(unread);
+        drop((unread, wide));
         self.linger(wire).await;
         false
     }
 
     async fn serve_http2(&self, wire: &mut Wire, handler: &Handler) {
         let (activity, limits) = (&self.activity, self.server.limits);
-        let mut http = http2::Builder::new(TokioExecutor::new())
-            .max_concurrent_streams(HTTP2_STREAMS)
-            .max_header_list_size(LARGEST_HEAD as u32)
-            .max_frame_size(HTTP2_FRAME)
-            .max_send_buf_size(64 << 10)
-            .initial_stream_window_size(HTTP2_WINDOW)
-            .initial_connection_window_size(HTTP2_CONNECTION_WINDOW)
-            .serve_connection(TokioIo::new(&mut *wire), handler);
+        let (open, _) = self.server.connections();
+        let is_wide = open <= WIDE_CONNECTIONS as u64;
+        wire.yield_after(if is_wide { WIDE_BUFFER } else { NARROW_BUFFER });
+        let greeting = Box::pin(
+            h2::server::Builder::new()
+                .max_concurrent_streams(HTTP2_STREAMS)
+                .max_header_list_size(LARGEST_HEAD as u32)
+                .max_frame_size(if is_wide { WIDE_FRAME } else { NARROW_FRAME })
+                .max_send_buffer_size(64 << 10)
+                .initial_window_size(HTTP2_WINDOW)
+                .initial_connection_window_size(HTTP2_CONNECTION_WINDOW)
+                .handshake(wire),
+        );
+        let Ok(Ok(mut http)) = self.wait(limits.read_timeout, greeting).await else {
+            return;
+        };
         macro_rules! drive {
             () => {
-                |context: &mut Context<'_>| Pin::new(&mut http).poll(context).map(drop)
+                |context: &mut Context<'_>| http2::poll_requests(&mut http, handler, context)
             };
         }
         let mut patience = limits.read_timeout;
@@ -220,7 +227,7 @@ impl<'a> Connection<'a> {
             }
         };
         if is_open {
-            Pin::new(&mut http).graceful_shutdown();
+            http.graceful_shutdown();
             // Under crowding, a connection that is slow to go would keep its successor out.
             let rest = if self.stop.is_cancelled() { GRACE } else { WARM / 2 };
             activity.until_quiet(drive!(), rest, GRACE).await;
@@ -258,34 +265,5 @@ impl<'a> Connection<'a> {
             (None, false) => drop(self.wait(LONGEST_LINGER, rest).await),
             _ => drop(timeout(3 * GRACE, rest).await),
         }
-    }
-}
-
-struct Handler {
-    routes: Routes,
-    peer: Arc<Peer>,
-    activity: Arc<Activity>,
-}
-
-impl Service<Request<Incoming>> for Handler {
-    type Response = Response;
-    type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Response, Infallible>>;
-
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let (mut head, body) = request.into_parts();
-        let ((hold, body), is_http1) = (self.activity.begin(body), head.version < Version::HTTP_2);
-        head.extensions.insert(Arc::clone(&self.peer));
-        let is_last = self.peer.over_limit.is_some();
-        let answer = (self.routes)(Request::from_parts(head, Body::new(body)));
-        Box::pin(async move {
-            let mut response = answer.await;
-            if is_http1 && (is_last || hold.activity().is_cut_short()) {
-                response
-                    .headers_mut()
-                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
-            }
-            Ok(response)
-        })
     }
 }

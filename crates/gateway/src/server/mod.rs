@@ -2,7 +2,9 @@
 
 mod activity;
 mod connection;
+mod handler;
 mod handshake;
+mod http2;
 mod wire;
 
 use std::io;
@@ -27,7 +29,7 @@ use tonic::codegen::Service as _;
 use crate::identity::Gate;
 use crate::settings::ConnectionLimits;
 use connection::Connection;
-pub(crate) use connection::{HTTP1_BUFFER, HTTP2_WINDOW};
+pub(crate) use connection::{HTTP2_WINDOW, NARROW_BUFFER};
 
 /// A fleet reconnects all at once. The kernel lowers this to its own limit.
 const BACKLOG: u32 = 65_535;
@@ -35,6 +37,9 @@ const BACKLOG: u32 = 65_535;
 const TURNED_AWAY: usize = 128;
 /// How long one of those waits for an idle connection to give up its place.
 const HANDOVER: Duration = Duration::from_millis(250);
+/// Large reads save system calls, but their buffers are outside the budget for bodies. So only this
+/// many connections of each protocol have one: over HTTP/1.1 busy ones, over HTTP/2 the first.
+const WIDE_CONNECTIONS: usize = 512;
 
 /// Why a connection ended before a request of it was answered.
 #[derive(Clone, Copy)]
@@ -58,6 +63,7 @@ pub(crate) struct Server {
     limits: ConnectionLimits,
     places: Arc<Semaphore>,
     spare_places: Arc<Semaphore>,
+    wide_buffers: Semaphore,
     /// Ends the connection that has waited longest for its client.
     crowded: Notify,
     dropped: [AtomicU64; 3],
@@ -99,6 +105,7 @@ impl Server {
             limits,
             places: Arc::new(Semaphore::new(limits.most as usize)),
             spare_places: Arc::new(Semaphore::new(TURNED_AWAY)),
+            wide_buffers: Semaphore::new(WIDE_CONNECTIONS),
             crowded: Notify::new(),
             dropped: Default::default(),
             stop: CancellationToken::new(),

@@ -22,13 +22,41 @@ pub(super) struct Wire {
     stream: Box<dyn Duplex>,
     /// Taken from the stream, and still to be read.
     unread: Bytes,
+    /// How much is read before other tasks get a turn, and how much of that has been.
+    turn: usize,
+    read_in_turn: usize,
     peer: Arc<Peer>,
     activity: Arc<Activity>,
 }
 
 impl Wire {
     pub(super) fn new(stream: Box<dyn Duplex>, peer: Arc<Peer>, activity: Arc<Activity>) -> Self {
-        Self { stream, unread: Bytes::new(), peer, activity }
+        Self { stream, unread: Bytes::new(), turn: usize::MAX, read_in_turn: 0, peer, activity }
+    }
+
+    /// h2 reads all that its windows allow before any request sees a byte of it, and none of that
+    /// is in the budget. This makes it hand over after so many bytes.
+    pub(super) fn yield_after(&mut self, bytes: usize) {
+        self.turn = bytes;
+    }
+
+    fn poll_turn(
+        &mut self,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.read_in_turn >= self.turn {
+            self.read_in_turn = 0;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let before = buffer.filled().len();
+        let read = Pin::new(&mut self.stream).poll_read(context, buffer);
+        self.read_in_turn = match read {
+            Poll::Ready(_) => self.read_in_turn + buffer.filled().len() - before,
+            Poll::Pending => 0,
+        };
+        read
     }
 
     pub(super) fn unread(&self) -> &[u8] {
@@ -92,7 +120,7 @@ impl AsyncRead for Wire {
     ) -> Poll<io::Result<()>> {
         self.peer.read_buffer.store(buffer.capacity() as u64, Ordering::Relaxed);
         if self.unread.is_empty() {
-            return Pin::new(&mut self.stream).poll_read(context, buffer);
+            return self.poll_turn(context, buffer);
         }
         let len = self.unread.len().min(buffer.remaining());
         buffer.put_slice(&self.unread.copy_to_bytes(len));

@@ -4,6 +4,7 @@ use axum::body::Body;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 
+use crate::ingest::buffers::Frame;
 use crate::ingest::decode::Coding;
 use crate::ingest::upload::{Upload, Whole};
 use crate::ingest::{Ingest, Refusal};
@@ -74,13 +75,11 @@ impl Messages {
             _ => return Err(invalid("a message is compressed, but the call has no grpc-encoding")),
         };
         let mut missing = u32::from_be_bytes(len) as usize;
-        if missing as u64 > ingest.limits.max_body + WRAPPING {
-            return Err(Refusal::TooLarge(ingest.limits.max_body));
-        }
+        upload.announce(Some(missing as u64))?;
         while missing > 0 {
             let bytes = self.take(&mut upload, missing).await?;
             missing -= bytes.len();
-            upload.push(bytes, missing == 0)?;
+            upload.push(Frame::of_http2(bytes, missing == 0))?;
         }
         Ok((upload, coding))
     }

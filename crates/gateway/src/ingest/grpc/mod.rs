@@ -1,7 +1,7 @@
 //! `pmgate.v1.Ingest`.
 //!
 //! tonic encodes the answers, and serves health and reflection. The requests are read here: its
-//! decoder would copy each payload, reserve whatever length a client declares, and wait for ever.
+//! decoder would copy each payload, allocate whatever length a client declares, and wait for ever.
 
 mod messages;
 mod request;
@@ -14,7 +14,8 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode, Version, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Version, header};
+use axum::middleware::map_request_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use futures_util::Stream;
@@ -32,13 +33,15 @@ use messages::Messages;
 
 const CONTENT_TYPE: &str = "application/grpc";
 const METADATA: [&str; 4] = ["authorization", "grpc-encoding", "traceparent", "tracestate"];
+/// Of those names together. A call keeps them for long, and a few bytes of HPACK can stand for many.
+const MOST_METADATA: usize = 64;
 
 pub(super) fn routes(ingest: &Arc<Ingest>) -> Router<Arc<Ingest>> {
     Router::new()
         .route(APPEND, post(append))
         .route(APPEND_STREAM, post(append_stream))
         .merge(standard::routes(ingest))
-        .route_layer(axum::middleware::map_request(insist_on_grpc))
+        .route_layer(map_request_with_state(Arc::clone(ingest), insist_on_grpc))
 }
 
 fn is_grpc(head: &Parts) -> bool {
@@ -48,18 +51,29 @@ fn is_grpc(head: &Parts) -> bool {
 }
 
 /// gRPC refuses under the status 200, which any other client would take for a receipt.
-async fn insist_on_grpc(request: Request) -> Result<Request, Response> {
+async fn insist_on_grpc(
+    State(ingest): State<Arc<Ingest>>,
+    request: Request,
+) -> Result<Request, Response> {
     let (mut head, body) = request.into_parts();
-    if is_grpc(&head) {
-        // A call keeps its head for long, and a few bytes of HPACK can stand for many headers.
-        let kept = head.headers.iter().filter(|(name, _)| METADATA.contains(&name.as_str()));
-        head.headers = kept
-            .take(2 * METADATA.len())
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
-        return Ok(Request::from_parts(head, body));
+    if !is_grpc(&head) {
+        let detail = "this path takes application/grpc over HTTP/2";
+        return Err(problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail));
     }
-    Err(problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, "this path takes application/grpc over HTTP/2"))
+    head.headers = used_metadata(&head.headers)
+        .map_err(|refusal| Status::from(ingest.refused(refusal)).into_http::<Body>())?;
+    Ok(Request::from_parts(head, body))
+}
+
+fn used_metadata(all: &HeaderMap) -> Result<HeaderMap, Refusal> {
+    let used = || all.iter().filter(|(name, _)| METADATA.contains(&name.as_str()));
+    if used().count() > MOST_METADATA {
+        return Err(Refusal::Invalid(format!(
+            "the call's metadata exceeds the limit of {MOST_METADATA} values of {}",
+            METADATA.join(", ")
+        )));
+    }
+    Ok(used().map(|(name, value)| (name.clone(), value.clone())).collect())
 }
 
 /// The answer for a path that nothing serves, if the request is a call of gRPC.
@@ -133,6 +147,7 @@ impl From<Refusal> for Status {
             | Refusal::TooLarge(_)
             | Refusal::UnknownEncoding(_)
             | Refusal::KeyReused => Code::InvalidArgument,
+            Refusal::BrokenLink(_) => Code::Cancelled,
             Refusal::Unauthenticated(_) => Code::Unauthenticated,
             Refusal::Forbidden => Code::PermissionDenied,
             Refusal::UnknownStream(_) => Code::NotFound,

@@ -3,6 +3,7 @@
 //! So the order is the client's, and a refusal comes before any later blob is read. When too many
 //! receipts are due, reading stops, and HTTP/2's flow control stops the client.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use axum::http::request::Parts;
@@ -64,7 +65,8 @@ async fn read<'a>(
                 place.inspect_err(|_| messages.abandon())?
             }
         };
-        let place = place.ok_or_else(|| Refusal::Invalid("the call was cancelled".into()))?;
+        // A client that leaves between two blobs has had none refused.
+        let Some(place) = place else { return Ok(()) };
         let next = stopping.run_until_cancelled(timeout(idle, messages.has_more())).await;
         let has_more = next.ok_or(Refusal::Stopping)?.map_err(|_| {
             Refusal::TooSlow(format!(
@@ -72,12 +74,26 @@ async fn read<'a>(
                 format_duration(idle)
             ))
         })?;
-        if !has_more? {
-            return Ok(());
+        match has_more {
+            Ok(true) => {}
+            Ok(false) | Err(Refusal::BrokenLink(_)) => return Ok(()),
+            Err(refusal) => return Err(refusal),
         }
-        let blob = request::append(ingest, caller, messages.next(ingest).await?).await?;
+        let message = messages.next(ingest).await?;
+        let blob = not_reading(ingest, request::append(ingest, caller, message)).await?;
         let _ = appended.send((blob, place)).await;
     }
+}
+
+/// Runs a step that may wait for the disk. If it does, HTTP/2 fills the stream's window meanwhile.
+async fn not_reading<T>(ingest: &Ingest, step: impl Future<Output = T>) -> T {
+    let mut step = pin!(step);
+    if let Ok(done) = timeout(QUICK, &mut step).await {
+        return done;
+    }
+    let mut unread = ingest.budget.open();
+    unread.overdraw(HTTP2_WINDOW.into());
+    step.await
 }
 
 /// HTTP/2 holds what the client sends meanwhile, so this counts as an upload that is silent.

@@ -1,0 +1,65 @@
+use super::*;
+
+/// An upload of 200 bytes that began and was last heard so many seconds ago.
+fn slow(budget: &Budget, age: u64, silence: u64) -> Charge<'_> {
+    let ago = |seconds| Instant::now() - Duration::from_secs(seconds);
+    let mut charge = budget.open();
+    charge.become_slow(ago(age), 0).unwrap();
+    charge.add(200).unwrap();
+    charge.note_progress(200, ago(silence));
+    charge
+}
+
+#[test]
+fn sheds_the_silent_longest_first_and_then_the_lagging() {
+    for (wanted, expected) in [(50, ""), (200, "c"), (400, "ac"), (600, "abc")] {
+        let budget = Budget::new(1000, 20);
+        let mut uploads =
+            [(5, 4), (20, 0), (9, 8), (5, 0)].map(|(age, silence)| slow(&budget, age, silence));
+        budget.open().add(wanted).unwrap();
+        let shed = uploads
+            .iter_mut()
+            .zip("abcd".chars())
+            .filter_map(|(it, name)| it.settle().err().map(|_| name));
+        assert_eq!(String::from_iter(shed), expected, "for {wanted} bytes");
+        drop(uploads);
+        assert_eq!(budget.used(), 0);
+    }
+}
+
+#[test]
+fn a_wave_of_stalls_leaves_room_for_the_quick() {
+    let budget = Budget::new(1000, 20);
+    let mut wave = [(); 20].map(|()| Some(budget.open()));
+    for upload in &mut wave {
+        upload.take_if(|it| it.add(50).and_then(|()| it.become_slow(Instant::now(), 0)).is_err());
+    }
+    assert_eq!(budget.used(), 750);
+    budget.open().add(125).unwrap();
+}
+
+#[test]
+fn when_all_move_the_oldest_finishes_and_new_ones_are_refused() {
+    let budget = Budget::new(1000, 20);
+    let [mut oldest, mut middle, _other, mut newest] =
+        [4, 3, 2, 1].map(|age| slow(&budget, age, 0));
+    assert!(matches!(budget.open().add(100), Err(Refusal::MemoryFull(1000))));
+    oldest.add(300).unwrap();
+    assert!(newest.add(1).is_err());
+    assert!(middle.settle().is_ok() && oldest.settle().is_ok());
+    assert_eq!(budget.used(), 900);
+}
+
+#[test]
+fn a_reservation_is_never_shed_for_an_older_upload() {
+    let budget = Budget::new(1000, 20);
+    let mut older = slow(&budget, 2, 0);
+    let mut newer = budget.open();
+    newer.reserve(500).unwrap();
+    newer.become_slow(Instant::now(), 0).unwrap();
+    assert!(older.add(301).is_err());
+    older.add(300).unwrap();
+    newer.add(500).unwrap();
+    assert!(newer.settle().is_ok());
+    assert_eq!(budget.used(), 1000);
+}

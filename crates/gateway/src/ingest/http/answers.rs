@@ -1,0 +1,68 @@
+//! Receipts and refusals, as HTTP says them.
+
+use axum::body::Body;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::confirmations::Delivered;
+use crate::ingest::Refusal;
+use crate::ingest::store::Receipt;
+use crate::problem::problem;
+
+impl IntoResponse for Receipt {
+    fn into_response(self) -> Response {
+        let Self { id, duplicate, kafka } = self;
+        let (status, body) = match kafka {
+            Some(Delivered { topic, partition, offset }) => {
+                let body = json!({ "id": id.to_string(), "topic": topic, "partition": partition, "offset": offset });
+                (StatusCode::OK, body.to_string())
+            }
+            None if duplicate => {
+                (StatusCode::ACCEPTED, format!(r#"{{"id":"{id}","duplicate":true}}"#))
+            }
+            None => (StatusCode::ACCEPTED, format!(r#"{{"id":"{id}"}}"#)),
+        };
+        let mut response = Response::new(Body::from(body));
+        *response.status_mut() = status;
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        response
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let status = match self {
+            Self::Invalid(_) | Self::BrokenLink(_) => StatusCode::BAD_REQUEST,
+            Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
+            Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::UnknownStream(_) => StatusCode::NOT_FOUND,
+            Self::TooSlow(_) => StatusCode::REQUEST_TIMEOUT,
+            Self::KeyUnderWay => StatusCode::CONFLICT,
+            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::UnknownEncoding(_) => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::OverRate(..) => StatusCode::TOO_MANY_REQUESTS,
+            Self::LogFull
+            | Self::MemoryFull(_)
+            | Self::TooManyConnections(_)
+            | Self::MediaFailed
+            | Self::SlowDisk
+            | Self::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        let mut response = problem(status, &self);
+        let hint = match self {
+            Self::Unauthenticated(_) => {
+                Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+            }
+            Self::UnknownEncoding(_) => {
+                Some((header::ACCEPT_ENCODING, HeaderValue::from_static("gzip, deflate, zstd")))
+            }
+            _ => self.retry_after().map(|seconds| (header::RETRY_AFTER, seconds.into())),
+        };
+        response.headers_mut().extend(hint);
+        response
+    }
+}
