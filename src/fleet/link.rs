@@ -11,13 +11,18 @@ use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Plan;
 use super::access::Protocol;
 use super::grpc::Call;
 
 const LARGEST_ANSWER: usize = 64 << 10;
+/// After an early refusal, hyper goes on writing the body, and then never says that it is ready.
+/// So a connection that is not ready by now is given up, which also ends that upload.
+const REUSE_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A stamp of the blob's own before bytes that all blobs share, so that none is ever copied.
 pub(crate) type Payload = bytes::buf::Chain<Bytes, Bytes>;
@@ -37,7 +42,7 @@ pub(super) struct Answer {
 }
 
 enum Connection {
-    Http1(http1::SendRequest<Full<Payload>>),
+    Http1 { sender: http1::SendRequest<Full<Payload>>, _task: AbortOnDropHandle<hyper::Result<()>> },
     Http2(h2::client::SendRequest<Bytes>, Option<Call>),
 }
 
@@ -55,7 +60,9 @@ impl Link {
         // Taken out, so that a request that fails or is cancelled leaves no half-used connection.
         let mut idle = self.0.take();
         let is_open = match &mut idle {
-            Some(Connection::Http1(sender)) => sender.ready().await.is_ok(),
+            Some(Connection::Http1 { sender, .. }) => {
+                matches!(timeout(REUSE_TIMEOUT, sender.ready()).await, Ok(Ok(())))
+            }
             Some(Connection::Http2(sender, _)) => {
                 std::future::poll_fn(|it| sender.poll_ready(it)).await.is_ok()
             }
@@ -68,7 +75,7 @@ impl Link {
                 .with_context(|| format!("cannot reach {}", plan.target.authority))?,
         };
         let answer = match &mut connection {
-            Connection::Http1(sender) => {
+            Connection::Http1 { sender, .. } => {
                 let request = head(plan.target.path(&blob.vehicle), &blob)
                     .header(header::HOST, &plan.target.authority);
                 let (head, body) =
@@ -115,6 +122,10 @@ async fn post_http2(
     {
         text.extend(data);
     }
+    if !head.status.is_success() {
+        // What is left of the body would hold its stream, and take the link from the next blob.
+        upload.send_reset(h2::Reason::CANCEL);
+    }
     Ok(Answer::of(&head, &text))
 }
 
@@ -150,8 +161,8 @@ async fn greet(
 ) -> anyhow::Result<Connection> {
     if protocol == Protocol::Http1 {
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        return Ok(Connection::Http1(sender));
+        let _task = AbortOnDropHandle::new(tokio::spawn(connection));
+        return Ok(Connection::Http1 { sender, _task });
     }
     let (sender, connection) = h2::client::handshake(stream).await?;
     tokio::spawn(connection);
