@@ -14,6 +14,8 @@ from support.kafka import Broker, running_broker
 os.environ["no_proxy"] = "127.0.0.1"
 # A run that is cut off still stops its servers.
 signal.signal(signal.SIGTERM, signal.default_int_handler)
+# A shell starts a background job with SIGINT ignored, and the examples would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -5,6 +5,10 @@ use h2::Reason;
 
 use crate::support::*;
 
+fn refusals(gateway: &Gateway, reason: &str) -> u64 {
+    gateway.metric(&format!(r#"refused_requests_total{{reason="{reason}"}}"#)) as u64
+}
+
 #[test]
 fn and_get_a_problem_that_names_the_cause() {
     let host = Host::new("--max-body 1000");
@@ -31,30 +35,84 @@ fn and_get_a_problem_that_names_the_cause() {
     }
     let get =
         |path| Answer::of(gateway.agent.get(format!("{}{path}", gateway.url)).call()).unwrap();
-    assert_eq!((get("/v1/vehicles/car").status, get("/v1/status").status), (405, 404));
+    for path in ["/v1/vehicles/", "/v1/vehicles/car", "/v1/vehicles/car/telemetry"] {
+        let answer = get(path);
+        assert_eq!((answer.status, answer.headers["allow"].to_str().unwrap()), (405, "POST"));
+    }
+    assert_eq!(get("/v1/status").status, 404);
     assert_eq!(gateway.backlog(), (0, 0));
     gateway.store(&long[..128], 1000);
 }
 
+const HALF_BODIES: [(&str, &str); 2] =
+    [("Content-Length: 8", "half"), ("Transfer-Encoding: chunked", "4\r\nhalf\r\n")];
+
 #[test]
-fn when_the_body_breaks_off_or_falls_silent() {
-    let host = Host::new("--read-timeout 200ms");
+fn a_body_that_falls_silent_gets_408() {
+    let host = Host::new("--read-timeout 1s");
     let gateway = host.start("");
-    for (framing, half) in
-        [("Content-Length: 8", "half"), ("Transfer-Encoding: chunked", "4\r\nhalf\r\n")]
-    {
-        for (hang_up, status) in [(true, " 400 "), (false, " 408 ")] {
-            let mut socket = send_head(&gateway, framing);
-            socket.write_all(half.as_bytes()).unwrap();
-            if hang_up {
-                socket.shutdown(Shutdown::Write).unwrap();
-            }
-            let head = read_head(&mut socket);
-            // On a busy machine the silence may come before the hang-up.
-            assert!(head.contains(status) || head.contains(" 408 "), "{head}");
-        }
+    for (framing, half) in HALF_BODIES {
+        let mut socket = send_head(&gateway, framing);
+        socket.write_all(half.as_bytes()).unwrap();
+        assert_contains(&read_head(&mut socket), " 408 ");
     }
     assert_eq!(gateway.backlog(), (0, 0));
+}
+
+#[test]
+fn a_link_that_breaks_in_mid_upload_is_not_counted_as_invalid() {
+    let host = Host::new("--read-timeout 10min");
+    let gateway = host.start("");
+    for (framing, half) in HALF_BODIES {
+        let mut socket = send_head(&gateway, framing);
+        socket.write_all(half.as_bytes()).unwrap();
+        socket.shutdown(Shutdown::Write).unwrap();
+        assert_contains(&read_head(&mut socket), " 400 ");
+    }
+    // Closing with the 100 unread resets the connection.
+    let socket = send_head(&gateway, "Expect: 100-continue\r\nContent-Length: 8");
+    socket.peek(&mut [0]).unwrap();
+    drop(socket);
+    wait_until("all to be refused", || gateway.figure("refused_requests") == 3);
+    assert_eq!((refusals(&gateway, "invalid"), refusals(&gateway, "broken_link")), (0, 3));
+    assert_eq!(gateway.backlog(), (0, 0));
+}
+
+#[test]
+fn a_body_with_bad_framing_is_invalid() {
+    let host = Host::new("");
+    let gateway = host.start("");
+    for chunks in ["zz\r\nblob\r\n", "2\r\nblob\r\n"] {
+        let mut socket = send_head(&gateway, "Transfer-Encoding: chunked");
+        socket.write_all(chunks.as_bytes()).unwrap();
+        assert_contains(&read_head(&mut socket), " 400 ");
+    }
+    let link = Link::open(&gateway, None);
+    wait_until("them to be dropped", || gateway.figure("inflight_bytes") == 0);
+    let mut overlong = link.begin("/v1/vehicles/car", &[("content-length", "3")]);
+    wait_until("it to be admitted", || gateway.figure("inflight_bytes") > 0);
+    overlong.write(b"blob");
+    wait_until("all to be refused", || gateway.figure("refused_requests") == 3);
+    assert_eq!(refusals(&gateway, "invalid"), 3);
+    assert_eq!(gateway.backlog(), (0, 0));
+}
+
+#[test]
+fn over_http2_only_a_body_that_is_wanted_is_invited() {
+    let host = Host::new("");
+    let gateway = host.start("");
+    let link = Link::open(&gateway, None);
+    let offer = |len| {
+        link.begin("/v1/vehicles/car", &[("expect", "100-continue"), ("content-length", len)])
+    };
+    let mut too_large = offer("1000001");
+    assert_eq!((too_large.interim_status(), too_large.answer().status), (None, 413));
+
+    let mut waiting = offer("4");
+    assert_eq!(waiting.interim_status(), Some(100));
+    waiting.write(b"blob").end().answer().id();
+    offer("4").write(b"blob").end().answer().id();
+    assert_eq!(gateway.backlog(), (2, 8));
 }
 
 #[test]
@@ -77,6 +135,7 @@ fn when_a_stream_of_http2_is_reset_halfway() {
             wait_until("it to be dropped", || gateway.figure("inflight_bytes") == 0);
         }
     }
+    wait_until("all to be counted", || refusals(&gateway, "broken_link") == 8);
     link.post("car", b"blob").id();
     assert_eq!(gateway.backlog(), (1, 4));
 }

@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use gateway::api::AppendRequest;
+
 use crate::support::*;
 
 /// Returns the status and the body of the answer.
@@ -94,6 +96,33 @@ fn with_their_id_time_and_headers_and_never_a_credential() {
         message.headers,
         BTreeMap::from(expected.map(|(name, value)| (name.into(), value.into())))
     );
+}
+
+#[test]
+fn cloudevents_attributes_are_unquoted_and_stay_utf8() {
+    let topic = Broker::shared().topic();
+    let host = Host::new(&topic.flags());
+    let gateway = host.start("");
+    let cases = [
+        (r#""a \"b\"""#, r#"a "b""#),
+        (r#""back\\slash%21""#, r"back\slash!"),
+        (r#""""#, ""),
+        ("%22once%2520%22", r#""once%20""#),
+        (r#""a" and "b""#, r#""a" and "b""#),
+        (r#""open\""#, r#""open\""#),
+        ("100%", "100%"),
+        ("%C0%A0", "%C0%A0"),
+        ("%E2%82%AC%20%FF", "€ %FF"),
+    ];
+    let link = Link::open(&gateway, None);
+    for (sent, _) in cases {
+        gateway.post("car", &[("ce-subject", sent)], b"blob").id();
+        let headers = [("ce-subject".to_owned(), sent.to_owned())].into();
+        link.append(&AppendRequest { headers, ..request("car", b"blob") }).unwrap();
+    }
+    gateway.wait_until_drained();
+    let found = Vec::from_iter(topic.read().iter().map(|it| it.headers["ce_subject"].clone()));
+    assert_eq!(found, cases.map(|(_, expected)| [expected; 2]).concat());
 }
 
 #[test]

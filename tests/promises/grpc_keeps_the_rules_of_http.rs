@@ -125,3 +125,19 @@ fn and_gives_no_200_to_a_client_of_plain_http() {
     let garbage = link.call("Append", &[]).write(&framed(false, b"\xff\xff")).end().receive();
     assert_refused(garbage, Code::InvalidArgument, "not an AppendRequest");
 }
+
+#[test]
+fn a_calls_metadata_is_used_in_full_or_refused() {
+    let host = Host::new("--tokens tokens");
+    std::fs::write(host.folder.path().join("tokens"), "a-relays-long-secret\n").unwrap();
+    let gateway = host.start("");
+    let link = Link::open(&gateway, None).bearing("a-relays-long-secret");
+    // The credential comes last.
+    let append_with = |states| {
+        let mut call = link.call("Append", &vec![("tracestate", "vendor=1"); states]);
+        call.send(&request("car", b"blob")).end().receive()
+    };
+    append_with(63).unwrap();
+    assert_refused(append_with(64), Code::InvalidArgument, "limit of 64 values");
+    assert_eq!(gateway.backlog().0, 1);
+}

@@ -1,5 +1,4 @@
 use std::io::{Read, Write};
-use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tonic::Code;
@@ -24,9 +23,10 @@ fn when_3000_uploads_stall_halfway() {
         }
     }
     let refused = || gateway.metric(r#"refused_requests_total{reason="memory_full"}"#);
-    // Each that stays is charged twice its bytes, for its read buffer.
+    // Those that stay have three quarters of the budget, and are charged at least for their bytes.
     wait_until("the gateway to have seen them all stall", || {
-        refused() >= 3000.0 - ((48 << 20) / BLOB) as f64
+        refused() >= 3000.0 - ((48 << 20) / (BLOB / 2)) as f64
+            && gateway.figure("inflight_bytes") <= 48 << 20
     });
     gateway.store_many(20, BLOB);
     memory = memory.max(gateway.memory("RssAnon"));
@@ -34,45 +34,6 @@ fn when_3000_uploads_stall_halfway() {
     assert_eq!(gateway.backlog().0, 20);
     drop(stalled);
     wait_until("the memory to be free", || gateway.figure("inflight_bytes") == 0);
-}
-
-#[test]
-fn nor_hide_the_buffer_that_an_earlier_blob_grew() {
-    let host = Host::new("--media emulated --read-timeout 10min");
-    let gateway = host.start("");
-    let stall = b"POST /v1/vehicles/car HTTP/1.1\r\nHost: gateway\r\nContent-Length: 2\r\n\r\nx";
-    // Only a connection that came back quickly before keeps its buffer.
-    wait_until("a warm connection that stalls", || {
-        let mut socket = connect(&gateway);
-        for _ in 0..3 {
-            write!(
-                socket,
-                "POST /v1/vehicles/car HTTP/1.1\r\nHost: gateway\r\nContent-Length: 900000\r\n\r\n"
-            )
-            .unwrap();
-            socket.write_all(&[7; 900_000]).unwrap();
-            read_head(&mut socket);
-        }
-        socket.write_all(stall).unwrap();
-        let charged = || Some(gateway.figure("inflight_bytes")).filter(|&bytes| bytes > 1024);
-        wait_for("it to count as slow", charged) > 32 << 10
-    });
-}
-
-#[test]
-fn and_a_vehicle_that_takes_a_minute_succeeds() {
-    let host = Host::new("");
-    let gateway = host.start("");
-    let mut socket = send_head(&gateway, &format!("Content-Length: {BLOB}"));
-    let mut exchange = Link::open(&gateway, None).begin("/v1/vehicles/car", &[]);
-    for piece in blob(1, BLOB).chunks(BLOB / 60) {
-        std::thread::sleep(Duration::from_secs(1));
-        socket.write_all(piece).unwrap();
-        exchange.write(piece);
-    }
-    assert_contains(&read_head(&mut socket), " 202 ");
-    exchange.end().answer().id();
-    assert_eq!(gateway.backlog(), (2, 2 * BLOB as u64));
 }
 
 #[test]

@@ -46,9 +46,18 @@ fn the_load_counts_what_the_gateway_stored() {
     let vehicles: std::collections::HashSet<_> =
         messages.iter().map(|message| &message.key).collect();
     assert_eq!((messages.len(), vehicles.len()), (100, 10));
+}
 
-    let (status, result) = load(&gateway, "--count 3 --size 2MB --duration 2min");
-    assert_eq!((status, &result["refused"]["413"]), (1, &3.into()));
+#[test]
+fn the_load_counts_a_refusal_that_comes_before_the_end_of_its_body() {
+    let host = Host::new("");
+    let gateway = host.start("");
+    for (protocol, code) in [("", "413"), ("--http2", "413"), ("--grpc", "400")] {
+        let flags = format!("{protocol} --count 60 --size 8MB --connections 4 --duration 2min");
+        let (status, result) = load(&gateway, &flags);
+        let outcome = (status, &result["refused"][code], &result["unanswered"]);
+        assert_eq!(outcome, (1, &60.into(), &0.into()), "{protocol}: {result}");
+    }
 }
 
 #[test]

@@ -131,6 +131,13 @@ impl Exchange {
         self.out.send_reset(reason);
     }
 
+    /// The status of a 1xx, or `None` if the answer comes first.
+    pub fn interim_status(&mut self) -> Option<u16> {
+        let head = self.head.as_mut().unwrap();
+        let interim = finish(poll_fn(|context| head.poll_informational(context)))?;
+        Some(interim.unwrap().status().as_u16())
+    }
+
     fn read_head(&mut self) -> Option<(u16, HeaderMap)> {
         let (head, body) = finish(self.head.take()?).unwrap().into_parts();
         self.body = Some(body);
