@@ -358,3 +358,18 @@ tests:
             exp_annotations:
               summary: "The --tls-crl of a has expired, or will within 12 hours."
               runbook: docs/runbook.md#pmgatecertificateexpirestoday
+
+  # One authority has expired, and another has a year left.
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_authority_expiry_timestamp_seconds{job="pmgate", instance="a", authority="CN=old", serial="1"}', values: 0x20}
+      - {series: 'pmgate_authority_expiry_timestamp_seconds{job="pmgate", instance="a", authority="CN=new", serial="2"}', values: 31536000x20}
+    alert_rule_test:
+      - {alertname: PmgateAuthorityExpiring, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateAuthorityExpiring
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a, authority: CN=old, serial: "1"}
+            exp_annotations:
+              summary: "The authority CN=old of a has expired, or will within two weeks."
+              runbook: docs/runbook.md#pmgateauthorityexpiring

@@ -184,9 +184,18 @@ groups:
           summary: "{{ $labels.instance }} could not reload its certificates, keys or tokens."
           runbook: docs/runbook.md#pmgatereloadfailed
 
+      # It names the authority, and goes on until that is removed.
+      - alert: PmgateAuthorityExpiring
+        expr: pmgate_authority_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The authority {{ $labels.authority }} of {{ $labels.instance }} has expired, or will within two weeks."
+          runbook: docs/runbook.md#pmgateauthorityexpiring
+
       # A revocation list is often good for only a few days, so only the next alert covers it.
       - alert: PmgateCertificateExpiring
-        expr: pmgate_certificate_expiry_timestamp_seconds{setting!="tls-crl"} - time() < 14 * 86400
+        expr: pmgate_certificate_expiry_timestamp_seconds{setting="tls-cert"} - time() < 14 * 86400
         for: 5m
         labels: {severity: warning}
         annotations:

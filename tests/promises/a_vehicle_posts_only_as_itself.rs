@@ -1,9 +1,13 @@
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use base64::prelude::*;
 use jsonwebtoken::{EncodingKey, Header};
-use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio_rustls::rustls::{ALL_VERSIONS, ClientConnection, StreamOwned};
 use tonic::Code;
 
+use crate::support::pki::{reload, wait_for_log};
 use crate::support::*;
 
 /// A gateway that takes all three kinds of credential.
@@ -34,18 +38,6 @@ fn assert_let_in(link: &Link) {
     link.append(&request("car", b"blob")).unwrap();
 }
 
-/// Returns what the gateway said of it.
-fn reload(gateway: &Gateway) -> String {
-    let said = || {
-        Vec::from_iter(
-            gateway.output().lines().filter(|it| it.contains("reload")).map(String::from),
-        )
-    };
-    let before = said().len();
-    gateway.signal(Signal::HUP);
-    wait_for("the reload", || said().get(before).cloned())
-}
-
 #[test]
 fn with_a_certificate() {
     let (host, authority) = guarded();
@@ -69,6 +61,22 @@ fn with_a_certificate() {
     assert_let_in(&show(Some(&authority.card("car"))));
     assert_let_in(&show(Some(&authority.card_with_dns_name("car"))));
     assert_eq!(gateway.backlog(), (4, 16));
+}
+
+#[test]
+fn a_certificate_without_its_key_fails_the_handshake() {
+    let (host, authority) = guarded();
+    for version in ALL_VERSIONS {
+        let gateway = host.start("");
+        let client = authority.impostor("car", version);
+        let session = ClientConnection::new(client, "127.0.0.1".try_into().unwrap()).unwrap();
+        let mut stream = StreamOwned::new(session, TcpStream::connect(gateway.address()).unwrap());
+        let post = b"POST /v1/vehicles/car HTTP/1.1\r\nhost: a\r\ncontent-length: 1\r\n\r\nx";
+        let answer = stream.write_all(post).and_then(|()| stream.read_exact(&mut [0]));
+        assert!(answer.is_err(), "{version:?} got an answer");
+        wait_for_log(&gateway, "the client did not sign with its certificate's key");
+        assert_eq!(gateway.backlog(), (0, 0));
+    }
 }
 
 #[test]

@@ -13,9 +13,14 @@ use rcgen::{
     CertifiedIssuer, DnType, IsCa, KeyIdMethod, KeyPair, RevokedCertParams, date_time_ymd,
 };
 use serde_json::{Value, json};
+use tokio_rustls::rustls::client::WantsClientCert;
 use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
+use tokio_rustls::rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
+use tokio_rustls::rustls::{
+    ALL_VERSIONS, ClientConfig, ConfigBuilder, RootCertStore, SupportedProtocolVersion,
+};
 
 use super::Host;
 
@@ -130,13 +135,32 @@ impl Authority {
         self.write("crl.pem", &list.signed_by(&self.issuer).unwrap().pem().unwrap());
     }
 
-    /// A client that trusts the gateway, and shows `card`.
-    pub fn client(&self, card: Option<&Card>) -> Arc<ClientConfig> {
+    fn trusting(
+        &self,
+        versions: &[&'static SupportedProtocolVersion],
+    ) -> ConfigBuilder<ClientConfig, WantsClientCert> {
         let mut roots = RootCertStore::empty();
         roots.add(self.issuer.der().clone()).unwrap();
         let builder = ClientConfig::builder_with_provider(default_provider().into());
-        let builder =
-            builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        builder.with_protocol_versions(versions).unwrap().with_root_certificates(roots)
+    }
+
+    /// A client that shows a valid certificate of `vehicle`, and signs with another key.
+    pub fn impostor(
+        &self,
+        vehicle: &str,
+        version: &'static SupportedProtocolVersion,
+    ) -> Arc<ClientConfig> {
+        let key = PrivateKeyDer::Pkcs8(KeyPair::generate().unwrap().serialize_der().into());
+        let chain = vec![self.card(vehicle).certificate.der().clone()];
+        let shown = CertifiedKey::new(chain, any_supported_type(&key).unwrap());
+        let shown = Arc::new(SingleCertAndKey::from(shown));
+        self.trusting(&[version]).with_client_cert_resolver(shown).into()
+    }
+
+    /// A client that trusts the gateway, and shows `card`.
+    pub fn client(&self, card: Option<&Card>) -> Arc<ClientConfig> {
+        let builder = self.trusting(ALL_VERSIONS);
         let mut config = match card {
             Some(Card { certificate, key, .. }) => {
                 let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());

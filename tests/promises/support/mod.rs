@@ -6,6 +6,7 @@ mod fleet;
 mod gateway;
 mod kafka;
 mod link;
+pub mod pki;
 mod socket;
 
 use std::path::Path;

@@ -125,6 +125,17 @@ impl Page<'_> {
             "When a setting's file runs out",
             expiries,
         )?;
+        let authorities = admin.gate.authorities();
+        if !authorities.is_empty() {
+            self.family(
+                "authority_expiry_timestamp_seconds",
+                Gauge,
+                "When an authority of client certificates expires",
+                authorities.iter().map(|it| {
+                    ([("authority", &it.name[..]), ("serial", &it.serial[..])], it.expiry)
+                }),
+            )?;
+        }
         let help = "From a whole body in memory to its being durable";
         histogram(
             self.0.encode_descriptor("ack_seconds", help, None, MetricType::Histogram)?,

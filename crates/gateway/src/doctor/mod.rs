@@ -5,6 +5,7 @@ mod machine;
 
 use serde::Serialize;
 
+use crate::identity::Gate;
 use crate::service::read_files;
 use crate::settings::Settings;
 
@@ -97,7 +98,7 @@ fn credentials(settings: &Settings, findings: &mut Findings) {
                 Level::Fail,
                 "credentials",
                 problem,
-                "Mend the file, or the setting that names it.",
+                "Correct the file, or the setting that names it.",
             );
         }
     };
@@ -108,7 +109,22 @@ fn credentials(settings: &Settings, findings: &mut Findings) {
     let is_exposed = is_open && settings.credentials.allow_anonymous;
     findings.expect(!is_exposed, Level::Warn, "credentials", found, remedy);
 
+    for warning in gate.warnings() {
+        let remedy = "Correct the file, unless that is meant, and send the gateway SIGHUP.";
+        findings.flag(Level::Warn, "credentials", warning, remedy);
+    }
+    expiries(&gate, findings);
+}
+
+fn expiries(gate: &Gate, findings: &mut Findings) {
     let now = crate::unix_millis() / 1000;
+    // One that has expired is among the gate's warnings.
+    for authority in gate.authorities().iter().filter(|it| (now..=now + SOON).contains(&it.expiry))
+    {
+        let found = format!("{authority} expires in {} days", (authority.expiry - now) / DAY);
+        let remedy = "Add its successor to --tls-client-ca, and send the gateway SIGHUP.";
+        findings.flag(Level::Warn, "certificates", found, remedy);
+    }
     for (setting, expiry) in gate.expiries() {
         let (level, found) = match expiry.checked_sub(now) {
             Some(left) => (Level::Warn, format!("--{setting} runs out in {} days", left / DAY)),

@@ -1,32 +1,23 @@
 //! JWTs, checked against the public keys of a JWKS file.
 
+use base64::prelude::*;
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
-use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use jsonwebtoken::{Algorithm, Validation};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Grant, Judgement, in_file, read_text};
+use super::jwks::{Key, KeySet};
+use super::source::Source;
+use super::verdict::{Grant, Judgement};
+use super::x509::printable;
 use crate::settings::Jwt;
 
 /// Seconds by which the issuer's clock may be ahead. An expiry has no such leeway.
 const CLOCK_LEAD: f64 = 60.0;
 
 pub(super) struct Keys {
-    keys: Vec<Key>,
+    set: KeySet,
     rules: Validation,
-}
-
-struct Key {
-    id: Option<String>,
-    /// The only one that it may be used with, if it names one.
-    algorithm: Option<Algorithm>,
-    key: DecodingKey,
-}
-
-#[derive(Deserialize)]
-struct KeySet {
-    keys: Vec<Value>,
 }
 
 #[derive(Deserialize)]
@@ -36,28 +27,9 @@ struct Claims {
     nbf: Option<f64>,
 }
 
-impl Key {
-    /// `None` for one that is not a public key for signatures, which a set may well have.
-    fn parse(entry: Value) -> Option<Self> {
-        let algorithm = entry["alg"].as_str().map(str::parse).transpose().ok()?;
-        let jwk: Jwk = serde_json::from_value(entry).ok()?;
-        let is_secret = matches!(jwk.algorithm, AlgorithmParameters::OctetKey(_));
-        if is_secret || jwk.common.public_key_use == Some(PublicKeyUse::Encryption) {
-            return None;
-        }
-        Some(Self { key: DecodingKey::from_jwk(&jwk).ok()?, id: jwk.common.key_id, algorithm })
-    }
-}
-
 impl Keys {
-    pub(super) fn read(Jwt { keys: path, issuer, audience }: &Jwt) -> Result<Self, String> {
-        let keys = read_text(path).and_then(|text| {
-            let set: KeySet =
-                serde_json::from_str(&text).map_err(|error| format!("not a JWKS: {error}"))?;
-            let keys = Vec::from_iter(set.keys.into_iter().filter_map(Key::parse));
-            let none = "it has no RSA, EC or Ed25519 public key for signatures";
-            Some(keys).filter(|keys| !keys.is_empty()).ok_or(none.to_owned())
-        });
+    pub(super) fn read(source: &mut Source<'_>, settings: &Jwt) -> Result<Self, String> {
+        let Jwt { issuer, audience, .. } = settings;
         let mut rules = Validation::default();
         // The times are checked here, with their own leeway.
         (rules.validate_exp, rules.required_spec_claims) = (false, Default::default());
@@ -69,7 +41,7 @@ impl Keys {
             rules.set_audience(&[audience]);
             rules.required_spec_claims.insert("aud".into());
         }
-        Ok(Self { keys: keys.map_err(in_file("--jwks", path))?, rules })
+        Ok(Self { set: KeySet::read(source)?, rules })
     }
 
     pub(super) fn judge(&self, token: &str) -> Judgement {
@@ -87,20 +59,17 @@ impl Keys {
     }
 
     fn verify(&self, token: &str) -> Result<Claims, String> {
-        // `none` is no algorithm that this parses.
-        let header = jsonwebtoken::decode_header(token)
-            .map_err(|_| "the bearer token is neither a known one nor a signed JWT")?;
+        let header = jsonwebtoken::decode_header(token).map_err(|_| flaw_of_the_header(token))?;
         if header.crit.is_some() {
             return Err("the JWT has critical extensions, of which none is supported".into());
         }
         let mut rules = self.rules.clone();
         rules.algorithms = vec![header.alg];
         let fits = |key: &&Key| {
-            key.key.family().algorithms().contains(&header.alg)
-                && key.algorithm.is_none_or(|only| only == header.alg)
+            key.algorithms.contains(&header.alg)
                 && (header.kid.is_none() || key.id.is_none() || key.id == header.kid)
         };
-        for Key { key, .. } in self.keys.iter().filter(fits) {
+        for Key { key, .. } in self.set.keys.iter().filter(fits) {
             let problem = match jsonwebtoken::decode(token, key, &rules)
                 .map_err(|it| it.into_kind())
             {
@@ -117,6 +86,22 @@ impl Keys {
             };
             return Err(format!("the JWT {problem}"));
         }
-        Err("the JWT is not signed by a known key".to_owned())
+        Err(match self.set.unused.iter().find(|(id, _)| Some(id) == header.kid.as_ref()) {
+            Some((id, reason)) => {
+                format!("the JWT names the key {id:?}, which is not used: {reason}")
+            }
+            None => "the JWT is not signed by a known key".to_owned(),
+        })
+    }
+}
+
+/// Why jsonwebtoken could not read the header of `token`.
+fn flaw_of_the_header(token: &str) -> String {
+    let header = token.split_once('.').and_then(|it| BASE64_URL_SAFE_NO_PAD.decode(it.0).ok());
+    let header: Value = header.and_then(|it| serde_json::from_slice(&it).ok()).unwrap_or_default();
+    match header["alg"].as_str() {
+        None | Some("none") => "the bearer token is neither a known one nor a signed JWT".into(),
+        Some(name) if name.parse::<Algorithm>().is_ok() => "the JWT is malformed".into(),
+        Some(name) => format!("the JWT is signed with {}, which is not supported", printable(name)),
     }
 }

@@ -4,12 +4,23 @@
 //! reaches connections and streams that are open. A verdict is kept with its connection until then.
 
 mod certificates;
+mod chain;
+mod crl;
+mod der;
+mod jwks;
 mod jwt;
+mod lists;
+mod pem;
+mod revocation;
+mod signature;
+mod source;
 mod tls;
 mod tokens;
+mod trust;
+mod verdict;
+mod x509;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
@@ -18,36 +29,22 @@ use axum::http::{HeaderMap, header};
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 
-use crate::files::read_text;
 use crate::lock;
 use crate::settings::{Credentials, SettingsError};
-use certificates::Authorities;
-pub use certificates::vehicles_of;
-use jwt::Keys;
-use tls::{Resumption, Tls};
+pub(crate) use certificates::Authority;
+pub use certificates::certificates_in;
+use tls::Resumption;
+use tokens::Digest;
 pub use tokens::tokens_in;
-use tokens::{Digest, Tokens};
-
-/// A verdict that no expiry ends is kept for this many seconds, in case the clock was wrong.
-const REVIEW: u64 = 10;
+use trust::Trust;
+use verdict::{Grant, Verdict};
+use x509::printable;
+pub use x509::vehicles_of;
 
 pub(crate) struct Gate {
     files: Credentials,
     resumption: Resumption,
     trust: ArcSwap<Trust>,
-}
-
-/// What the files held when each was last found sound.
-#[derive(Clone, Default)]
-struct Trust {
-    generation: u64,
-    tls: Option<Arc<Tls>>,
-    authorities: Option<Arc<Authorities>>,
-    keys: Option<Arc<Keys>>,
-    tokens: Option<Arc<Tokens>>,
-    admin_tokens: Option<Arc<Tokens>>,
-    /// What was wrong at the latest reload.
-    problem: Option<String>,
 }
 
 /// The other end of a connection.
@@ -59,22 +56,6 @@ pub(crate) struct Peer {
     pub read_buffer: AtomicU64,
     chain: Vec<CertificateDer<'static>>,
     verdicts: Mutex<[Option<Verdict>; 2]>,
-}
-
-/// Whom a credential stands for.
-enum Grant {
-    Vehicles(Vec<String>),
-    Relay,
-}
-
-/// A sound credential's grant and the Unix second at which it ends, or what is wrong with it.
-type Judgement = Result<(Grant, u64), String>;
-
-struct Verdict {
-    /// The generation of the trust, and the token if it is on one.
-    about: (u64, Option<Digest>),
-    until: u64,
-    grant: Result<Grant, String>,
 }
 
 #[derive(Debug)]
@@ -91,12 +72,61 @@ impl Peer {
     ) -> Self {
         Self { address, over_limit, read_buffer: 0.into(), chain, verdicts: Mutex::default() }
     }
+
+    /// A denial comes with what is wrong with each credential. Nothing is logged here, under the lock.
+    fn judge(
+        &self,
+        trust: &Trust,
+        token: Option<&str>,
+        vehicle: Option<&str>,
+        warning: &mut Option<String>,
+    ) -> Result<(), (Denial, String)> {
+        let now = unix_seconds();
+        let [on_chain, on_token] = &mut *lock(&self.verdicts);
+        let by_chain = trust.verifier.as_ref().filter(|_| !self.chain.is_empty()).map(|verifier| {
+            let judge = || verifier.judge(&self.chain, now, warning);
+            Verdict::recall(on_chain, (trust.generation, None), now, judge)
+        });
+        let by_token = token.filter(|_| trust.takes_tokens()).map(|token| {
+            let digest = Digest::of(token);
+            let judge = || trust.judge_token(token, &digest);
+            Verdict::recall(on_token, (trust.generation, Some(digest)), now, judge)
+        });
+
+        let verdicts = || by_chain.into_iter().chain(by_token);
+        if verdicts().flatten().any(|grant| grant.covers(vehicle)) {
+            return Ok(());
+        }
+        // A vehicle's own token that has run out is worth renewing, whatever else it showed.
+        let denial = match verdicts().filter_map(|verdict| verdict.as_ref().err()).next_back() {
+            Some(reason) => Denial::Unauthenticated(reason.clone()),
+            None if verdicts().next().is_some() => Denial::OtherVehicle,
+            None => {
+                return Err((
+                    Denial::Unauthenticated(trust.wanted().into()),
+                    trust.wanted().into(),
+                ));
+            }
+        };
+        let reasons = verdicts().filter_map(|verdict| match verdict {
+            Ok(Grant::Vehicles(names)) => {
+                Some(format!("the credential is for \"{}\"", printable(&names.join(", "))))
+            }
+            Ok(Grant::Relay) => None,
+            Err(reason) => Some(reason.clone()),
+        });
+        Err((denial, Vec::from_iter(reasons).join("; ")))
+    }
 }
 
 /// The token of an `Authorization: Bearer` header.
 fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+fn unix_seconds() -> u64 {
+    crate::unix_millis() / 1000
 }
 
 impl Gate {
@@ -106,57 +136,46 @@ impl Gate {
         gate.reload().map(|()| gate).map_err(SettingsError)
     }
 
-    /// Reads every file again. One that is bad leaves its old content in force, and no other's.
+    /// Reads every file again, and logs their [warnings](Self::warnings). A file that is bad leaves
+    /// its old content in force. This blocks, for as long as the files take to read.
     pub(crate) fn reload(&self) -> Result<(), String> {
-        fn renew<T>(part: &mut Option<Arc<T>>, read: Option<Result<T, String>>) -> Option<String> {
-            read?.map(|new| *part = Some(Arc::new(new))).err()
-        }
-        let (files, mut trust) = (&self.files, Trust::clone(&self.trust.load()));
-        let read_tls = |pair| Tls::read(pair, files.client_ca.is_some(), &self.resumption);
-        let authorities = files
-            .client_ca
-            .as_deref()
-            .map(|ca| Authorities::read(ca, trust.authorities.as_deref()));
-        let of_authorities = renew(&mut trust.authorities, authorities);
-        let with_lists = trust
-            .authorities
-            .as_ref()
-            .zip(files.crl.as_deref())
-            .map(|(it, crl)| it.with_lists(crl));
-        let read_tokens =
-            |flag, path: &Option<PathBuf>| path.as_deref().map(|it| Tokens::read(flag, it));
-        let problems = [
-            renew(&mut trust.tls, files.tls.as_ref().map(read_tls)),
-            of_authorities,
-            renew(&mut trust.authorities, with_lists),
-            renew(&mut trust.keys, files.jwt.as_ref().map(Keys::read)),
-            renew(&mut trust.tokens, read_tokens("--tokens", &files.tokens)),
-            renew(&mut trust.admin_tokens, read_tokens("--admin-tokens", &files.admin_tokens)),
-        ];
-        let problem = problems.into_iter().flatten().reduce(|all, one| format!("{all}; {one}"));
-        (trust.generation, trust.problem) = (trust.generation + 1, problem.clone());
-        self.trust.store(Arc::new(trust));
-        problem.map_or(Ok(()), Err)
+        let trust = self.trust.load_full().renewed(&self.files, &self.resumption, unix_seconds());
+        let trust = Arc::new(trust);
+        self.trust.store(Arc::clone(&trust));
+        trust.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        trust.problem.clone().map_or(Ok(()), Err)
     }
 
     pub(crate) fn reload_problem(&self) -> Option<String> {
         self.trust.load().problem.clone()
     }
 
+    /// What the files had, when they were last read, that is not used or not as it stands.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.trust.load().warnings.clone()
+    }
+
     pub(crate) fn tls(&self) -> Option<Arc<ServerConfig>> {
-        self.trust.load().tls.as_ref().map(|tls| Arc::clone(&tls.config))
+        self.trust.load().tls.clone()
     }
 
     /// Each setting whose file runs out, with the Unix second at which the first part of it does.
+    /// An authority that has expired counts only if all have.
     pub(crate) fn expiries(&self) -> Vec<(&'static str, u64)> {
         let trust = self.trust.load();
-        let authorities = trust.authorities.as_ref();
+        let verifier = trust.verifier.as_ref();
         let all = [
-            ("tls-cert", trust.tls.as_ref().map(|tls| tls.expiry)),
-            ("tls-client-ca", authorities.map(|it| it.expiry)),
-            ("tls-crl", authorities.and_then(|it| it.next_update)),
+            ("tls-cert", trust.identity.as_ref().and_then(|it| it.expiry)),
+            ("tls-client-ca", verifier.and_then(|it| it.authorities.expiry(unix_seconds()))),
+            ("tls-crl", verifier.and_then(|it| it.revocations.as_ref()?.next_update())),
         ];
         all.into_iter().filter_map(|(setting, expiry)| Some((setting, expiry?))).collect()
+    }
+
+    /// Those of `--tls-client-ca`.
+    pub(crate) fn authorities(&self) -> Vec<Authority> {
+        let trust = self.trust.load();
+        trust.verifier.as_ref().map(|it| it.authorities.summaries.clone()).unwrap_or_default()
     }
 
     /// Whether a request bears one of the admin tokens.
@@ -167,6 +186,7 @@ impl Gate {
     }
 
     /// Whether one of the credentials stands for `vehicle`, or with `None` for any at all.
+    /// A refusal is logged.
     pub(crate) fn check(
         &self,
         peer: &Peer,
@@ -176,78 +196,16 @@ impl Gate {
         if !self.files.are_required() {
             return Ok(());
         }
-        let (trust, now) = (self.trust.load(), crate::unix_millis() / 1000);
-        let [on_chain, on_token] = &mut *lock(&peer.verdicts);
-        let by_chain = trust.authorities.as_ref().filter(|_| !peer.chain.is_empty()).map(|it| {
-            Verdict::recall(on_chain, (trust.generation, None), now, || it.judge(&peer.chain, now))
-        });
-        let by_token = bearer(headers).filter(|_| trust.takes_tokens()).map(|token| {
-            let digest = Digest::of(token);
-            let judge = || trust.judge_token(token, &digest);
-            Verdict::recall(on_token, (trust.generation, Some(digest)), now, judge)
-        });
-
-        let verdicts = || by_chain.into_iter().chain(by_token);
-        let covers = |grant: &Grant| match (grant, vehicle) {
-            (Grant::Vehicles(names), Some(vehicle)) => names.iter().any(|name| name == vehicle),
-            _ => true,
-        };
-        if verdicts().flatten().any(covers) {
-            return Ok(());
+        let mut warning = None;
+        let outcome = peer.judge(&self.trust.load(), bearer(headers), vehicle, &mut warning);
+        if let Some(warning) = warning {
+            tracing::warn!("{warning}");
         }
-        // A vehicle's own token that has run out is worth renewing, whatever else it showed.
-        match verdicts().filter_map(|verdict| verdict.as_ref().err()).next_back() {
-            Some(reason) => Err(Denial::Unauthenticated(reason.clone())),
-            None if verdicts().next().is_some() => Err(Denial::OtherVehicle),
-            None => Err(Denial::Unauthenticated(trust.wanted().to_owned())),
-        }
+        outcome.map_err(|(denial, reasons)| {
+            let claim = vehicle.map(|it| format!(" as \"{}\"", printable(it))).unwrap_or_default();
+            // Without the port, so that one client's repeats are summed up and hide no other's.
+            tracing::warn!("refused a request from {}{claim}: {reasons}", peer.address.ip());
+            denial
+        })
     }
-}
-
-impl Trust {
-    fn takes_tokens(&self) -> bool {
-        self.keys.is_some() || self.tokens.is_some()
-    }
-
-    fn judge_token(&self, token: &str, digest: &Digest) -> Judgement {
-        match (&self.tokens, &self.keys) {
-            (Some(tokens), _) if tokens.contain(digest) => Ok((Grant::Relay, u64::MAX)),
-            (_, Some(keys)) => keys.judge(token),
-            _ => Err("the bearer token is not known".to_owned()),
-        }
-    }
-
-    fn wanted(&self) -> &'static str {
-        match (self.authorities.is_some(), self.takes_tokens()) {
-            (true, true) => "this gateway needs a client certificate or a bearer token",
-            (true, false) => "this gateway needs a client certificate",
-            (false, _) => "this gateway needs a bearer token",
-        }
-    }
-}
-
-impl Verdict {
-    fn recall(
-        kept: &mut Option<Self>,
-        about: (u64, Option<Digest>),
-        now: u64,
-        judge: impl FnOnce() -> Judgement,
-    ) -> &Result<Grant, String> {
-        kept.take_if(|it| it.about != about || !(it.until - REVIEW..it.until).contains(&now));
-        let verdict = kept.get_or_insert_with(|| {
-            let judgement = judge();
-            let expiry = judgement.as_ref().map_or(u64::MAX, |(_, expiry)| *expiry);
-            Self {
-                about,
-                until: expiry.min(now + REVIEW).max(REVIEW),
-                grant: judgement.map(|it| it.0),
-            }
-        });
-        &verdict.grant
-    }
-}
-
-/// For `map_err`: says which setting and file a problem is with.
-fn in_file<E: std::fmt::Display>(flag: &str, path: &std::path::Path) -> impl Fn(E) -> String {
-    move |problem| format!("{flag} {}: {problem}", path.display())
 }

@@ -1,11 +1,10 @@
 //! Bearer tokens from a file, compared in constant time.
 
-use std::path::Path;
-
 use aws_lc_rs::digest::{SHA256, digest};
 use subtle::{Choice, ConstantTimeEq};
 
-use super::{in_file, read_text};
+use super::source::Source;
+use crate::files::read_text;
 
 /// Stands for a token, so that a comparison's time tells not even its length.
 #[derive(Clone, Copy, PartialEq)]
@@ -15,8 +14,14 @@ pub(super) struct Tokens(Vec<Digest>);
 
 /// The tokens in the text of a file: one a line, apart from empty lines and comments.
 pub fn tokens_in(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    lines.filter(|line| !line.is_empty() && !line.starts_with('#'))
+    numbered_tokens(text).map(|(_, token)| token)
+}
+
+fn numbered_tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    // A lone carriage return ends a line too, or a comment would swallow the tokens after it.
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    let lines = lines.map(|line| line.trim_start_matches('\u{feff}').trim());
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
 impl Digest {
@@ -28,21 +33,27 @@ impl Digest {
 }
 
 impl Tokens {
-    pub(super) fn read(flag: &str, path: &Path) -> Result<Self, String> {
-        read_text(path).and_then(|text| Self::parse(&text)).map_err(in_file(flag, path))
-    }
-
-    fn parse(text: &str) -> Result<Self, String> {
+    pub(super) fn read(source: &mut Source<'_>) -> Result<Self, String> {
+        let text = read_text(source.path)?;
         // It may be half written.
         if text.trim().is_empty() {
             return Err("it is empty; to allow no token, leave a line that starts with #".into());
         }
-        let digests = tokens_in(text).enumerate().map(|(index, token)| {
-            let is_token = token.bytes().all(|byte| byte.is_ascii_graphic());
-            let problem = || format!("token {} has a space or a character beyond ASCII", index + 1);
-            is_token.then(|| Digest::of(token)).ok_or_else(problem)
-        });
-        digests.collect::<Result<_, _>>().map(Self)
+        let mut digests = Vec::new();
+        for (line, token) in numbered_tokens(&text) {
+            if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+                return Err(format!(
+                    "the token on line {line} has a space or a character beyond ASCII"
+                ));
+            }
+            if token.starts_with(['"', '\'']) || token.ends_with([',', ';']) {
+                source.warn(format!(
+                    "the quotes or the separator on line {line} count as part of the token"
+                ));
+            }
+            digests.push(Digest::of(token));
+        }
+        Ok(Self(digests))
     }
 
     pub(super) fn contain(&self, shown: &Digest) -> bool {

@@ -1,0 +1,116 @@
+//! The public keys of a JWKS file.
+
+use aws_lc_rs::signature::{self, ParsedPublicKey, VerificationAlgorithm};
+use base64::prelude::*;
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::source::Source;
+use super::x509::unsupported_modulus;
+use crate::files::read_text;
+
+pub(super) struct KeySet {
+    pub keys: Vec<Key>,
+    /// The id of each key that is not used, and the reason.
+    pub unused: Vec<(String, String)>,
+}
+
+pub(super) struct Key {
+    pub id: Option<String>,
+    /// Those that it may be used with.
+    pub algorithms: Vec<Algorithm>,
+    pub key: DecodingKey,
+}
+
+#[derive(Deserialize)]
+struct File {
+    keys: Vec<Value>,
+}
+
+impl KeySet {
+    /// A provider's set may well have keys for other purposes, so those are only warned of.
+    pub(super) fn read(source: &mut Source<'_>) -> Result<Self, String> {
+        let file: File = serde_json::from_str(&read_text(source.path)?)
+            .map_err(|error| format!("not a JWKS: {error}"))?;
+        let mut set = Self { keys: Vec::new(), unused: Vec::new() };
+        let mut notes = Vec::new();
+        for (index, entry) in file.keys.iter().enumerate() {
+            let id = entry["kid"].as_str();
+            let name = id.map_or_else(|| format!("key {}", index + 1), |id| format!("key {id:?}"));
+            if entry.get("d").is_some() {
+                source.warn(format!("{name} includes its private part, which is not needed here"));
+            }
+            match Key::parse(entry) {
+                Ok(key) => set.keys.push(key),
+                Err(reason) => {
+                    notes.push(format!("{name} is not used: {reason}"));
+                    set.unused.extend(id.map(|id| (id.to_owned(), reason)));
+                }
+            }
+        }
+        if set.keys.is_empty() {
+            notes.insert(0, "it has no RSA, EC or Ed25519 public key for signatures".into());
+            return Err(notes.join("; "));
+        }
+        notes.into_iter().for_each(|note| source.warn(note));
+        Ok(set)
+    }
+}
+
+impl Key {
+    fn parse(entry: &Value) -> Result<Self, String> {
+        let operations = entry["key_ops"].as_array();
+        let signs = |operation: &Value| operation == "verify" || operation == "sign";
+        if entry["use"] == "enc" || operations.is_some_and(|all| !all.iter().any(signs)) {
+            return Err("it is not for signatures".into());
+        }
+        let mut algorithms = algorithms_for(entry)?;
+        if let Some(only) = entry["alg"].as_str() {
+            algorithms.retain(|it| only.parse::<Algorithm>().is_ok_and(|only| only == *it));
+            if algorithms.is_empty() {
+                return Err(format!("the algorithm {only:?} is not supported with such a key"));
+            }
+        }
+        let jwk = Jwk::deserialize(entry).map_err(|error| format!("it is malformed: {error}"))?;
+        let key =
+            DecodingKey::from_jwk(&jwk).map_err(|error| format!("it is malformed: {error}"))?;
+        Ok(Self { id: jwk.common.key_id, algorithms, key })
+    }
+}
+
+/// jsonwebtoken takes any bytes for a key, and then finds every signature wrong. So this checks them.
+fn algorithms_for(entry: &Value) -> Result<Vec<Algorithm>, String> {
+    let text = |name: &str| entry[name].as_str().ok_or_else(|| format!("it has no `{name}`"));
+    let bytes = |name: &str| {
+        let decoded = BASE64_URL_SAFE_NO_PAD.decode(text(name)?);
+        decoded.map_err(|_| format!("its `{name}` is not Base64url without padding"))
+    };
+    let point = || Ok::<_, String>([vec![4], bytes("x")?, bytes("y")?].concat());
+    let on_curve = |algorithm, curve: &'static dyn VerificationAlgorithm, key: Vec<u8>| {
+        let parsed = ParsedPublicKey::new(curve, key);
+        parsed.map(|_| vec![algorithm]).map_err(|_| "it is not a point of its curve".to_owned())
+    };
+    match text("kty")? {
+        "RSA" => match bytes("n")? {
+            n if n.starts_with(&[0]) => Err("its `n` starts with a zero byte".into()),
+            n => match unsupported_modulus(&n) {
+                Some(key) => Err(format!("it is {key}")),
+                None => Ok(AlgorithmFamily::Rsa.algorithms().to_vec()),
+            },
+        },
+        kind @ ("EC" | "OKP") => match (kind, text("crv")?) {
+            ("EC", "P-256") => {
+                on_curve(Algorithm::ES256, &signature::ECDSA_P256_SHA256_FIXED, point()?)
+            }
+            ("EC", "P-384") => {
+                on_curve(Algorithm::ES384, &signature::ECDSA_P384_SHA384_FIXED, point()?)
+            }
+            ("OKP", "Ed25519") => on_curve(Algorithm::EdDSA, &signature::ED25519, bytes("x")?),
+            (_, curve) => Err(format!("the curve {curve:?} is not supported")),
+        },
+        "oct" => Err("it is a shared secret, and only public keys are supported".into()),
+        kind => Err(format!("the key type {kind:?} is not supported")),
+    }
+}

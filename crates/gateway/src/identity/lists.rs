@@ -1,0 +1,176 @@
+//! The file of revocation lists: which of them are in force, and who signed them.
+
+use std::io::{BufRead, Read};
+use std::sync::{Arc, OnceLock};
+
+use x509_parser::certificate::X509Certificate;
+
+use super::certificates::{Authorities, parse_all};
+use super::crl::List;
+use super::der::SEQUENCE;
+use super::pem::{self, Kind};
+use super::source::Source;
+use super::x509::{self, Name};
+
+/// A list, and what is known of where it is from.
+pub(super) struct Filed {
+    pub list: List,
+    /// Where it is in the file, for messages.
+    place: String,
+    /// The first key that verified its signature.
+    signer: OnceLock<Vec<u8>>,
+}
+
+/// How a list stands to an authority.
+#[derive(PartialEq)]
+pub(super) enum Origin {
+    Own,
+    /// From an authority of the same name with another key.
+    Namesake,
+    Unrelated,
+    /// It claims to be the authority's, and its signature says otherwise.
+    Forged,
+}
+
+impl Filed {
+    pub(super) fn signer(&self) -> Option<&[u8]> {
+        self.signer.get().map(Vec::as_slice)
+    }
+
+    pub(super) fn origin(&self, authority: &X509Certificate<'_>) -> Origin {
+        let key = authority.public_key().raw;
+        if self.list.issuer != Name::of(authority.subject()) {
+            return Origin::Unrelated;
+        }
+        if self.signer() == Some(key) || self.list.signature.is_by(key) {
+            self.signer.get_or_init(|| key.to_vec());
+            return Origin::Own;
+        }
+        if self.signer().is_some() || self.names_another_key(x509::key_id(authority)) {
+            Origin::Namesake
+        } else {
+            Origin::Forged
+        }
+    }
+
+    pub(super) fn names_another_key(&self, key_id: Option<&[u8]>) -> bool {
+        self.list.signer_id.as_deref().zip(key_id).is_some_and(|(named, given)| named != given)
+    }
+
+    /// Whether both are issues of one list: from one key, and for the same certificates.
+    fn is_in_series_with(&self, other: &Self) -> bool {
+        let has_same_signer = match (self.signer(), other.signer()) {
+            (None, None) => self.list.signer_id == other.list.signer_id,
+            (own, others) => own == others,
+        };
+        has_same_signer
+            && self.list.issuer == other.list.issuer
+            && self.list.scope == other.list.scope
+    }
+
+    fn supersedes(&self, older: &Self) -> bool {
+        let (new, old) = (&self.list, &older.list);
+        let is_newer = match (&new.base, &old.base) {
+            (None, None) => (new.this_update, &new.number) > (old.this_update, &old.number),
+            (None, Some(_)) => old.number.is_some() && new.number >= old.number,
+            // A delta list has all changes since its base.
+            (Some(new_base), Some(old_base)) => new_base <= old_base && new.number > old.number,
+            (Some(_), None) => false,
+        };
+        is_newer && self.is_in_series_with(older)
+    }
+
+    fn is_base_of(&self, delta: &Self) -> bool {
+        !self.list.is_delta()
+            && self.list.number >= delta.list.base
+            && self.is_in_series_with(delta)
+    }
+}
+
+impl std::fmt::Display for Filed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}, from \"{}\",", self.place, self.list.issuer)
+    }
+}
+
+/// The lists in force. Those of `authorities` are verified here, and the others on first use.
+pub(super) fn read(
+    source: &mut Source<'_>,
+    authorities: &Authorities,
+) -> Result<Vec<Arc<Filed>>, String> {
+    let all = read_all(source)?;
+    let authorities = parse_all(&authorities.certificates);
+    for filed in &all {
+        let origins = Vec::from_iter(authorities.iter().map(|it| filed.origin(it)));
+        if origins.contains(&Origin::Own) {
+            continue;
+        }
+        if origins.contains(&Origin::Forged) {
+            return Err(format!(
+                "{filed} has a signature that its authority's key does not verify"
+            ));
+        }
+        if origins.contains(&Origin::Namesake) {
+            source.warn(format!(
+                "{filed} does not apply to the authority of that name in --tls-client-ca, \
+                 which has another key"
+            ));
+        }
+    }
+    let mut in_force = Vec::new();
+    for filed in &all {
+        if let Some(newer) = all.iter().find(|it| it.supersedes(filed)) {
+            source.warn(format!("{filed} is not used, since {} supersedes it", newer.place));
+            continue;
+        }
+        if filed.list.is_delta() && !all.iter().any(|it| it.is_base_of(filed)) {
+            source.warn(format!(
+                "{filed} is a delta list whose base is not in the file, so revocations may be missing"
+            ));
+        }
+        in_force.push(Arc::clone(filed));
+    }
+    Ok(in_force)
+}
+
+fn read_all(source: &mut Source<'_>) -> Result<Vec<Arc<Filed>>, String> {
+    let mut input = pem::open(source.path)?;
+    let mut all = Vec::new();
+    let mut add = |place: String, der: &mut dyn Read| {
+        let list = List::read(der).map_err(|error| error.to_string())?;
+        all.push(Arc::new(Filed { list, place, signer: OnceLock::new() }));
+        Ok::<_, String>(())
+    };
+    // No text starts with these two bytes.
+    if let [SEQUENCE, 0x81..=0x84, ..] = peek(&mut input)? {
+        let mut number = 0;
+        while skip_white_space(&mut input)? {
+            number += 1;
+            let place = format!("list {number}");
+            add(place.clone(), &mut input).map_err(|problem| format!("{place}: {problem}"))?;
+        }
+    } else {
+        pem::for_each_block(input, |block, body| {
+            if block.kind() != Kind::List {
+                return source.pass_over(block);
+            }
+            add(block.to_string(), body)?;
+            if peek(body)?.is_empty() { Ok(()) } else { Err("bytes follow the list".into()) }
+        })?;
+    }
+    if all.is_empty() { Err("it has no revocation list in PEM or DER".into()) } else { Ok(all) }
+}
+
+fn peek(input: &mut dyn BufRead) -> Result<&[u8], String> {
+    input.fill_buf().map_err(|error| format!("cannot read it: {error}"))
+}
+
+/// Returns whether anything follows.
+fn skip_white_space(input: &mut dyn BufRead) -> Result<bool, String> {
+    loop {
+        match peek(input)?.first() {
+            Some(byte) if byte.is_ascii_whitespace() => input.consume(1),
+            next => return Ok(next.is_some()),
+        }
+    }
+}

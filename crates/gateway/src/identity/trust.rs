@@ -1,0 +1,139 @@
+//! What the files of credentials held when each was last found valid.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio_rustls::rustls::ServerConfig;
+
+use super::certificates::Authorities;
+use super::chain::Verifier;
+use super::jwt::Keys;
+use super::lists;
+use super::pem::Kind;
+use super::revocation::Revocations;
+use super::source::Source;
+use super::tls::{self, Identity, Resumption};
+use super::tokens::{Digest, Tokens};
+use super::verdict::{Grant, Judgement};
+use crate::settings::{Credentials, KeyPair};
+
+#[derive(Default)]
+pub(super) struct Trust {
+    pub generation: u64,
+    pub identity: Option<Arc<Identity>>,
+    pub tls: Option<Arc<ServerConfig>>,
+    pub verifier: Option<Verifier>,
+    keys: Option<Arc<Keys>>,
+    tokens: Option<Arc<Tokens>>,
+    pub admin_tokens: Option<Arc<Tokens>>,
+    /// Which files the latest reading refused, and why.
+    pub problem: Option<String>,
+    /// What it found in the others that is not used, or not as it stands.
+    pub warnings: Vec<String>,
+}
+
+/// One pass over the files.
+struct Reading<'a> {
+    files: &'a Credentials,
+    now: u64,
+    problems: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Trust {
+    /// Reads every file again. One that is bad leaves its old content in force, and no other's.
+    pub(super) fn renewed(&self, files: &Credentials, resumption: &Resumption, now: u64) -> Self {
+        let mut reading = Reading { files, now, problems: Vec::new(), warnings: Vec::new() };
+        let identity = files.tls.as_ref().and_then(|pair| reading.identity(pair));
+        let identity = identity.map(Arc::new).or_else(|| self.identity.clone());
+        let verifier = reading.verifier(self.verifier.as_ref());
+        let keys = files.jwt.as_ref().and_then(|jwt| {
+            reading.file("--jwks", &jwt.keys, |source| Keys::read(source, jwt).map(Arc::new))
+        });
+        let mut read_tokens = |flag, path: Option<&Path>| {
+            reading.file(flag, path?, |source| Tokens::read(source).map(Arc::new))
+        };
+        let tokens = read_tokens("--tokens", files.tokens.as_deref());
+        let admin_tokens = read_tokens("--admin-tokens", files.admin_tokens.as_deref());
+        let hints = verifier.as_ref().map(|it| it.authorities.hints());
+        Self {
+            generation: self.generation + 1,
+            tls: identity.as_ref().map(|it| tls::server_config(it, hints, resumption)),
+            identity,
+            verifier,
+            keys: keys.or_else(|| self.keys.clone()),
+            tokens: tokens.or_else(|| self.tokens.clone()),
+            admin_tokens: admin_tokens.or_else(|| self.admin_tokens.clone()),
+            problem: (!reading.problems.is_empty()).then(|| reading.problems.join("; ")),
+            warnings: reading.warnings,
+        }
+    }
+
+    pub(super) fn takes_tokens(&self) -> bool {
+        self.keys.is_some() || self.tokens.is_some()
+    }
+
+    pub(super) fn judge_token(&self, token: &str, digest: &Digest) -> Judgement {
+        match (&self.tokens, &self.keys) {
+            (Some(tokens), _) if tokens.contain(digest) => Ok((Grant::Relay, u64::MAX)),
+            (_, Some(keys)) => keys.judge(token),
+            _ => Err("the bearer token is not known".to_owned()),
+        }
+    }
+
+    pub(super) fn wanted(&self) -> &'static str {
+        match (self.verifier.is_some(), self.takes_tokens()) {
+            (true, true) => "this gateway needs a client certificate or a bearer token",
+            (true, false) => "this gateway needs a client certificate",
+            (false, _) => "this gateway needs a bearer token",
+        }
+    }
+}
+
+impl Reading<'_> {
+    /// `None` if the file is refused. All that is said of it starts with its flag and its path.
+    fn file<T>(
+        &mut self,
+        flag: &str,
+        path: &Path,
+        read: impl FnOnce(&mut Source<'_>) -> Result<T, String>,
+    ) -> Option<T> {
+        let in_file = |text| format!("{flag} {}: {text}", path.display());
+        let mut source = Source::new(path, self.kinds_taken_from(path));
+        let outcome = read(&mut source);
+        self.warnings.extend(source.into_warnings().into_iter().map(in_file));
+        outcome.map_err(|problem| self.problems.push(in_file(problem))).ok()
+    }
+
+    /// One PEM file may serve several settings, as a chain with its key often does.
+    fn kinds_taken_from(&self, path: &Path) -> Vec<Kind> {
+        let pair = self.files.tls.as_ref();
+        let uses = [
+            (Kind::Certificate, pair.map(|it| it.cert.as_path())),
+            (Kind::Key, pair.map(|it| it.key.as_path())),
+            (Kind::Certificate, self.files.client_ca.as_deref()),
+            (Kind::List, self.files.crl.as_deref()),
+        ];
+        uses.into_iter().filter(|(_, used)| *used == Some(path)).map(|(kind, _)| kind).collect()
+    }
+
+    fn identity(&mut self, pair: &KeyPair) -> Option<Identity> {
+        let now = self.now;
+        let chain = self.file("--tls-cert", &pair.cert, |source| tls::read_chain(source, now))?;
+        self.file("--tls-key", &pair.key, |source| Identity::read(source, chain))
+    }
+
+    fn verifier(&mut self, before: Option<&Verifier>) -> Option<Verifier> {
+        let Self { files, now, .. } = *self;
+        let authorities = self
+            .file("--tls-client-ca", files.client_ca.as_deref()?, |it| Authorities::read(it, now))
+            .map(Arc::new)
+            .or_else(|| Some(Arc::clone(&before?.authorities)))?;
+        let lists = files.crl.as_deref().and_then(|path| {
+            self.file("--tls-crl", path, |source| lists::read(source, &authorities))
+                .or_else(|| Some(before?.revocations.as_ref()?.lists.clone()))
+        });
+        let revocations = lists.map(|lists| Revocations::new(lists, &authorities));
+        Some(Verifier { authorities, revocations, requires_list: files.crl_required })
+    }
+}
