@@ -7,13 +7,14 @@ from collections.abc import Callable
 
 from ..bench import Bench
 from ..results import Findings
-from . import accept, append, brokers, burst, disk, forward, grid, idle, restart, scale
+from . import accept, append, brokers, burst, disk, forward, grid, idle, restart, revocation, scale
 
 PARTS: dict[str, Callable[[Bench], Findings]] = {
     "append": append.append,
     "accept": accept.large,
     "small": accept.small,
     "tls": accept.tls,
+    "revocation": revocation.revocation,
     "grpc": accept.grpc,
     "file": disk.synced,
     "scale": scale.tenfold,

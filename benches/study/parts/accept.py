@@ -11,8 +11,9 @@ from functools import partial
 from typing import Any
 
 from ..bench import Bench
+from ..certificates import Authority
 from ..load import BLOB, Load, Turn, log_size, size_name
-from ..process import Command, CpuClock, output_of, require, say
+from ..process import Command, CpuClock, require, say
 from ..results import Findings, Match, plan_rate
 from ..servers import Gateway
 
@@ -80,15 +81,9 @@ def small(bench: Bench) -> Findings:
 
 def tls(bench: Bench) -> Findings:
     """240 KiB over TLS against a sink with TLS"""
-    ca, ca_key, cert, key = (bench.disk / f"{it}.pem" for it in ("ca", "ca-key", "cert", "key"))
-    curve = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-    new = ["openssl", "req", "-x509", "-nodes", "-days", "1", *curve]
-    output_of([*new, "-subj", "/CN=bench CA", "-keyout", ca_key, "-out", ca])
-    leaf = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-    signed = ["-CA", ca, "-CAkey", ca_key]
-    output_of([*new, "-subj", "/CN=bench", *leaf, *signed, "-keyout", key, "-out", cert])
-
-    load = Load(bench.count(2000), flags=(f"--tls-ca={ca}",))
+    authority = Authority(bench.disk)
+    cert, key = authority.issue("bench")
+    load = Load(bench.count(2000), flags=(f"--tls-ca={authority.cert}",))
     flags = [f"--tls-cert={cert}", f"--tls-key={key}"]
     match = against_sink(bench, "accept over TLS", load, flags)
     return Findings([match.rate(0.85), match.cpu()])
