@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use base64::prelude::*;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
@@ -59,11 +59,7 @@ pub(crate) struct Access {
 }
 
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let found = found.with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(!found.is_empty(), "{} has no certificate in PEM", path.display());
-    Ok(found)
+    gateway::certificates_in(path).map_err(|problem| anyhow!("{}: {problem}", path.display()))
 }
 
 fn subject_of(jwt: &str) -> Option<String> {
@@ -105,9 +101,11 @@ impl Flags {
 
     fn tls_config(&self, vehicles: &mut Vec<String>) -> anyhow::Result<ClientConfig> {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(
-            self.tls_ca.as_deref().unwrap_or(SYSTEM_AUTHORITIES.as_ref()),
-        )?);
+        let path = self.tls_ca.as_deref().unwrap_or(SYSTEM_AUTHORITIES.as_ref());
+        let (_, unusable) = roots.add_parsable_certificates(certificates(path)?);
+        if unusable > 0 {
+            tracing::warn!("{unusable} certificates in {} cannot be authorities", path.display());
+        }
         let builder = ClientConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots);

@@ -59,6 +59,7 @@ pub(super) async fn check(
     ) {
         Ok(()) => next.run(request).await,
         Err((status, detail)) => {
+            tracing::warn!("refused an admin request from {}: {detail}", peer.address.ip());
             let mut response = problem(status, detail);
             response
                 .headers_mut()
