@@ -1,5 +1,7 @@
 //! Each figure that a plan rests on: its flag, its default, and where that default comes from.
 
+use gateway::settings::defaults;
+
 use super::units::Unit;
 
 pub(super) const FLEET: &str = "The fleet";
@@ -47,7 +49,7 @@ pub(super) static FIGURES: &[Figure] = &[
     figure(GATEWAY, "max-log", Unit::Size, "The most media that it has for its log", "128GiB", "the smallest Optane module"),
     figure(GATEWAY, "max-spill", Unit::SizeOrZero, "The most disk that it has for its spill; 0 for none", "4TiB", ASSUMED),
     figure(GATEWAY, "max-memory", Unit::Size, "The most memory that it has", "64GiB", ASSUMED),
-    figure(GATEWAY, "max-connections", Unit::Count, "The most connections that it holds", "50000", "as in serve"),
+    figure(GATEWAY, "max-connections", Unit::Count, "The most connections that it holds", defaults::MAX_CONNECTIONS, "as in serve"),
 
     figure(KAFKA, "outage", Unit::TimeOrZero, "The longest absence of Kafka to survive; 0 for none", "15min", ASSUMED),
     figure(KAFKA, "drain-within", Unit::Time, "How soon after a peak or an outage the backlog must be gone; before the next one", "4h", ASSUMED),

@@ -14,6 +14,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use clap::error::ErrorKind;
+use gateway::settings::{defaults, parse};
 use serde::Serialize;
 
 use cost::{Cost, Machine};
@@ -49,6 +50,25 @@ struct Report {
     #[serde(flatten)]
     plan: Plan,
     costs: Vec<Cost>,
+    #[serde(skip)]
+    serve: ServeDefaults,
+}
+
+/// The limits of a gateway that is given none.
+struct ServeDefaults {
+    max_connections: u64,
+    max_inflight: u64,
+    max_body: u64,
+}
+
+impl ServeDefaults {
+    fn parse() -> Result<Self, String> {
+        Ok(Self {
+            max_connections: parse::count(defaults::MAX_CONNECTIONS)?,
+            max_inflight: parse::size(defaults::MAX_INFLIGHT)?,
+            max_body: parse::size(defaults::MAX_BODY)?,
+        })
+    }
 }
 
 fn measured(path: &str) -> Result<Given, String> {
@@ -71,5 +91,10 @@ fn report(args: &Args) -> anyhow::Result<Report> {
         let cost = machine.cost(&given, args.keep_alive, args.broker_price);
         cost.with_context(|| format!("--machine {}", machine.name))
     });
-    Ok(Report { plan: Plan::new(&inputs)?, inputs, costs: costs.collect::<Result<_, _>>()? })
+    Ok(Report {
+        plan: Plan::new(&inputs)?,
+        inputs,
+        costs: costs.collect::<Result<_, _>>()?,
+        serve: ServeDefaults::parse().map_err(anyhow::Error::msg)?,
+    })
 }

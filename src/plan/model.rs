@@ -21,7 +21,7 @@ const RECORD_ALIGNMENT: f64 = 256.0;
 /// The rest of a log is its index of idempotency keys.
 const RING_SHARE: f64 = 31.0 / 32.0;
 const LARGEST_BLOB: f64 = (64 * MIB) as f64;
-const SMALLEST_LOG: f64 = (16 * MIB) as f64;
+const SMALLEST_LOG: f64 = pmlog::Options::MIN_SIZE as f64;
 
 #[derive(Debug, Serialize)]
 pub(super) struct Plan {

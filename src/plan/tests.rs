@@ -183,3 +183,14 @@ fn quantities_read_and_print_as_people_write_them() {
     assert_eq!(numbers, ["0", "0.0123", "10", "100", "100", "1,234,568"]);
     assert_eq!([0.0, 245_760.0, 999_900.0].map(units::size), ["0 B", "246 kB", "1 MB"]);
 }
+
+#[test]
+fn the_advised_connections_are_serves_default_unless_a_gateway_may_have_fewer() {
+    let advice = |flags| {
+        let text = report(flags).to_string();
+        let row = text.lines().find(|row| row.contains("--max-connections")).unwrap();
+        row.rsplit_once("= ").unwrap().1.to_owned()
+    };
+    assert_eq!(advice("--max-connections 900000"), "50,000");
+    assert_eq!(advice("--max-connections 2000"), "2,000");
+}

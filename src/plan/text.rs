@@ -6,11 +6,6 @@ use super::Report;
 use super::model::{BASE_MEMORY, Backlog, CONNECTION_MEMORY};
 use super::units::{Unit, flag, number, size, time};
 
-/// The defaults of `serve`. A small fleet's means would be limits that chance alone exceeds.
-const USUAL_CONNECTIONS: u64 = 50_000;
-const USUAL_INFLIGHT: u64 = 256 << 20;
-const USUAL_BODY: f64 = 1e6;
-
 /// What, how it is worked out, and the result.
 type Row = [String; 3];
 
@@ -169,9 +164,16 @@ impl Report {
         let blobs = number(plan.after_outage_in_peak.backlog_bytes / self.inputs.size);
         let (stored, drain) = (size(each.stored_bytes), rate(plan.drain_bytes_per_second));
         let room = format!("{} + {}", flag(each.log_bytes), flag(each.spill_bytes));
-        let most_connections = count(each.connections.max(USUAL_CONNECTIONS));
-        let most_inflight =
-            flag((each.inflight_bytes / 3 * 4).next_multiple_of(1 << 20).max(USUAL_INFLIGHT));
+        // A small fleet's means would be limits that chance alone exceeds.
+        let usual_connections = self.serve.max_connections.min(self.inputs.max_connections as u64);
+        let most_connections = count(each.connections.max(usual_connections));
+        let or_usual = if usual_connections < self.serve.max_connections {
+            "or the most that a gateway may have"
+        } else {
+            "or serve's default"
+        };
+        let needed_inflight = (each.inflight_bytes / 3 * 4).next_multiple_of(1 << 20);
+        let most_inflight = flag(needed_inflight.max(self.serve.max_inflight));
         let mut rows = vec![
             row!("connections", connections, "{} ÷ {gateways} ÷ {share}", number(load.connections)),
             row!("uploads", inflight, "{uploads} × {blob} ÷ {gateways} ÷ {share}"),
@@ -179,10 +181,10 @@ impl Report {
             row!("backlog", stored, "{blobs} records × {record} ÷ {gateways}"),
             row!("log + spill", room, "{stored} ÷ {share}, and 1/32 of the log for keys"),
             row!("--forward-rate", rate(each.forward_bytes_per_second), "{drain} ÷ {gateways}"),
-            row!("--max-connections", most_connections, "{connections}, or serve's default"),
+            row!("--max-connections", most_connections, "{connections}, {or_usual}"),
             row!("--max-inflight", most_inflight, "{inflight} ÷ 3/4, or serve's default"),
         ];
-        if self.inputs.size > USUAL_BODY {
+        if self.inputs.size > self.serve.max_body as f64 {
             let size = flag(self.inputs.size as u64);
             rows.push(row!("--max-body", size, "a blob; raise the topic's max.message.bytes too"));
         }

@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::MediaKind;
+use crate::format::{ALIGN, Checkpoint, LogId, MAX_LANES, SPAN_SLACK, Superblock};
 use crate::position::BLOCK;
 use crate::ring::KEYS_PER_BLOCK;
+use crate::{MediaKind, OpenError};
+
+const LARGEST_RECORD: u64 = 256 << 20;
 
 /// The choices for [`Log::open`](crate::Log::open).
 #[derive(Clone, Debug)]
@@ -23,6 +26,8 @@ impl Options {
     pub const MIN_SIZE: u64 = 16 << 20;
     /// The size of a new log unless one is given.
     pub const DEFAULT_SIZE: u64 = 1 << 30;
+    /// How many lanes a log can have in its life.
+    pub const MAX_LANES: usize = MAX_LANES;
 
     /// DAX where the path is DAX and a file otherwise, with records of up to 1 MiB.
     pub fn new() -> Self {
@@ -53,7 +58,7 @@ impl Options {
     /// The largest record to append, metadata included. A quarter of the ring and 256 MiB limit
     /// it too. Larger records of earlier runs stay readable.
     pub fn max_record(mut self, bytes: u64) -> Self {
-        self.max_record = bytes.min(256 << 20);
+        self.max_record = bytes.min(LARGEST_RECORD);
         self
     }
 
@@ -78,6 +83,33 @@ impl Options {
         self
     }
 
+    /// The most that [`max_record`](Self::max_record) can be in a new log of this size and with
+    /// this many keys.
+    ///
+    /// # Errors
+    ///
+    /// [`OpenError::TooSmall`] or [`OpenError::TooManyKeys`], if there can be no such log.
+    pub fn largest_record(&self) -> Result<u64, OpenError> {
+        let layout = self.layout(self.size.unwrap_or(Self::DEFAULT_SIZE), LogId(0), 0, 0)?;
+        Ok(largest_record_in(layout.capacity()).min(LARGEST_RECORD))
+    }
+
+    /// The superblock of a new log of `size` bytes.
+    pub(crate) fn layout(
+        &self,
+        size: u64,
+        id: LogId,
+        secret: u128,
+        seed: u32,
+    ) -> Result<Superblock, OpenError> {
+        if size < Self::MIN_SIZE {
+            return Err(OpenError::TooSmall(size));
+        }
+        let keys_len = self.keys_len().unwrap_or(size / 32 / BLOCK * BLOCK);
+        let layout = Superblock::new(id, secret, seed, Checkpoint::SLOT_LEN, keys_len, size);
+        if layout.leaves_room_for_the_ring() { Ok(layout) } else { Err(OpenError::TooManyKeys) }
+    }
+
     /// The bytes of an index for the keys asked for.
     pub(crate) fn keys_len(&self) -> Option<u64> {
         self.keys.map(|count| count.div_ceil(KEYS_PER_BLOCK).clamp(1, 1 << 48) * BLOCK)
@@ -90,8 +122,32 @@ impl Options {
     }
 }
 
+/// A record takes at most a quarter of a ring of `capacity` bytes.
+pub(crate) fn largest_record_in(capacity: u64) -> u64 {
+    (capacity / 4 / ALIGN * ALIGN).saturating_sub(SPAN_SLACK)
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Log;
+
+    #[test]
+    fn the_largest_record_is_what_a_new_log_takes() {
+        let small = Options::new().size(16 << 20).max_record(u64::MAX);
+        for options in [small.clone(), small.clone().keys(1), small.clone().keys(65_536)] {
+            let folder = tempfile::tempdir().unwrap();
+            let log = Log::open(folder.path().join("log"), &options).unwrap();
+            let largest = options.largest_record().unwrap();
+            assert!(log.check_room(largest).is_ok());
+            assert!(log.check_room(largest + 1).is_err());
+        }
+        assert!(matches!(small.keys(65_537).largest_record(), Err(OpenError::TooManyKeys)));
     }
 }

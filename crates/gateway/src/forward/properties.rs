@@ -8,14 +8,17 @@ use rdkafka::error::KafkaError;
 
 use crate::settings::Kafka;
 
-/// Each property that we read or that has two names: ours, and the other.
+/// Each property that we read or that has two names: ours, and the other. A topic's property has
+/// a second name even without an alias, since it may begin with `topic.`.
 const ALIASES: &[(&str, &str)] = &[
     ("acks", "request.required.acks"),
     ("bootstrap.servers", "metadata.broker.list"),
+    ("compression.level", "compression.level"),
     ("compression.type", "compression.codec"),
     ("linger.ms", "queue.buffering.max.ms"),
     ("max.in.flight", "max.in.flight.requests.per.connection"),
     ("message.timeout.ms", "delivery.timeout.ms"),
+    ("request.timeout.ms", "request.timeout.ms"),
     ("retries", "message.send.max.retries"),
     ("sasl.mechanism", "sasl.mechanisms"),
 ];

@@ -1,12 +1,16 @@
 //! The settings of `serve`, parsed once into typed values. Each part of the gateway gets its own.
 
+pub mod defaults;
+mod kafka;
 pub mod parse;
 mod print;
+mod properties_file;
 mod resolve;
 mod sources;
 mod table;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,6 +21,7 @@ use std::time::Duration;
 use clap::{ArgMatches, Command};
 use pmlog::MediaKind;
 use thiserror::Error;
+use tracing::level_filters::LevelFilter;
 
 use sources::Sources;
 
@@ -43,6 +48,8 @@ pub struct Settings {
     pub(crate) numa_node: Option<NumaNode>,
     /// Whether messages are to be JSON.
     pub logs_json: bool,
+    /// The least severe messages that are shown.
+    pub log_level: LevelFilter,
     /// What is odd in them, and no reason to stop.
     pub warnings: Vec<String>,
 }

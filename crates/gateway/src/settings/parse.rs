@@ -5,8 +5,12 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use pmlog::MediaKind;
+use tracing::level_filters::LevelFilter;
 
 use super::{NumaNode, Rate};
+
+const INTERNAL_TOPICS: [&str; 4] =
+    ["__cluster_metadata", "__consumer_offsets", "__share_group_state", "__transaction_state"];
 
 /// Bytes, as in `245760`, `240KiB` or `1 GB`. MB is 10^6 and MiB is 2^20.
 pub fn size(text: &str) -> Result<u64, String> {
@@ -110,6 +114,16 @@ pub fn log_size(text: &str) -> Result<u64, String> {
     enough.ok_or_else(|| "is below the least size of a log, 16MiB".to_owned())
 }
 
+pub(super) fn log_level(text: &str) -> Result<LevelFilter, String> {
+    match &text.to_lowercase()[..] {
+        "error" => Ok(LevelFilter::ERROR),
+        "warn" | "warning" => Ok(LevelFilter::WARN),
+        "info" => Ok(LevelFilter::INFO),
+        "debug" | "trace" => Ok(LevelFilter::DEBUG),
+        _ => Err("is none of error, warn, info and debug".to_owned()),
+    }
+}
+
 pub(super) fn switch(text: &str) -> Result<bool, String> {
     match &text.to_lowercase()[..] {
         "true" | "yes" | "on" | "1" => Ok(true),
@@ -128,7 +142,7 @@ pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
 
 /// Kafka's bootstrap servers, apart by commas.
 pub fn brokers(text: &str) -> Result<String, String> {
-    let brokers: Vec<_> = text.split([',', ' ']).filter(|broker| !broker.is_empty()).collect();
+    let brokers: Vec<_> = text.split(',').flat_map(str::split_whitespace).collect();
     let has_bad_port = |broker: &&str| {
         let port = broker.rsplit_once(':').map(|(_, port)| port);
         port.is_some_and(|port| {
@@ -144,7 +158,13 @@ pub fn brokers(text: &str) -> Result<String, String> {
 /// A name that Kafka takes for a topic.
 pub fn topic(text: &str) -> Result<String, String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    if (1..=249).contains(&text.len()) && text.chars().all(allowed) && text != "." && text != ".." {
+    if INTERNAL_TOPICS.contains(&text) {
+        Err("is one of Kafka's own topics, to which no client may write".to_owned())
+    } else if (1..=249).contains(&text.len())
+        && text.chars().all(allowed)
+        && text != "."
+        && text != ".."
+    {
         Ok(text.to_owned())
     } else {
         Err("is not a topic's name: 1 to 249 letters, digits, '.', '_' and '-'".to_owned())

@@ -79,6 +79,7 @@ impl Settings {
                 NumaNode::OfTheLog => "auto".to_owned(),
             })),
             "log_format" => if self.logs_json { "json" } else { "text" }.to_owned(),
+            "log_level" => self.log_level.to_string(),
             "config" | "kafka_file" | "routes" | "kafka" => return None,
             _ => unreachable!("the setting {key} has no spelling"),
         };

@@ -1,23 +1,28 @@
 //! From the text of each setting to its value, with the checks that span several.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+
+use pmlog::Options;
 
 use super::sources::Sources;
 use super::{
     ConnectionLimits, Credentials, DEFAULT_STREAM, Forwarding, Jwt, Kafka, KeyPair, Limits,
-    Settings, SettingsError, Storage, parse,
+    Settings, SettingsError, Storage, kafka, parse,
 };
-use crate::forward;
+use crate::envelope;
 
 const LARGEST_BODY: u64 = 64 << 20;
-const BYTES_OF_A_KEY: u64 = 128;
 
 pub(super) fn settings(
-    sources: Sources,
+    mut sources: Sources,
     variables: &BTreeMap<String, String>,
 ) -> Result<Settings, SettingsError> {
-    let (storage, routes) = (storage(&sources, variables)?, routes(&sources)?);
+    let mut warnings = std::mem::take(&mut sources.warnings);
+    let storage = storage(&sources, variables)?;
+    let routes = routes(&sources)?;
     let limits = limits(&sources, &storage)?;
+    let kafka = kafka::resolve(&sources, &mut warnings)?;
     let mut settings = Settings {
         listen: sources.get("listen", parse::address)?,
         admin_listen: sources.get("admin_listen", parse::address)?,
@@ -27,18 +32,33 @@ pub(super) fn settings(
             idle_timeout: limits.idle_timeout,
         },
         credentials: credentials(&sources)?,
-        forwarding: forwarding(&sources, &routes)?,
+        forwarding: forwarding(&sources, kafka, &routes)?,
         numa_node: sources.get("numa_node", parse::numa_node)?,
         logs_json: sources.get("log_format", |text| match &text.to_lowercase()[..] {
             "text" => Ok(false),
             "json" => Ok(true),
             _ => Err("is neither text nor json".to_owned()),
         })?,
+        log_level: sources.get("log_level", parse::log_level)?,
         limits,
         routes,
         storage,
-        warnings: sources.warnings,
+        warnings,
     };
+    // A socket from systemd takes the place of an address.
+    if overlap(settings.listen, settings.admin_listen) && !variables.contains_key("LISTEN_FDS") {
+        let Settings { listen, admin_listen, .. } = settings;
+        let clash = format!("--listen {listen} and --admin-listen {admin_listen} are one port");
+        if sources.is_given("listen") {
+            return Err(SettingsError(format!("{clash}; give each its own")));
+        }
+        settings.warnings.push(format!("{clash}, so systemd must pass a socket for one of them"));
+    }
+    if let Some(name) = settings.storage.log.to_str().filter(|it| parse::log_level(it).is_ok()) {
+        settings.warnings.push(format!(
+            "--log puts the ring in the file ./{name}; the level of messages is set by --log-level"
+        ));
+    }
     settings.credentials.check_address(settings.listen)?;
     settings.warnings.extend(settings.credentials.warning_at(settings.listen).map(String::from));
     if settings.credentials.jwt.as_ref().is_some_and(|jwt| jwt.issuer.is_none()) {
@@ -47,6 +67,19 @@ pub(super) fn settings(
             .push("without --jwt-issuer, a JWT of any issuer with a key in --jwks is taken".into());
     }
     Ok(settings)
+}
+
+/// Whether only one of the two can be listened on.
+fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
+    let is_dual_stack =
+        || std::fs::read("/proc/sys/net/ipv6/bindv6only").is_ok_and(|it| it.starts_with(b"0"));
+    let covers = |wide: SocketAddr, narrow: SocketAddr| {
+        wide.ip().is_unspecified()
+            && (wide.is_ipv6() == narrow.is_ipv6() || (wide.is_ipv6() && is_dual_stack()))
+    };
+    one.port() != 0
+        && one.port() == other.port()
+        && (one == other || covers(one, other) || covers(other, one))
 }
 
 fn credentials(sources: &Sources) -> Result<Credentials, SettingsError> {
@@ -96,27 +129,32 @@ fn storage(
     let from_systemd = variables.get("STATE_DIRECTORY").and_then(|list| list.split(':').next());
     let default = from_systemd.filter(|path| !path.is_empty()).unwrap_or("pmgate-data");
     let state_dir = sources.path("state_dir")?.unwrap_or(default.into());
-    let log_size = sources.optional("log_size", parse::log_size)?;
-    let idempotency_keys =
-        sources.optional("idempotency_keys", |text| match parse::count(text)? {
-            keys if log_size.is_some_and(|size| keys > size / 2 / BYTES_OF_A_KEY) => {
-                Err("keys would take more than half of the log; raise --log-size".to_owned())
-            }
-            keys => Ok(keys),
-        })?;
-    Ok(Storage {
+    let storage = Storage {
         log: sources.path("log")?.unwrap_or_else(|| state_dir.join("log")),
-        log_size,
+        log_size: sources.optional("log_size", parse::log_size)?,
         media: sources.get("media", parse::media)?,
         spill_size: sources.get("spill_size", parse::size)?,
         parked_size: sources.get("parked_size", parse::size)?,
-        idempotency_keys,
+        idempotency_keys: sources.optional("idempotency_keys", parse::count)?,
         state_dir,
-    })
+    };
+    if planned_log(&storage).is_some_and(|log| log.largest_record().is_err()) {
+        let problem = "--idempotency-keys would take more than half of the log; raise --log-size";
+        return Err(SettingsError(problem.to_owned()));
+    }
+    Ok(storage)
+}
+
+/// The log that the settings ask for. `None` if they leave its size to a log that exists.
+fn planned_log(storage: &Storage) -> Option<Options> {
+    let is_new = || matches!(storage.log.try_exists(), Ok(false));
+    let size = storage.log_size.or_else(|| is_new().then_some(Options::DEFAULT_SIZE))?;
+    Some(storage.idempotency_keys.into_iter().fold(Options::new().size(size), Options::keys))
 }
 
 fn forwarding(
     sources: &Sources,
+    kafka: Kafka,
     routes: &BTreeMap<String, String>,
 ) -> Result<Forwarding, SettingsError> {
     let exactly_once =
@@ -132,10 +170,7 @@ fn forwarding(
         topic => Ok(topic),
     })?;
     Ok(Forwarding {
-        kafka: Kafka {
-            brokers: sources.get("brokers", parse::brokers)?,
-            properties: sources.pairs("kafka", forward::check_property)?,
-        },
+        kafka,
         progress_topic: exactly_once.then_some(progress_topic),
         rate: sources.get("forward_rate", parse::byte_rate)?,
     })
@@ -151,10 +186,19 @@ fn routes(sources: &Sources) -> Result<BTreeMap<String, String>, SettingsError> 
     })?;
     routes.values_mut().for_each(|topic| *topic = topic.trim().to_owned());
     routes.insert(DEFAULT_STREAM.to_owned(), sources.get("topic", parse::topic)?);
+    let topics = BTreeSet::from_iter(routes.values()).len();
+    if topics > Options::MAX_LANES {
+        return Err(SettingsError(format!(
+            "--topic and --route name {topics} topics, and a log has room for {}",
+            Options::MAX_LANES
+        )));
+    }
     Ok(routes)
 }
 
 fn limits(sources: &Sources, storage: &Storage) -> Result<Limits, SettingsError> {
+    let room = planned_log(storage).and_then(|log| log.largest_record().ok());
+    let room = room.map_or(u64::MAX, |record| record.saturating_sub(envelope::MAX_LEN));
     let max_body =
         sources.get("max_body", |text| match (parse::size(text)?, storage.log_size) {
             (size, _) if !(1..=LARGEST_BODY).contains(&size) => {
@@ -163,6 +207,11 @@ fn limits(sources: &Sources, storage: &Storage) -> Result<Limits, SettingsError>
             (size, Some(log)) if size > log / 8 => {
                 Err(format!("is more than an eighth of the log's {log} bytes; raise --log-size"))
             }
+            (size, _) if size > room => Err(format!(
+                "does not fit the log: a record takes at most a quarter of what the keys leave of \
+                 it, which is room for a body of {room} bytes; raise --log-size, or lower \
+                 --idempotency-keys or --max-body"
+            )),
             (size, _) => Ok(size),
         })?;
     let max_inflight = sources.get("max_inflight", |text| match parse::size(text)? {

@@ -5,15 +5,26 @@ use std::path::PathBuf;
 
 use clap::ArgMatches;
 
-use super::SettingsError;
-use super::table::{Form, SETTINGS, Setting};
+use super::table::{Form, SETTINGS, Setting, nearest};
+use super::variables::{self, split_pairs};
+use super::{SettingsError, properties_file};
 use crate::forward::property_name;
+
+const THE_DEFAULT: &str = "the default of";
 
 /// A value as it was written, and where.
 #[derive(Clone)]
 struct Given {
     text: String,
     origin: String,
+}
+
+impl Given {
+    /// A warning that `winner` takes the place of this value, unless the two agree.
+    fn overridden(&self, name: &str, winner: &Self) -> Option<String> {
+        (self.text != winner.text)
+            .then(|| format!("{}: {name} is overridden by {}", self.origin, winner.origin))
+    }
 }
 
 #[derive(Default)]
@@ -35,7 +46,7 @@ impl Sources {
         sources.credentials = variable("CREDENTIALS_DIRECTORY").map(PathBuf::from);
         for setting in SETTINGS {
             if let Some(default) = setting.default {
-                sources.give(setting, default, format!("the default of {}", setting.flag()))?;
+                sources.give(setting, default, format!("{THE_DEFAULT} {}", setting.flag()))?;
             }
         }
         if let Some(path) = flags.get_one::<String>("config").or(variable("PMGATE_CONFIG")) {
@@ -52,36 +63,45 @@ impl Sources {
                 sources.give(setting, text, setting.flag())?;
             }
         }
-        for name in variables.keys().filter(|name| name.starts_with("PMGATE_")) {
-            if !SETTINGS.iter().any(|setting| setting.variable() == *name) {
-                let nearest = nearest(&name["PMGATE_".len()..]).variable();
-                sources.warnings.push(format!(
-                    "ignoring the variable {name:?}; the nearest setting is {nearest}"
-                ));
-            }
-        }
+        sources.warnings.extend(variables::warnings(variables));
         if let Some(path) = sources.path("kafka_file")? {
             sources.read_properties(&path.to_string_lossy())?;
         }
         Ok(sources)
     }
 
-    /// They yield to properties given in any other way.
+    /// Of two lines with one key the later wins, as in Java. Both yield to any other source.
     fn read_properties(&mut self, path: &str) -> Result<(), SettingsError> {
-        let text = read_text(path)?;
-        let lines = (1..).zip(text.lines().map(str::trim));
-        for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
+        let mut in_file = BTreeMap::new();
+        for (number, line) in properties_file::lines(&read_text(path)?) {
             let origin = format!("{path}, line {number}");
             let (name, text) =
                 line.split_once('=').ok_or_else(|| fail(&origin, "expected KEY=VALUE"))?;
+            let name = property_name(name.trim());
             let given = Given { text: text.trim().to_owned(), origin };
-            self.pairs
-                .entry("kafka")
-                .or_default()
-                .entry(property_name(name.trim()).to_owned())
-                .or_insert(given);
+            if let Some(doubt) = properties_file::doubt_about(&given.text) {
+                self.warnings.push(format!("{}: the value of {name} {doubt}", given.origin));
+            }
+            if let Some(earlier) = in_file.insert(name.to_owned(), given.clone()) {
+                self.warnings.extend(earlier.overridden(name, &given));
+            }
+        }
+        if in_file.is_empty() {
+            self.warnings.push(format!("--kafka-file {path} has no properties"));
+        }
+        let properties = self.pairs.entry("kafka").or_default();
+        for (name, given) in in_file {
+            match properties.get(&name) {
+                Some(winner) => self.warnings.extend(given.overridden(&name, winner)),
+                None => drop(properties.insert(name, given)),
+            }
         }
         Ok(())
+    }
+
+    /// Whether the setting was given, even if as its default.
+    pub(super) fn is_given(&self, key: &str) -> bool {
+        self.values.get(key).is_some_and(|given| !given.origin.starts_with(THE_DEFAULT))
     }
 
     pub(super) fn path(&self, key: &str) -> Result<Option<PathBuf>, SettingsError> {
@@ -122,7 +142,9 @@ impl Sources {
             let origin = format!("{key} in {path}");
             let known = SETTINGS.iter().find(|setting| setting.key == key && key != "config");
             let setting = known.ok_or_else(|| {
-                fail(path, format!("unknown key {key:?}; the nearest is {:?}", nearest(key).key))
+                let nearest = nearest(key);
+                let hint = format!("the nearest is {:?} ({})", nearest.key, nearest.meaning());
+                fail(path, format!("unknown key {key:?}; {hint}"))
             })?;
             match (setting.form, value) {
                 (Form::Pairs(..), toml::Value::Table(pairs)) => {
@@ -213,29 +235,4 @@ fn scalar(value: &toml::Value, origin: &str) -> Result<String, SettingsError> {
         }
         other => Err(fail(origin, format!("expected a plain value, not a {}", other.type_str()))),
     }
-}
-
-fn nearest(key: &str) -> &'static Setting {
-    let likeness = |setting: &Setting| strsim::jaro_winkler(setting.key, &key.to_lowercase());
-    let settings = SETTINGS.iter().filter(|setting| setting.key != "config");
-    settings.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or(&SETTINGS[0])
-}
-
-/// A variable holds several pairs apart by commas, or one to a line. A comma that no `name=`
-/// follows is part of a value, as in `debug=broker,topic`; with lines, every comma is.
-fn split_pairs(text: &str) -> Vec<&str> {
-    if text.contains('\n') {
-        return text.lines().filter(|line| !line.trim().is_empty()).collect();
-    }
-    let starts_pair = |rest: &str| {
-        let is_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        rest.trim_start().split_once('=').is_some_and(|(name, _)| name.chars().all(is_name))
-    };
-    let (mut pairs, mut start) = (Vec::new(), 0);
-    for (comma, _) in text.match_indices(',').filter(|&(at, _)| starts_pair(&text[at + 1..])) {
-        pairs.push(&text[start..comma]);
-        start = comma + 1;
-    }
-    pairs.push(&text[start..]);
-    pairs
 }

@@ -2,6 +2,8 @@
 
 use clap::{Arg, ArgAction};
 
+use super::defaults;
+
 pub(super) struct Setting {
     /// The key in the file. In capitals after `PMGATE_` it is the variable.
     pub key: &'static str,
@@ -54,9 +56,9 @@ pub(super) const SETTINGS: &[Setting] = &[
     value("spill_size", "SIZE", "Disk that takes the oldest backlog once the ring is half full; 0 is off").or("0"),
     value("parked_size", "SIZE", "Disk for blobs that Kafka refuses for good").or("1GiB"),
     value("idempotency_keys", "N", "How many keys are remembered [default: what fits in 1/32 of a new log]"),
-    value("max_body", "SIZE", "The largest blob: up to 64MiB, and an eighth of the log").or("1MB"),
-    value("max_inflight", "SIZE", "Memory for bodies still arriving").or("256MiB"),
-    value("max_connections", "N", "The most connections of vehicles; lowered to fit the limit on descriptors").or("50000"),
+    value("max_body", "SIZE", "The largest blob: up to 64MiB, and an eighth of the log").or(defaults::MAX_BODY),
+    value("max_inflight", "SIZE", "Memory for bodies still arriving").or(defaults::MAX_INFLIGHT),
+    value("max_connections", "N", "The most connections of vehicles; lowered to fit the limit on descriptors").or(defaults::MAX_CONNECTIONS),
     value("read_timeout", "TIME", "The longest wait for a handshake or a request's head, or silence within its body").or("30s"),
     value("idle_timeout", "TIME", "The longest wait between two requests on a connection").or("5min"),
     value("body_timeout", "TIME", "The longest time for a whole body").or("20min"),
@@ -77,7 +79,15 @@ pub(super) const SETTINGS: &[Setting] = &[
     value("copiers", "N", "The most blobs copied into the log at once; about 4 for each module of persistent memory [default: no limit]"),
     value("numa_node", "NODE", "Run on this NUMA node's CPUs; auto is the node of the log's device").or("none"),
     value("log_format", "FORMAT", "The form of the messages on standard error: text or json").or("text"),
+    value("log_level", "LEVEL", "The least severe messages that are shown: error, warn, info or debug").or("info"),
 ];
+
+/// The setting that a misspelt key most likely means.
+pub(super) fn nearest(key: &str) -> &'static Setting {
+    let likeness = |setting: &Setting| strsim::jaro_winkler(setting.key, &key.to_lowercase());
+    let settings = SETTINGS.iter().filter(|setting| setting.key != "config");
+    settings.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or(&SETTINGS[0])
+}
 
 impl Setting {
     pub(super) fn flag(&self) -> String {
@@ -89,6 +99,11 @@ impl Setting {
 
     pub(super) fn variable(&self) -> String {
         format!("PMGATE_{}", self.key.to_uppercase())
+    }
+
+    /// Its help without the default, for a hint: a name such as `log` misleads by itself.
+    pub(super) fn meaning(&self) -> &'static str {
+        self.help.split_once(" [").map_or(self.help, |(meaning, _)| meaning)
     }
 
     /// Values stay text here, so that one parser serves flags, variables and the file.

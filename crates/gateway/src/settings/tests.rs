@@ -18,7 +18,7 @@ fn a_flag_wins_over_a_variable_and_that_over_the_file() {
         ("PMGATE_TOPIC", "variable"),
         ("PMGATE_MAX_BODY", "2 kb"),
         ("PMGATE_KAFKA", "debug=broker,topic, client.id=variable"),
-        ("PMGATE_SERVICE_PORT", "only a warning"),
+        ("PMGATE_SERVICE_PORT", "8080"),
         ("STATE_DIRECTORY", "/var/lib/a:/var/lib/b"),
     ];
     let settings = resolve("--topic flag -X client.id=flag", &variables, file).unwrap();

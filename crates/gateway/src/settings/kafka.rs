@@ -1,0 +1,143 @@
+//! Holds the brokers and the properties against each other.
+//!
+//! librdkafka starts with many a combination that can never connect, and then blames the
+//! transport. Those are refused here. One that it would partly ignore draws a warning.
+
+use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
+use std::path::Path;
+
+use super::sources::Sources;
+use super::{Kafka, SettingsError, parse};
+use crate::forward::check_property;
+
+const PROTOCOL: &str = "security.protocol";
+const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+const CA_LOCATION: &str = "ssl.ca.location";
+/// Where the built-in OpenSSL looks for authorities. No distribution keeps its own there.
+const OPENSSL_DIR: &str = "/usr/local/ssl";
+
+type Properties = BTreeMap<String, String>;
+
+pub(super) fn resolve(
+    sources: &Sources,
+    warnings: &mut Vec<String>,
+) -> Result<Kafka, SettingsError> {
+    let mut properties = sources.pairs("kafka", check_property)?;
+    let brokers = sources.get("brokers", |text| {
+        let list = parse::brokers(text)?;
+        if let Some(protocol) = protocol_of_the_first(&list).filter(|&it| it != "PLAINTEXT") {
+            properties.entry(PROTOCOL.to_owned()).or_insert_with(|| protocol.to_owned());
+        }
+        usable_brokers(&list, &protocol_in(&properties), warnings)
+    })?;
+
+    let protocol = protocol_in(&properties);
+    let uses_sasl = protocol.starts_with("SASL");
+    let uses_tls = protocol.ends_with("SSL");
+    for (prefix, is_used, needed) in
+        [("sasl.", uses_sasl, "SASL_SSL or SASL_PLAINTEXT"), ("ssl.", uses_tls, "SSL or SASL_SSL")]
+    {
+        let names = properties.keys().filter(|name| name.starts_with(prefix));
+        let names = Vec::from_iter(names.map(String::as_str)).join(", ");
+        if !is_used && !names.is_empty() {
+            warnings
+                .push(format!("ignoring {names}, since {PROTOCOL} is {protocol}, not {needed}"));
+        }
+    }
+    if uses_sasl {
+        check_mechanism(&properties).map_err(|it| SettingsError(format!("{protocol} {it}")))?;
+    }
+    if uses_tls && !has_own_authorities(&properties) {
+        properties.insert(CA_LOCATION.to_owned(), "probe".to_owned());
+    }
+    Ok(Kafka { brokers, properties })
+}
+
+fn protocol_in(properties: &Properties) -> String {
+    properties.get(PROTOCOL).map_or("PLAINTEXT", |it| it.trim()).to_uppercase()
+}
+
+/// Providers print their brokers as `SASL_SSL://host:9092`.
+fn protocol_of_the_first(list: &str) -> Option<&'static str> {
+    let (scheme, _) = list.split_once("://")?;
+    PROTOCOLS.into_iter().find(|protocol| protocol.eq_ignore_ascii_case(scheme))
+}
+
+/// Any one broker leads to the rest, so a list with one that can be used is not refused.
+fn usable_brokers(
+    list: &str,
+    protocol: &str,
+    warnings: &mut Vec<String>,
+) -> Result<String, String> {
+    let mut usable = Vec::new();
+    let mut problems = Vec::new();
+    for broker in list.split(',') {
+        match check_broker(broker, protocol) {
+            Ok(()) => usable.push(broker),
+            Err(problem) => problems.push(format!("{broker:?} {problem}")),
+        }
+    }
+    if usable.is_empty() {
+        return Err(format!("has no broker that can be used: {}", problems.join("; ")));
+    }
+    warnings.extend(problems.iter().map(|problem| format!("ignoring a broker: {problem}")));
+    Ok(usable.join(","))
+}
+
+/// librdkafka takes `[PROTOCOL://]HOST[:PORT]`, and ignores a path after a protocol.
+fn check_broker(broker: &str, protocol: &str) -> Result<(), String> {
+    let address = match broker.split_once("://") {
+        None => broker,
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case(protocol) => {
+            rest.split_once('/').map_or(rest, |(address, _)| address)
+        }
+        Some(_) if protocol_of_the_first(broker).is_some() => {
+            return Err(format!("does not match {PROTOCOL}, which is {protocol}"));
+        }
+        Some(_) => return Err(format!("has a protocol that is none of {}", PROTOCOLS.join(", "))),
+    };
+    let host = match address.rsplit_once(':') {
+        Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
+            if !matches!(port.parse::<u16>(), Ok(1..)) {
+                return Err("has no port from 1 to 65535".to_owned());
+            }
+            host
+        }
+        _ => address,
+    };
+    let is_name = host.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let unbracketed = host.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(host);
+    let without_zone = unbracketed.split_once('%').map_or(unbracketed, |(address, _)| address);
+    if is_name || without_zone.parse::<Ipv6Addr>().is_ok() {
+        Ok(())
+    } else {
+        Err("is not HOST:PORT; several brokers need commas between them, and no quotes".to_owned())
+    }
+}
+
+fn check_mechanism(properties: &Properties) -> Result<(), String> {
+    const WANTED: &str = "set sasl.mechanism to PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
+    let makes_own_tokens = properties
+        .get("enable.sasl.oauthbearer.unsecure.jwt")
+        .is_some_and(|it| ["true", "t", "1"].contains(&&it.trim().to_lowercase()[..]));
+    match properties.get("sasl.mechanism").map(|it| it.trim()) {
+        None => Err(format!("needs a mechanism; {WANTED}")),
+        Some("GSSAPI") => Err(format!("with Kerberos is not built in; {WANTED}")),
+        Some("OAUTHBEARER") if !makes_own_tokens => {
+            Err(format!("with OAUTHBEARER needs tokens, which the gateway cannot fetch; {WANTED}"))
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+/// Whether the operator has chosen authorities for the brokers, in any way that OpenSSL knows.
+fn has_own_authorities(properties: &Properties) -> bool {
+    // OpenSSL reads these from the process, whatever variables the settings were given.
+    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|path| !path.is_empty());
+    let folder = Path::new(OPENSSL_DIR);
+    [CA_LOCATION, "ssl.ca.pem"].iter().any(|name| properties.contains_key(*name))
+        || ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(is_set)
+        || folder.join("cert.pem").exists()
+        || folder.join("certs").read_dir().is_ok_and(|mut files| files.next().is_some())
+}

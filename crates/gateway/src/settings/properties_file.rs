@@ -1,0 +1,28 @@
+//! The syntax of `--kafka-file`: `KEY=VALUE` lines, whose values are taken as they stand.
+//!
+//! That is how librdkafka's own tools read such a file. Java's escapes and a shell's quotes are
+//! not undone, since either may be part of a password.
+
+/// The lines that are neither blank nor comments, with their numbers.
+pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    // Files that were joined have a byte order mark in the middle.
+    let lines = lines.map(|line| line.trim_start_matches('\u{feff}').trim());
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '!']))
+}
+
+/// How a value may differ from what its writer meant. This never shows the value.
+pub(super) fn doubt_about(value: &str) -> Option<&'static str> {
+    let is_quoted = ['"', '\''].iter().any(|&it| value.starts_with(it) && value.ends_with(it));
+    if value.is_empty() {
+        Some("is empty")
+    } else if is_quoted {
+        Some("is in quotes, which count as part of it")
+    } else if value.contains('\\') {
+        Some("has a backslash, which counts as part of it and escapes nothing")
+    } else if value.contains(" #") || value.contains("\t#") {
+        Some("has a `#`, which counts as part of it; a comment needs a line of its own")
+    } else {
+        None
+    }
+}
