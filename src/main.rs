@@ -91,8 +91,8 @@ fn main() -> ExitCode {
         // Its settings say how.
         Command::Serve(_) => {}
         // These tell their own story, of which Kafka's absence may be a part.
-        Command::Demo(_) | Command::Doctor(_) => logging::start(LevelFilter::ERROR, false),
-        _ => logging::start(LevelFilter::INFO, false),
+        Command::Demo(_) | Command::Doctor(_) => logging::start_direct(LevelFilter::ERROR),
+        _ => logging::start_direct(LevelFilter::INFO),
     }
 
     let outcome = match command {

@@ -28,6 +28,7 @@ pub use files::make_folder;
 pub use forward::{LaneState, client_config};
 pub use host::pin_to_node;
 pub use identity::{certificates_in, tokens_in, vehicles_of};
+pub use measure::DROPPED_LOG_LINES;
 pub use parked::ParkedReport;
 pub use service::{Gateway, Sockets, StartError};
 pub use storage::SPILL_DIR;

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 const SHARDS: usize = 32;
 
+/// How many messages standard error did not take. Whoever writes the messages counts them here.
+pub static DROPPED_LOG_LINES: AtomicU64 = AtomicU64::new(0);
+
 #[repr(align(128))]
 struct Shard<const N: usize>([AtomicU64; N]);
 
