@@ -33,5 +33,7 @@ fn print(Finding { level, check, found, remedy }: &Finding) {
         Level::Fail => "FAIL",
     };
     println!("{level:<5} {check:<13} {found}");
-    remedy.as_ref().inspect(|remedy| println!("{:19} {remedy}", ""));
+    if let Some(remedy) = remedy {
+        println!("{:19} {remedy}", "");
+    }
 }
