@@ -1,6 +1,7 @@
 //! Talks to the admin port of a running gateway.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -20,6 +21,12 @@ pub(crate) struct AdminClient {
     /// Prints the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
+    /// Keeps one connection for all calls.
+    #[arg(skip)]
+    agent: OnceLock<Agent>,
+    /// Read once, since the file may be a pipe.
+    #[arg(skip)]
+    token: OnceLock<String>,
 }
 
 impl AdminClient {
@@ -47,15 +54,18 @@ impl AdminClient {
         let scheme = if self.admin.contains("://") { "" } else { "http://" };
         let url = format!("{scheme}{}{path}", self.admin.trim_end_matches('/'));
         let mut request = Request::builder().method(method).uri(&url);
-        if let Some(path) = &self.token_file {
-            let token = &read_tokens(path)?[0];
+        if let Some(token) = self.token()? {
             request = request.header("authorization", format!("Bearer {token}"));
         }
-        let config =
-            Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
-        let agent = Agent::from(config.timeout_global(Some(Duration::from_secs(60))).build());
+        let agent = self.agent.get_or_init(|| {
+            let config =
+                Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
+            config.timeout_global(Some(Duration::from_secs(60))).build().into()
+        });
         let answer = match body {
             Value::Null if method != "POST" => agent.run(request.body(())?),
+            // A body that its route does not read would cost the connection.
+            Value::Null => agent.run(request.body("")?),
             body => agent
                 .run(request.header("content-type", "application/json").body(body.to_string())?),
         };
@@ -71,6 +81,14 @@ impl AdminClient {
             );
         }
         Ok((answer.status(), bytes))
+    }
+
+    fn token(&self) -> anyhow::Result<Option<&String>> {
+        if let (Some(path), None) = (&self.token_file, self.token.get()) {
+            let first = read_tokens(path)?.swap_remove(0);
+            self.token.get_or_init(|| first);
+        }
+        Ok(self.token.get())
     }
 }
 

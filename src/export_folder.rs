@@ -22,6 +22,17 @@ impl<'a> ExportFolder<'a> {
         Ok(Self(path))
     }
 
+    /// `name`, or if a blob has that already, the first that is free of `name-2`, `name-3` and so on.
+    pub(crate) fn unused_name(&self, name: &str) -> String {
+        let mut candidate = name.to_owned();
+        let mut number = 1;
+        while self.0.join(format!("{candidate}.blob")).exists() {
+            number += 1;
+            candidate = format!("{name}-{number}");
+        }
+        candidate
+    }
+
     pub(crate) fn write_blob(
         &self,
         name: &str,

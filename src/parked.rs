@@ -1,5 +1,6 @@
 //! `pmgate parked`.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
@@ -50,10 +51,9 @@ fn id(text: &str) -> Result<String, &'static str> {
 }
 
 pub(crate) fn run(Args { admin, command }: Args) -> anyhow::Result<()> {
-    let parked: Vec<Value> = admin.json("GET", "/v1/parked", Value::Null)?;
-    let or_all = |ids: Vec<String>| match ids.is_empty() {
-        true => parked.iter().filter_map(|blob| id(blob["id"].as_str()?).ok()).collect(),
-        false => ids,
+    // The gateway reads every file for the list, so it is asked only where that is needed.
+    let or_all = |ids: Vec<String>| {
+        if ids.is_empty() { fetch_list(&admin).map(|parked| ids_of(&parked)) } else { Ok(ids) }
     };
     let call = |method, suffix| {
         let admin = &admin;
@@ -62,16 +62,21 @@ pub(crate) fn run(Args { admin, command }: Args) -> anyhow::Result<()> {
         }
     };
     match command {
-        Command::List => {
-            list(&parked, admin.json);
-            Ok(())
-        }
-        Command::Export { out, ids } => export(&admin, &parked, &or_all(ids), &out),
+        Command::List => fetch_list(&admin).map(|parked| list(&parked, admin.json)),
+        Command::Export { out, ids } => export(&admin, ids, &out),
         Command::Replay { ids } => {
-            for_each(&admin, &or_all(ids), "replayed", call("POST", "/replay"))
+            for_each(&admin, &or_all(ids)?, "replayed", call("POST", "/replay"))
         }
-        Command::Drop { ids, .. } => for_each(&admin, &or_all(ids), "dropped", call("DELETE", "")),
+        Command::Drop { ids, .. } => for_each(&admin, &or_all(ids)?, "dropped", call("DELETE", "")),
     }
+}
+
+fn fetch_list(admin: &AdminClient) -> anyhow::Result<Vec<Value>> {
+    admin.json("GET", "/v1/parked", Value::Null)
+}
+
+fn ids_of(parked: &[Value]) -> Vec<String> {
+    parked.iter().filter_map(|blob| id(blob["id"].as_str()?).ok()).collect()
 }
 
 fn list(parked: &[Value], as_json: bool) {
@@ -93,15 +98,14 @@ fn list(parked: &[Value], as_json: bool) {
     println!("{} parked", parked.len());
 }
 
-fn export(admin: &AdminClient, parked: &[Value], ids: &[String], out: &Path) -> anyhow::Result<()> {
+fn export(admin: &AdminClient, ids: Vec<String>, out: &Path) -> anyhow::Result<()> {
+    let parked = fetch_list(admin)?;
+    let ids = if ids.is_empty() { ids_of(&parked) } else { ids };
+    let metadata: HashMap<_, _> = parked.iter().map(|blob| (blob["id"].as_str(), blob)).collect();
     let folder = ExportFolder::create(out)?;
-    let exported = for_each(admin, ids, "exported", |id| {
+    let exported = for_each(admin, &ids, "exported", |id| {
         let blob = admin.call("GET", &format!("/v1/parked/{id}/blob"), Value::Null)?;
-        folder.write_blob(
-            id,
-            parked.iter().find(|blob| blob["id"] == id).unwrap_or(&Value::Null),
-            &blob,
-        )
+        folder.write_blob(id, metadata.get(&Some(id)).unwrap_or(&&Value::Null), &blob)
     });
     folder.finish().and(exported)
 }
@@ -113,9 +117,13 @@ fn for_each(
     verb: &str,
     act: impl Fn(&str) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let done =
-        ids.iter().filter(|id| act(id).inspect_err(|error| eprintln!("{id}: {error:#}")).is_ok());
-    let done = Vec::from_iter(done);
+    let mut done = Vec::new();
+    for id in ids {
+        match act(id) {
+            Ok(()) => done.push(id),
+            Err(error) => eprintln!("{id}: {error:#}"),
+        }
+    }
     if admin.json {
         println!("{:#}", json!({ verb: done }))
     } else {

@@ -44,7 +44,8 @@ fn export<'a>(
         match entry {
             Entry::Record { id, lane, meta, payload, .. } => {
                 // The position first, so that the names sort in the order of acceptance.
-                let name = format!("{:020}", id.position().get());
+                // A spill may have the files of several logs, whose positions can be equal.
+                let name = folder.unused_name(&format!("{:020}", id.position().get()));
                 folder.write_blob(
                     &name,
                     &gateway::describe(&id.to_string(), &lane, &meta),

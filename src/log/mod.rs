@@ -33,7 +33,7 @@ pub(crate) enum Command {
     Format {
         #[command(flatten)]
         target: Target,
-        /// The size of a file [default: 1GiB]. A device's log is the whole device
+        /// The size of a file [default: that of the log it replaces, else 1GiB]. A device's log is the whole device
         #[arg(long, value_name = "SIZE", value_parser = parse::log_size)]
         log_size: Option<u64>,
         /// Destroys a backlog, a damaged log, or whatever a device holds
@@ -79,6 +79,15 @@ impl Target {
         Ok(log)
     }
 
+    /// The size of the log, or of its file if the log is too damaged to say.
+    fn present_size(&self) -> Option<u64> {
+        let size = match Inspection::open(self.path(), self.spill_dir()) {
+            Ok(log) => log.status().size,
+            Err(_) => self.path().metadata().ok()?.len(),
+        };
+        (size >= Options::MIN_SIZE).then_some(size)
+    }
+
     fn print(&self, json: serde_json::Value, text: &str) {
         if self.json { println!("{json:#}") } else { println!("{text}") }
     }
@@ -96,6 +105,7 @@ pub(crate) fn run(command: Command) -> anyhow::Result<()> {
 
 fn format(target: &Target, size: Option<u64>, force: bool) -> anyhow::Result<()> {
     let path = target.path();
+    let size = size.or_else(|| target.present_size());
     let options = size.into_iter().fold(Options::new(), Options::size);
     if let Some(folder) = &target.state_dir {
         make_folder(folder).with_context(|| format!("cannot make {}", folder.display()))?;
