@@ -40,8 +40,8 @@ fn in_the_metrics_and_the_status_through_an_outage() {
     );
     let status: Value = serde_json::from_str(&gateway.command("status --json")).unwrap();
     assert_eq!(
-        (&status["backlog_records"], &status["seconds_until_full"]),
-        (&0.into(), &Value::Null)
+        (&status["backlog_records"], status.get("seconds_until_full")),
+        (&0.into(), Some(&Value::Null))
     );
 }
 
@@ -56,10 +56,10 @@ fn and_is_promised_no_end_of_the_backlog_while_a_lane_is_stuck() {
     gateway.wait_for_lane("no-such-topic", "retrying", "");
     let status = wait_for("the other lane's drain to be the trend", || {
         let status = gateway.status();
-        (status["in_bytes_per_second"] == 0 && status["out_bytes_per_second"] != 0)
+        (status["in_bytes_per_second"] == 0 && status["out_bytes_per_second"].as_u64().unwrap() > 0)
             .then_some(status)
     });
-    assert_eq!(status["seconds_until_drained"], Value::Null);
+    assert_eq!(status.get("seconds_until_drained"), Some(&Value::Null));
     gateway.command(&format!("lane redirect no-such-topic {}", topic.name));
     wait_until("a forecast", || gateway.status()["seconds_until_drained"].is_u64());
 }
@@ -87,20 +87,6 @@ fn in_logs_of_json_that_sum_up_repeats() {
     assert!(shown.count() <= summed.len() + 1 && !summed.is_empty());
 }
 
-/// The exit status, and each finding as `level check: found`.
-fn doctor(host: &Host, flags: &str) -> (i32, String) {
-    let (status, output, _) =
-        run(&mut host.pmgate(&format!("doctor --json --log-size 16MiB {flags}")));
-    let report: Value = serde_json::from_str(&output).unwrap();
-    let lines = report["findings"].as_array().unwrap().iter().map(|finding| {
-        assert_eq!(finding["level"] == "ok", finding["remedy"].is_null(), "{finding}");
-        let [level, check, found] =
-            ["level", "check", "found"].map(|it| finding[it].as_str().unwrap());
-        format!("{level} {check}: {found}\n")
-    });
-    (status, lines.collect())
-}
-
 #[test]
 fn and_is_told_of_a_backlog_that_a_new_log_would_leave_behind() {
     let (host, topic) = (Host::new(""), Broker::shared().topic());
@@ -110,7 +96,7 @@ fn and_is_told_of_a_backlog_that_a_new_log_would_leave_behind() {
     for (log, problem) in
         [("new", "Drain pmgate-data/log first"), ("unmounted/log", "does not exist")]
     {
-        let findings = doctor(&host, &format!("--log {log} {}", topic.flags())).1;
+        let findings = host.doctor(&format!("--log {log} {}", topic.flags())).1;
         assert_contains(findings.lines().find(|it| it.starts_with("fail log")).unwrap(), problem);
     }
 }
@@ -134,7 +120,7 @@ fn and_of_blobs_that_a_drain_finds_damaged() {
 fn from_the_doctor_who_changes_nothing() {
     let (host, topic) = (Host::new(""), Broker::shared().topic());
     topic.read();
-    let (status, findings) = doctor(&host, &topic.flags());
+    let (status, findings) = host.doctor(&topic.flags());
     assert_eq!(status, 0, "{findings}");
     for finding in [
         "ok media",
@@ -165,15 +151,12 @@ fn from_the_doctor_who_changes_nothing() {
     Authority::new(&host).certify_gateway(2020);
     let flags =
         format!("{} --route video=absent --media dax --log-size 900TB {TLS}", topic.flags());
-    let (status, findings) = doctor(&host, &flags);
+    let (status, findings) = host.doctor(&flags);
     assert_eq!(status, 1);
     for check in
         ["media", "space", "certificates", "compaction", "size limit", "elections", "topic: absent"]
     {
         assert_contains(&findings, &format!("fail {check}"));
     }
-    assert_contains(
-        &doctor(&host, &format!("--brokers {}", host.door.address())).1,
-        "fail brokers",
-    );
+    assert_contains(&host.doctor(&format!("--brokers {}", host.door.address())).1, "fail brokers");
 }

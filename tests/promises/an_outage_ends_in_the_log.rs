@@ -66,8 +66,7 @@ fn however_long_it_is_beside_the_clients_message_timeout() {
     let outage = Instant::now();
     acked.extend(gateway.store_many(40, 1000));
     wait_until("a timeout, and ten times its length", || {
-        gateway.status()["lanes"][0]["producer_restarts"] != 0
-            && outage.elapsed() > Duration::from_secs(3)
+        gateway.lane_figure("producer_restarts") > 0 && outage.elapsed() > Duration::from_secs(3)
     });
     assert_eq!(gateway.backlog().0, 40);
     cluster.broker_up(1).unwrap();

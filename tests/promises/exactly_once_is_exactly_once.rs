@@ -1,9 +1,12 @@
 use std::fs;
 
+use rdkafka::ClientConfig;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
 use crate::support::*;
 
 fn passed(gateway: &Gateway) -> u64 {
-    gateway.status()["lanes"][0]["passed_records"].as_u64().unwrap()
+    gateway.lane_figure("passed_records")
 }
 
 #[test]
@@ -23,7 +26,7 @@ fn through_thirty_kills_and_a_restart_of_the_broker() {
             broker.kill();
             broker.start();
         }
-        fleet.wait_for((fleet.count() + fastrand::usize(1..200)).min(2400));
+        fleet.wait_for((fleet.count() + seeded().usize(1..200)).min(2400));
         gateway.kill();
         acked.extend(fleet.stop());
     }
@@ -79,12 +82,38 @@ fn and_a_copied_log_skips_nothing() {
     acked.extend(gateway.store_many(4, 1000));
     gateway.wait_for_lane(&topic.name, "held", "pmgate log reidentify");
     assert_eq!(gateway.backlog().0, 7);
-    let old_id = gateway.status()["log_id"].clone();
+    let old_id = gateway.status()["log_id"].as_str().unwrap().to_owned();
     gateway.kill();
 
     assert_eq!(run(&mut copy.pmgate("log reidentify --log pmgate-data/log")).0, 0);
     let gateway = copy.start(&topic.flags());
-    assert_ne!(gateway.status()["log_id"], old_id);
+    assert_ne!(gateway.status()["log_id"].as_str().unwrap(), old_id);
     gateway.wait_until_drained();
     assert_eq!(assert_delivered(&acked, &topic.read()), 3);
+}
+
+/// What every test here rests on.
+#[test]
+fn as_seen_by_a_reader_who_misses_no_commit_and_shows_no_aborted_or_open_record() {
+    let topic = Broker::shared().create(&Topic::new_name(), 1, &[]);
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", &topic.brokers).set("transactional.id", &topic.name);
+    // Longer than a test waits, so that a reader cannot just sit it out.
+    let producer: BaseProducer = config.set("transaction.timeout.ms", "600000").create().unwrap();
+    producer.init_transactions(PATIENCE).unwrap();
+    let send = |value: &str| {
+        producer.begin_transaction().unwrap();
+        producer.send(BaseRecord::to(&topic.name).key("car").payload(value)).unwrap();
+        producer.flush(PATIENCE).unwrap();
+    };
+
+    send("aborted");
+    producer.abort_transaction(PATIENCE).unwrap();
+    for count in 1..=5 {
+        send("committed");
+        producer.commit_transaction(PATIENCE).unwrap();
+        assert_eq!(topic.read().len(), count);
+    }
+    send("open");
+    assert_eq!(Vec::from_iter(topic.read().into_iter().map(|it| it.value)), [b"committed"; 5]);
 }

@@ -14,7 +14,7 @@ fn batches_shrink_to_the_topics_limit() {
     gateway.wait_until_drained();
 
     assert_delivered(&acked, &topic.read());
-    let restarts = gateway.status()["lanes"][0]["producer_restarts"].as_u64().unwrap();
+    let restarts = gateway.lane_figure("producer_restarts");
     assert!((1..=3).contains(&restarts), "it took {restarts} producers to learn the limit");
 }
 

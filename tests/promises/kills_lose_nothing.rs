@@ -7,10 +7,10 @@ fn kill_again_and_again(media: &str) {
     for round in 0..12 {
         let gateway = host.start("");
         let fleet = Fleet::start(&gateway, 400, 100_000);
-        fleet.wait_for(fastrand::usize(1..150));
+        fleet.wait_for(seeded().usize(1..150));
         if round % 2 == 1 {
             // In every other round the kill comes in the middle of forwarding.
-            let passed = || gateway.status()["lanes"][0]["passed_records"].as_u64().unwrap();
+            let passed = || gateway.lane_figure("passed_records");
             let before = passed();
             wait_until("forwarding to begin", || passed() > before);
         }
@@ -60,7 +60,7 @@ fn nor_does_a_kill_of_the_broker() {
     let host = Host::new(&topic.flags());
     let gateway = host.start("--log-size 64MiB");
     let fleet = Fleet::start(&gateway, 1000, 10_000);
-    wait_until("forwarding to begin", || gateway.status()["lanes"][0]["passed_records"] != 0);
+    wait_until("forwarding to begin", || gateway.lane_figure("passed_records") > 0);
     broker.kill();
     let mut acked = fleet.stop();
     acked.extend(gateway.store_many(10, 1000));

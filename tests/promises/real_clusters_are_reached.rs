@@ -1,55 +1,13 @@
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::*;
 
-/// A broker with a second listener that wants TLS and a password. Returns the flags to reach it.
-fn secured_broker() -> (Broker, String) {
-    let (folder, port) = (scratch().keep(), Broker::free_ports());
-    let mut openssl = Command::new("openssl");
-    openssl.args(
-        "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=broker -keyout key.pem -out ca.pem"
-            .split(' '),
-    );
-    assert_eq!(
-        run(openssl.args(["-addext", "subjectAltName=IP:127.0.0.1"]).current_dir(&folder)).0,
-        0
-    );
-    let pem = ["key.pem", "ca.pem"].map(|name| std::fs::read_to_string(folder.join(name)).unwrap());
-    std::fs::write(folder.join("store.pem"), pem.concat()).unwrap();
-
-    let (path, secured, module) =
-        (folder.display().to_string(), port + 2, "org.apache.kafka.common.security");
-    let properties = vec![
-        format!(
-            "listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{},SASL_SSL://127.0.0.1:{secured}",
-            port + 1
-        ),
-        "ssl.keystore.type=PEM".into(),
-        format!("ssl.keystore.location={path}/store.pem"),
-        "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512".into(),
-        format!(
-            "listener.name.sasl_ssl.plain.sasl.jaas.config={module}.plain.PlainLoginModule required user_gate=\"secret\";"
-        ),
-        format!(
-            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={module}.scram.ScramLoginModule required;"
-        ),
-    ];
-    let broker = Broker::prepare(folder, port, properties);
-    broker.start();
-    let mut user = broker.tool("kafka.admin.ConfigCommand");
-    user.args("--alter --add-config SCRAM-SHA-512=[password=secret] --entity-type users --entity-name gate".split(' '));
-    assert_eq!(run(&mut user).0, 0);
-    (
-        broker,
-        format!(
-            "--brokers 127.0.0.1:{secured} -X security.protocol=sasl_ssl -X ssl.ca.location={path}/ca.pem -X sasl.username=gate"
-        ),
-    )
-}
-
 #[test]
 fn over_sasl_and_tls_with_compression_once_the_password_is_right() {
-    let (broker, flags) = secured_broker();
+    let broker = Broker::secured();
+    let flags = broker.flags_of("gate");
     for (mechanism, codec, delivery) in
         [("PLAIN", "zstd", "at-least-once"), ("SCRAM-SHA-512", "lz4", "exactly-once")]
     {
@@ -75,6 +33,44 @@ fn over_sasl_and_tls_with_compression_once_the_password_is_right() {
     }
 }
 
+/// Delivers a blob over TLS with no `ssl.ca.location`, and with `system` in place of `/etc/ssl`.
+fn deliver_trusting(system: &Path, cert_file: Option<&Path>, flags: &str) {
+    let broker = Broker::secured();
+    let topic = broker.topic();
+    let host = Host::new("-X sasl.mechanism=PLAIN -X sasl.username=gate -X sasl.password=secret");
+    let brokers = format!("SASL_SSL://{}", broker.secured_address());
+    let serve = host.serve(&format!("--brokers {brokers} --topic {} {flags}", topic.name));
+    let mut command = Command::new("unshare");
+    let script = r#"mount --bind "$0" /etc/ssl && exec "$@""#;
+    command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(system);
+    command.arg(serve.get_program()).args(serve.get_args()).current_dir(&host.folder);
+    command.env_remove("SSL_CERT_FILE").env_remove("SSL_CERT_DIR");
+    command.envs(cert_file.map(|path| ("SSL_CERT_FILE", path)));
+
+    let gateway = host.launch(command);
+    let acked = gateway.store_many(1, 1000);
+    gateway.wait_until_drained();
+    assert_delivered(&acked, &topic.read());
+}
+
+#[test]
+fn with_the_systems_authorities_by_default() {
+    let system = scratch();
+    fs::create_dir(system.path().join("certs")).unwrap();
+    let bundle = system.path().join("certs/ca-certificates.crt");
+    fs::copy(Broker::secured().authority(), bundle).unwrap();
+    deliver_trusting(system.path(), None, "-X security.protocol=sasl_ssl");
+}
+
+#[test]
+fn by_a_list_that_names_its_protocol_and_with_the_authorities_in_ssl_cert_file() {
+    let system = scratch();
+    fs::create_dir(system.path().join("certs")).unwrap();
+    let other = rcgen::generate_simple_self_signed(["other".to_owned()]).unwrap();
+    fs::write(system.path().join("certs/ca-certificates.crt"), other.cert.pem()).unwrap();
+    deliver_trusting(system.path(), Some(&Broker::secured().authority()), "");
+}
+
 #[test]
 #[ignore = "three brokers: run by scripts/test --full"]
 fn of_three_brokers_while_a_leader_is_killed() {
@@ -88,9 +84,7 @@ fn of_three_brokers_while_a_leader_is_killed() {
     let gateways = [hosts[0].start(""), hosts[1].start("--delivery exactly-once")];
     let fleets = gateways.each_ref().map(|gateway| Fleet::start(gateway, 4000, 2000));
     for gateway in &gateways {
-        wait_until("forwarding", || {
-            gateway.status()["lanes"][0]["passed_records"].as_u64() > Some(200)
-        });
+        wait_until("forwarding", || gateway.lane_figure("passed_records") > 200);
     }
     brokers[1].kill();
     fleets.iter().for_each(|fleet| fleet.wait_for((fleet.count() + 1000).min(32_000)));

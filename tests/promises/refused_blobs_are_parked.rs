@@ -49,7 +49,10 @@ fn alone_and_can_be_listed_exported_replayed_and_dropped() {
         replay_until_delivered(&gateway);
         let messages = topic.read();
         assert_eq!((assert_delivered(&large[..1], &messages), messages.len()), (0, 6));
-        assert_eq!(messages[5].headers["pmgate-time"], listed[0]["time"].to_string());
+        assert_eq!(
+            messages[5].headers["pmgate-time"],
+            listed[0]["time"].as_u64().unwrap().to_string()
+        );
         assert_eq!(
             fail(pmgate(&format!("parked drop {} --admin {}", large[1].id, gateway.admin))).0,
             1
@@ -77,7 +80,7 @@ fn without_a_new_producer_for_each() {
     gateway.wait_until_drained();
     assert_delivered(&small, &topic.read());
     assert_eq!(gateway.figure("parked_records"), 30);
-    assert!(gateway.status()["lanes"][0]["producer_restarts"].as_u64() <= Some(4));
+    assert!(gateway.lane_figure("producer_restarts") <= 4);
 }
 
 #[test]
@@ -127,4 +130,34 @@ fn and_a_replay_that_is_cut_off_is_finished_once() {
     let gateway = host.start("");
     assert_eq!((gateway.backlog(), gateway.figure("parked_records")), ((1, BLOB as u64), 0));
     assert_eq!(std::fs::read_dir(host.state_dir().join("parked")).unwrap().count(), 0);
+}
+
+#[test]
+fn and_many_are_exported_replayed_or_dropped_over_one_connection() {
+    const COUNT: usize = 40;
+    let topic = Broker::shared().create(&Topic::new_name(), 1, &[("max.message.bytes", "1000")]);
+    let host = Host::new(&topic.flags());
+    let gateway = host.start("");
+    let acked = gateway.store_many(COUNT, 2000);
+    gateway.wait_until_drained();
+    gateway.command(&format!("lane pause {}", topic.name));
+
+    let some = Vec::from_iter(acked[..COUNT / 2].iter().map(|it| &it.id[..])).join(" ");
+    for (command, done) in [
+        ("export --out out".to_owned(), "exported 40 blobs"),
+        (format!("replay {some}"), "replayed 20 blobs"),
+        ("drop --all".to_owned(), "dropped 20 blobs"),
+    ] {
+        let door = Door::closed();
+        door.open_onto_address(gateway.admin.trim_start_matches("http://"));
+        let (_, output, errors) =
+            run(&mut host.pmgate(&format!("parked {command} --admin {}", door.address())));
+        assert_contains(&(output + &errors), done);
+        assert_eq!(door.knocks(), 1, "{done}");
+    }
+    let found = exported(&host.folder.path().join("out"));
+    assert_eq!(found.len(), COUNT);
+    for ((meta, bytes), it) in found.iter().zip(&acked) {
+        assert!(meta["id"] == it.id && *bytes == blob(it.seed, it.len), "{meta}");
+    }
 }

@@ -83,7 +83,7 @@ fn past_damage_and_even_without_a_checkpoint() {
     host.overwrite(host.find(&bad_header) / 256 * 256, b"rot!rot!");
 
     let (status, verdict) = tool(&host, "verify");
-    let ids = verdict["damage"].as_array().unwrap().iter().map(|damage| &damage["id"]);
+    let ids = verdict["damage"].as_array().unwrap().iter().map(|damage| damage.get("id").unwrap());
     assert_eq!((status, Vec::from_iter(ids)), (1, vec![&json!(bad_payload.id), &Value::Null]));
 
     host.overwrite(8192, &[0; 192 << 10]);
@@ -108,7 +108,7 @@ fn and_format_destroys_a_backlog_only_by_force_and_a_foreign_file_never() {
     let host = Host::new("");
     let gateway = host.start("");
     gateway.store("car", 1000);
-    let old_id = gateway.status()["log_id"].clone();
+    let old_id = gateway.status()["log_id"].as_str().unwrap().to_owned();
     assert_contains(tool(&host, "format --force").1.as_str().unwrap(), "holds its lock");
     gateway.kill();
     assert_contains(tool(&host, "format").1.as_str().unwrap(), "a backlog of 1 records");
@@ -119,9 +119,60 @@ fn and_format_destroys_a_backlog_only_by_force_and_a_foreign_file_never() {
     );
     let gateway = host.start("");
     assert_eq!(gateway.backlog(), (0, 0));
-    assert_ne!(gateway.status()["log_id"], old_id);
+    assert_ne!(gateway.status()["log_id"].as_str().unwrap(), old_id);
     gateway.kill();
 
     fs::write(host.log(), "somebody's notes").unwrap();
     assert_contains(tool(&host, "format --force").1.as_str().unwrap(), "not a log");
+}
+
+#[test]
+fn and_format_keeps_the_size_of_the_log_that_it_replaces() {
+    let host = Host::new("");
+    let format = |flags: &str| {
+        let arguments = format!("log format --state-dir pmgate-data --json {flags}");
+        let (_, output, errors) = run(&mut host.pmgate(&arguments));
+        serde_json::from_str::<Value>(&output).expect(&errors)["log_bytes"].clone()
+    };
+    assert_eq!(format("--log-size 20MiB"), 20 << 20);
+    assert_eq!(format(""), 20 << 20);
+
+    for superblock in [0, 4096] {
+        host.overwrite(superblock + 100, b"rot!rot!");
+    }
+    assert_eq!(format("--force"), 20 << 20);
+    fs::File::options().write(true).open(host.log()).unwrap().set_len(4 << 20).unwrap();
+    assert_eq!(format("--force"), 20 << 20);
+    assert_eq!(format("--log-size 16MiB"), 16 << 20);
+}
+
+#[test]
+fn and_export_saves_all_of_a_spill_that_two_logs_have_used() {
+    let host = Host::new("--spill-size 1GB");
+    let mut first_blobs = Vec::new();
+    for _ in 0..2 {
+        assert_eq!(
+            run(&mut host.pmgate("log format --state-dir pmgate-data --log-size 16MiB")).0,
+            0
+        );
+        let gateway = host.start("");
+        first_blobs.push(gateway.store_patiently(40, BLOB).remove(0));
+        wait_until("a spill", || gateway.figure("spilled_bytes") > 0);
+        gateway.kill();
+        fs::remove_file(host.log()).unwrap();
+    }
+
+    let (status, output, errors) =
+        run(&mut host.pmgate("log export --state-dir pmgate-data --out out --json"));
+    assert_eq!(status, 0, "{errors}");
+    let out = host.folder.path().join("out");
+    let found = exported(&out);
+    assert_eq!(serde_json::from_str::<Value>(&output).unwrap()["sound_records"], found.len());
+    for first in first_blobs {
+        let (_, bytes) = found.iter().find(|(meta, _)| meta["id"] == first.id).unwrap();
+        assert!(*bytes == blob(first.seed, first.len));
+    }
+    for name in ["00000000000000000000.blob", "00000000000000000000-2.blob"] {
+        assert!(out.join(name).exists(), "{name}");
+    }
 }

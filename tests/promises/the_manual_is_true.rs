@@ -66,8 +66,8 @@ fn and_config_check_prints_the_settings_in_one_spelling() {
     };
     let plain = check("max_body = 245760\n[kafka]\nsasl.password = \"hunter2\"\n");
     assert_eq!(
-        plain,
-        check("\u{feff}max_body = \"240 kib\"\r\n[kafka]\r\n\"sasl.password\" = 'hunter2'\r\n")
+        plain.1,
+        check("\u{feff}max_body = \"240 kib\"\r\n[kafka]\r\n\"sasl.password\" = 'hunter2'\r\n").1
     );
     assert_contains(&plain.1, "max_body = \"240KiB\"");
     assert!(plain.0 == 0 && !plain.1.contains("hunter2") && !host.state_dir().exists());

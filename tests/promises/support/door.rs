@@ -56,12 +56,18 @@ impl Door {
 
     /// For good, since a client goes to the broker's own address once it has learnt it.
     pub fn open_onto(&self, broker: &Broker) {
-        self.broker.get_or_init(|| broker.address());
+        self.open_onto_address(&broker.address());
+    }
+
+    /// Relays to any server of the test, whose connections it then counts.
+    pub fn open_onto_address(&self, address: &str) {
+        self.broker.get_or_init(|| address.to_owned());
     }
 }
 
 fn relay(from: &TcpStream, to: &TcpStream) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    let _ = to.set_nodelay(true);
     thread::spawn(move || {
         let _ = std::io::copy(&mut from, &mut to);
         let _ = to.shutdown(Shutdown::Both);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ureq::Agent;
 
-use super::{Answer, Gateway, Message, wait_until};
+use super::{Answer, Gateway, Message, seeded, wait_until};
 
 /// A blob that got its 202.
 #[derive(Clone, Debug)]
@@ -69,11 +69,13 @@ impl Fleet {
             let (acked, stop, agent) = (Arc::clone(&acked), Arc::clone(&stop), agent.clone());
             let vehicle = format!("car-{number}");
             let url = format!("{url}/v1/vehicles/{vehicle}");
+            let mut random = seeded();
             thread::spawn(move || {
                 let mut sent = 0;
                 while sent < habits.most && !stop.load(Ordering::SeqCst) {
                     thread::sleep(habits.pause);
-                    let (seed, len) = (fastrand::u64(..), fastrand::usize(16..=habits.largest));
+                    let seed = random.u64(..);
+                    let len = random.usize(16..=habits.largest);
                     match Answer::of(agent.post(&url).send(&blob(seed, len))) {
                         Ok(answer) if answer.status == 503 => {
                             thread::sleep(Duration::from_millis(20))

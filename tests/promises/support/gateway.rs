@@ -1,6 +1,7 @@
 //! The built `pmgate`, as a process.
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -12,7 +13,10 @@ use tempfile::TempDir;
 use ureq::Agent;
 use ureq::http::{HeaderMap, Response};
 
-use super::{Acked, Door, PATIENCE, blob, run, scratch, signal, spawn, tethered, wait_for};
+use super::{
+    Acked, Door, PATIENCE, blob, run, scratch, seeded, signal, spawn, tethered, wait_for,
+    wait_until,
+};
 
 pub fn pmgate(arguments: &str) -> Command {
     let mut command = tethered(env!("CARGO_BIN_EXE_pmgate"));
@@ -96,30 +100,75 @@ impl Host {
     }
 
     pub fn launch(&self, mut command: Command) -> Gateway {
-        let output = self.folder.path().join(format!("output-{:08x}", fastrand::u32(..)));
-        command.stderr(File::create(&output).unwrap());
+        let (output, file) = self.new_output();
+        command.stderr(file);
         let mut process = spawn(command);
-        let (url, admin) = wait_for("the gateway to start", || {
+        let urls = wait_for("the gateway to start", || {
             let ended = process.try_wait().unwrap();
             let text = fs::read_to_string(&output).unwrap();
             assert!(ended.is_none(), "the gateway ended with {ended:?}:\n{text}");
-            let (line, _) = text.split_once("accepting on ")?.1.split_once('\n')?;
-            // In a log of JSON, a quote ends the message.
-            line.split('"')
-                .next()?
-                .split_once(", admin on ")
-                .map(|(url, admin)| (url.to_owned(), admin.to_owned()))
+            urls_in(&text)
         });
-        let config = Agent::config_builder().http_status_as_error(false).proxy(None);
-        let agent =
-            config.timeout_global(Some(PATIENCE)).max_idle_connections_per_host(16).build().into();
-        Gateway { process, output, url, admin, agent }
+        Gateway::new(process, output, urls)
+    }
+
+    /// Starts with a pipe for standard error, which is left to the caller once it has said where
+    /// it listens.
+    pub fn start_with_pipe(&self, flags: &str) -> (Gateway, BufReader<PipeReader>, PipeWriter) {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let mut command = self.serve(flags);
+        command.stderr(writer.try_clone().unwrap());
+        let process = spawn(command);
+        let (output, mut file) = self.new_output();
+        let mut reader = BufReader::new(reader);
+        let urls = loop {
+            let mut line = String::new();
+            reader.read_line(&mut line).unwrap();
+            assert!(!line.starts_with("pmgate: "), "the start failed: {line}");
+            file.write_all(line.as_bytes()).unwrap();
+            if let Some(urls) = urls_in(&line) {
+                break urls;
+            }
+        };
+        (Gateway::new(process, output, urls), reader, writer)
+    }
+
+    fn new_output(&self) -> (PathBuf, File) {
+        let path = self.folder.path().join(format!("output-{:08x}", fastrand::u32(..)));
+        let file = File::create(&path).unwrap();
+        (path, file)
+    }
+
+    /// The exit status of `doctor`, and each finding as `level check: found`.
+    pub fn doctor(&self, flags: &str) -> (i32, String) {
+        let (status, output, errors) =
+            run(&mut self.pmgate(&format!("doctor --json --log-size 16MiB {flags}")));
+        let report: Value = serde_json::from_str(&output).expect(&errors);
+        let lines = report["findings"].as_array().unwrap().iter().map(|finding| {
+            assert_eq!(
+                finding["level"] == "ok",
+                finding.get("remedy").unwrap().is_null(),
+                "{finding}"
+            );
+            let [level, check, found] =
+                ["level", "check", "found"].map(|it| finding[it].as_str().unwrap());
+            format!("{level} {check}: {found}\n")
+        });
+        (status, lines.collect())
     }
 
     /// The exit status and the message of a start that must fail.
     pub fn fail_to_start(&self, flags: &str) -> (i32, String) {
         fail(self.serve(flags))
     }
+}
+
+/// The vehicles' and the admin's, once a gateway has logged them.
+fn urls_in(output: &str) -> Option<(String, String)> {
+    let (line, _) = output.split_once("accepting on ")?.1.split_once('\n')?;
+    // In a log of JSON, a quote ends the message.
+    let (url, admin) = line.split('"').next()?.split_once(", admin on ")?;
+    Some((url.to_owned(), admin.to_owned()))
 }
 
 /// The exit status and the message of a command that must end by itself.
@@ -166,6 +215,12 @@ impl Answer {
 }
 
 impl Gateway {
+    fn new(process: Child, output: PathBuf, (url, admin): (String, String)) -> Self {
+        let config = Agent::config_builder().http_status_as_error(false).proxy(None);
+        let config = config.timeout_global(Some(PATIENCE)).max_idle_connections_per_host(16);
+        Self { process, output, url, admin, agent: config.build().into() }
+    }
+
     /// The vehicles' port, without a scheme.
     pub fn address(&self) -> &str {
         self.url.split_once("://").unwrap().1
@@ -181,7 +236,7 @@ impl Gateway {
 
     /// Posts a new blob to `{vehicle}` or `{vehicle}/{stream}`.
     pub fn try_store(&self, path: &str, len: usize) -> Result<Acked, Answer> {
-        let seed = fastrand::u64(..);
+        let seed = seeded().u64(..);
         let answer = self.post(path, &[], &blob(seed, len));
         let vehicle = path.split(['/', '?']).next().unwrap().to_owned();
         if answer.status == 202 {
@@ -232,6 +287,11 @@ impl Gateway {
         self.status()[name].as_u64().unwrap_or_else(|| panic!("the status has no {name}"))
     }
 
+    /// A number of the first lane's status.
+    pub fn lane_figure(&self, name: &str) -> u64 {
+        self.status()["lanes"][0][name].as_u64().unwrap_or_else(|| panic!("the lane has no {name}"))
+    }
+
     /// A sample of `/metrics`, by its name after `pmgate_` and its labels.
     #[track_caller]
     pub fn metric(&self, name: &str) -> f64 {
@@ -269,9 +329,18 @@ impl Gateway {
         line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() / 1024
     }
 
-    /// What it has logged.
+    /// What it has logged, with the lines that were still in its queue.
     pub fn output(&self) -> String {
+        wait_until("the queued lines to be written", || !self.is_writing_lines());
         fs::read_to_string(&self.output).unwrap()
+    }
+
+    /// The thread that writes them sleeps only once it has written all.
+    fn is_writing_lines(&self) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id()));
+        let mut states = (threads.into_iter().flatten().flatten())
+            .filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+        states.any(|state| state.contains("(log-writer) R") || state.contains("(log-writer) D"))
     }
 
     pub fn signal(&self, which: Signal) {

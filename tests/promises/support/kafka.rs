@@ -1,6 +1,8 @@
 //! Apache Kafka, started through `scripts/kafka`.
 
-use std::collections::{BTreeMap, HashSet};
+mod secured;
+mod topic;
+
 use std::fs::File;
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -9,18 +11,16 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
+use rdkafka::ClientConfig;
 use rdkafka::admin::{
     AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
-use rdkafka::message::Headers;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
-use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
 use super::{PATIENCE, scratch, spawn, tethered, wait_for, wait_until};
+pub use topic::{Message, Topic};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka");
 
@@ -35,9 +35,7 @@ impl Broker {
     /// The broker of all tests that leave it running.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Broker> = LazyLock::new(|| {
-            // A static is never dropped, so the next run clears this one's folder.
-            let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("shared-broker");
-            let _ = std::fs::remove_dir_all(&folder);
+            let folder = lasting_folder("shared-broker");
             let broker = Broker::prepare(folder, Broker::free_ports(), Vec::new());
             broker.start();
             broker
@@ -135,9 +133,7 @@ impl Broker {
 
     /// One of Kafka's own tools, aimed at this broker.
     pub fn tool(&self, class: &str) -> Command {
-        let mut command = Command::new(SCRIPT);
-        command.args(["run", class, "--bootstrap-server", &self.address()]);
-        command
+        tool(class, &self.address())
     }
 
     fn admin(&self) -> AdminClient<DefaultClientContext> {
@@ -173,6 +169,20 @@ impl Drop for Broker {
     }
 }
 
+/// For a broker in a static. That is never dropped, so each run clears the folder of the last.
+fn lasting_folder(name: &str) -> PathBuf {
+    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+fn tool(class: &str, brokers: &str) -> Command {
+    let mut command = Command::new(SCRIPT);
+    command.args(["run", class, "--bootstrap-server", brokers]);
+    command
+}
+
 fn patiently() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
 }
@@ -190,77 +200,4 @@ pub fn mock_cluster() -> (MockCluster<'static, DefaultProducerContext>, Topic) {
         Topic { brokers: cluster.bootstrap_servers(), name: Topic::new_name(), partitions: 1 };
     cluster.create_topic(&topic.name, 1, 1).unwrap();
     (cluster, topic)
-}
-
-pub struct Topic {
-    pub brokers: String,
-    pub name: String,
-    pub partitions: i32,
-}
-
-pub struct Message {
-    pub key: String,
-    pub value: Vec<u8>,
-    pub headers: BTreeMap<String, String>,
-    pub partition: i32,
-    pub offset: i64,
-    pub timestamp: Option<i64>,
-}
-
-impl Message {
-    pub fn id(&self) -> &str {
-        &self.headers["pmgate-id"]
-    }
-}
-
-impl Topic {
-    pub fn new_name() -> String {
-        format!("topic-{:016x}", fastrand::u64(..))
-    }
-
-    /// The flags that send a gateway's blobs here.
-    pub fn flags(&self) -> String {
-        format!("--brokers {} --topic {}", self.brokers, self.name)
-    }
-
-    /// Every committed message, each partition's in order.
-    pub fn read(&self) -> Vec<Message> {
-        let mut config = client(&self.brokers);
-        config.set("group.id", "tests").set("enable.auto.commit", "false");
-        config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
-        let consumer: BaseConsumer = config.set("fetch.queue.backoff.ms", "10").create().unwrap();
-        let mut partitions = TopicPartitionList::new();
-        for partition in 0..self.partitions {
-            partitions.add_partition_offset(&self.name, partition, Offset::Beginning).unwrap();
-        }
-        // A client gives up on a partition that the broker does not know yet.
-        wait_until("the topic's leaders", || {
-            let has_offsets =
-                |at| consumer.fetch_watermarks(&self.name, at, Duration::from_secs(2)).is_ok();
-            (0..self.partitions).all(has_offsets)
-        });
-        consumer.assign(&partitions).unwrap();
-
-        let (mut messages, mut ended) = (Vec::new(), HashSet::new());
-        while ended.len() < partitions.count() {
-            match consumer.poll(PATIENCE).expect("the topic has an end") {
-                Err(KafkaError::PartitionEOF(partition)) => drop(ended.insert(partition)),
-                Err(error) => eprintln!("while reading {}: {error}", self.name),
-                Ok(message) => {
-                    let text =
-                        |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap().to_vec()).unwrap();
-                    let headers = message.headers().into_iter().flat_map(Headers::iter);
-                    messages.push(Message {
-                        key: text(message.key()),
-                        value: message.payload().expect("no tombstone").to_vec(),
-                        headers: headers.map(|it| (it.key.to_owned(), text(it.value))).collect(),
-                        partition: message.partition(),
-                        offset: message.offset(),
-                        timestamp: message.timestamp().to_millis(),
-                    });
-                }
-            }
-        }
-        messages
-    }
 }
