@@ -5,7 +5,6 @@ use std::pin::pin;
 use gateway::settings::Settings;
 use gateway::{Gateway, Sockets};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::level_filters::LevelFilter;
 
 use crate::config::Flags;
 use crate::{logging, systemd};
@@ -13,7 +12,7 @@ use crate::{logging, systemd};
 pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
     // Before any thread, since one changes the environment and the other what threads inherit.
     let (settings, sockets) = (flags.resolve()?, systemd::sockets()?);
-    logging::start(LevelFilter::INFO, settings.logs_json);
+    logging::start(settings.log_level, settings.logs_json);
     settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     gateway::pin_to_node(&settings)?;
     crate::run(serve(settings, sockets))

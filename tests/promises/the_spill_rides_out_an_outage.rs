@@ -25,14 +25,13 @@ fn of_twenty_rings_with_kills_during_the_spill_and_the_drain() {
     let topic = Broker::shared().topic();
     let host = Host::new(&format!("--spill-size 1GB --topic {}", topic.name));
     let (mut acked, mut memory) = (Vec::<Acked>::new(), 0);
-    let mut random = fastrand::Rng::with_seed(1);
     for round in 0.. {
         // In one round the kill is sure to come between a segment's sync and its checkpoint.
         let faults = if round == 1 { "spill-written=3*off->pause" } else { "" };
         let gateway =
             host.start_with_faults(faults, ["--media file", "--media emulated"][round % 2]);
         let fleet = Fleet::start(&gateway, 100, 2 * BLOB);
-        fleet.wait_for(if round == 1 { 40 } else { random.usize(150..300) });
+        fleet.wait_for(if round == 1 { 40 } else { seeded().usize(150..300) });
         memory = memory.max(gateway.memory("RssAnon"));
         gateway.kill();
         acked.extend(fleet.stop());

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use crate::error::while_trying_to;
-use crate::format::{Checkpoint, LogId, Superblock};
+use crate::format::{LogId, Superblock};
 use crate::media::{Media, Place};
-use crate::position::BLOCK;
 use crate::ring::{self, Survey};
 use crate::{FormatError, MediaKind, OpenError, Options};
 
@@ -18,13 +17,7 @@ pub(crate) fn random_id() -> Result<LogId, OpenError> {
 }
 
 fn new_superblock(size: u64, options: &Options) -> Result<Superblock, OpenError> {
-    if size < Options::MIN_SIZE {
-        return Err(OpenError::TooSmall(size));
-    }
-    let keys_len = options.keys_len().unwrap_or(size / 32 / BLOCK * BLOCK);
-    let (id, secret, seed) = (random_id()?, random_id()?.0, random()? as u32);
-    let superblock = Superblock::new(id, secret, seed, Checkpoint::SLOT_LEN, keys_len, size);
-    if superblock.leaves_room_for_the_ring() { Ok(superblock) } else { Err(OpenError::TooManyKeys) }
+    options.layout(size, random_id()?, random_id()?.0, random()? as u32)
 }
 
 pub(crate) fn create_file(path: &Path, options: &Options, replace: bool) -> Result<(), OpenError> {

@@ -7,6 +7,7 @@ mod gateway;
 mod kafka;
 mod link;
 pub mod pki;
+mod seed;
 mod socket;
 
 use std::path::Path;
@@ -22,6 +23,7 @@ pub use fleet::{Acked, Fleet, assert_arrived, assert_delivered, blob};
 pub use gateway::{Answer, Gateway, Host, fail, pmgate};
 pub use kafka::{Broker, Message, Topic, mock_cluster};
 pub use link::{Link, assert_refused, framed, request};
+pub use seed::seeded;
 pub use socket::{connect, read_head, read_to_close, send_head};
 use tempfile::TempDir;
 

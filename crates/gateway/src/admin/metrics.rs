@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
@@ -11,7 +12,7 @@ use prometheus_client::registry::Registry;
 use super::{Admin, LaneReport, Report};
 use crate::forward::LaneState;
 use crate::ingest::Count;
-use crate::measure::Histogram;
+use crate::measure::{DROPPED_LOG_LINES, Histogram};
 use crate::server::Dropped;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -47,6 +48,7 @@ const OF_THE_PARTS: &[Metric<Admin>] = &[
     ("duplicates", Counter, "Repeats of an idempotency key, which were not stored", |it| it.ingest.counted(Count::Duplicates)),
     ("connections_limit", Gauge, "The most connections of vehicles", |it| it.vehicles.connections().1),
     ("inflight_limit_bytes", Gauge, "Memory for bodies still arriving", |it| it.ingest.limits.max_inflight),
+    ("dropped_log_lines", Counter, "Messages that standard error did not take", |_| DROPPED_LOG_LINES.load(Relaxed)),
 ];
 
 #[rustfmt::skip]

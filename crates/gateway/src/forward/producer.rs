@@ -67,6 +67,8 @@ impl ClientContext for Events {
         let is_advice = facility == "CONFWARN" && !super::properties::is_about_ours(message);
         if matches!(level, RDKafkaLogLevel::Debug) || is_advice {
             tracing::info!("librdkafka: {facility}: {message}");
+        } else {
+            tracing::debug!("librdkafka: {facility}: {message}");
         }
     }
 
