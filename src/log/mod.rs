@@ -42,6 +42,8 @@ pub(crate) enum Command {
     },
     /// Gives a copied or restored log an identity of its own
     Reidentify(Target),
+    /// Replaces blocks that persistent memory has lost with zeroes. On a DAX device it needs root
+    ClearBadBlocks(Target),
 }
 
 #[derive(clap::Args)]
@@ -100,6 +102,7 @@ pub(crate) fn run(command: Command) -> anyhow::Result<()> {
         Command::Export { target, out } => export::run(&target, &out),
         Command::Format { target, log_size, force } => format(&target, log_size, force),
         Command::Reidentify(target) => reidentify(&target),
+        Command::ClearBadBlocks(target) => clear_bad_blocks(&target),
     }
 }
 
@@ -142,6 +145,16 @@ fn reidentify(target: &Target) -> anyhow::Result<()> {
     target.print(
         json!({ "log_id": id.to_string() }),
         &format!("{} now has the id {id}", path.display()),
+    );
+    Ok(())
+}
+
+fn clear_bad_blocks(target: &Target) -> anyhow::Result<()> {
+    let path = target.path();
+    let count = Log::clear_bad_blocks(&path).with_context(|| path.display().to_string())?;
+    target.print(
+        json!({ "cleared_ranges": count }),
+        &format!("cleared {count} ranges of bad blocks in {}", path.display()),
     );
     Ok(())
 }

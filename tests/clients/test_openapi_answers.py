@@ -173,13 +173,35 @@ class TestOperations:
         # Null or empty, these would fit almost any schema.
         assert all(troubled.json()[name] for name in ("parked_latest", "not_ready", "forward_rate"))
 
-    @pytest.mark.parametrize("operation", ["pauseLane", "resumeLane", "giveUpSpill"])
+    @pytest.mark.parametrize("operation", ["pauseLane", "resumeLane"])
     def test_steering(self, operation: str, serve: Serve) -> None:
         gateway = serve()
         hold(
             operation,
             strangers(gateway, operation),
             [(200, call(gateway, operation)), (404, call(gateway, operation, topic="unknown"))],
+        )
+
+    @pytest.mark.parametrize("operation", ["giveUpSpill"])
+    def test_giving_up_the_spill(self, operation: str, serve: Serve) -> None:
+        gateway = serve("--spill-size", "1GB")
+        early = call(gateway, operation)
+        call(gateway, "pauseLane")
+        for _ in range(10):
+            ask(gateway.address, "POST", "/v1/vehicles/car", bytes(900_000))
+        wait_for("the spill", lambda: gateway.status()["spilled_bytes"])
+        for segment in (gateway.state_dir / "spill").glob("*.seg"):
+            segment.unlink()
+        call(gateway, "resumeLane")
+        wait_for("the lane to be held", lambda: gateway.status()["lanes"][0]["state"] == "held")
+        hold(
+            operation,
+            strangers(gateway, operation),
+            [
+                (200, call(gateway, operation)),
+                (404, call(gateway, operation, topic="unknown")),
+                (409, early),
+            ],
         )
 
     @pytest.mark.parametrize("operation", ["redirectLane"])
@@ -246,15 +268,18 @@ class TestOperations:
         blob_id = park(narrow)
         found, absent = call(narrow, operation, id=blob_id), call(narrow, operation)
         break_parking(narrow)
-        hold(
-            operation,
-            strangers(narrow, operation),
-            [
-                (200 if operation == "getParkedBlob" else 204, found),
-                (404, absent),
-                (503, call(narrow, operation, id=blob_id)),
-            ],
-        )
+        answers = [
+            (200 if operation == "getParkedBlob" else 204, found),
+            (404, absent),
+            (503, call(narrow, operation, id=blob_id)),
+        ]
+        if operation == "replayParked":
+            # The backlog keeps the drain from ending.
+            call(narrow, "pauseLane")
+            ask(narrow.address, "POST", "/v1/vehicles/car", LARGE)
+            call(narrow, "drain")
+            answers.append((409, call(narrow, operation, id=blob_id)))
+        hold(operation, strangers(narrow, operation), answers)
 
 
 def test_no_operation_is_left_out() -> None:

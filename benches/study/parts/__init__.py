@@ -7,7 +7,20 @@ from collections.abc import Callable
 
 from ..bench import Bench
 from ..results import Findings
-from . import accept, append, brokers, burst, disk, forward, grid, idle, restart, revocation, scale
+from . import (
+    accept,
+    append,
+    brokers,
+    burst,
+    disk,
+    forward,
+    grid,
+    idle,
+    keys,
+    restart,
+    revocation,
+    scale,
+)
 
 PARTS: dict[str, Callable[[Bench], Findings]] = {
     "append": append.append,
@@ -17,6 +30,7 @@ PARTS: dict[str, Callable[[Bench], Findings]] = {
     "revocation": revocation.revocation,
     "grpc": accept.grpc,
     "file": disk.synced,
+    "keys": keys.keyed,
     "scale": scale.tenfold,
     "writers": scale.writers,
     "other": accept.other,

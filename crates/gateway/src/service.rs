@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use pmlog::{Lane, LaneStatus, Status};
+use pmlog::{LaneStatus, Options, Status};
 use thiserror::Error;
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
@@ -124,14 +124,14 @@ fn check_lanes<'a>(
     topics: impl Iterator<Item = &'a String>,
 ) -> Result<(), StartError> {
     let lanes = HashSet::<_>::from_iter(log.lanes.iter().map(|lane| &lane.name).chain(topics));
-    if lanes.len() <= Lane::MAX_COUNT {
+    if lanes.len() <= Options::MAX_LANES {
         return Ok(());
     }
     Err(StartError::Failed(format!(
         "the routes and the log's earlier topics need {} lanes, and a log has {}. Drain the \
          gateway, and start a new log with `pmgate log format`",
         lanes.len(),
-        Lane::MAX_COUNT,
+        Options::MAX_LANES,
     )))
 }
 

@@ -35,7 +35,7 @@ pub(crate) fn format_device(
     let superblock = new_superblock(size, options)?;
     media
         .clear_bad_blocks()
-        .and_then(|()| ring::format(media, &superblock))
+        .and_then(|_| ring::format(media, &superblock))
         .map_err(while_trying_to("format it"))
 }
 

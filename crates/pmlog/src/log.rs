@@ -62,11 +62,12 @@ impl Log {
     }
 
     /// Replaces the blocks of persistent memory that the hardware has lost under the log at `path`
-    /// with zeroes. An open does so too, but on a DAX device it takes root.
+    /// with zeroes, and returns how many ranges those were. An open does so too, but on a DAX
+    /// device it takes root.
     ///
     /// # Errors
     /// If the log is absent or in use, or a block cannot be cleared.
-    pub fn clear_bad_blocks(path: impl AsRef<Path>) -> Result<(), OpenError> {
+    pub fn clear_bad_blocks(path: impl AsRef<Path>) -> Result<usize, OpenError> {
         let place = Place::open(path.as_ref(), true)?.ok_or(OpenError::Absent)?;
         place.into_media(None)?.clear_bad_blocks().map_err(while_trying_to("clear its bad blocks"))
     }

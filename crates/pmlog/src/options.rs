@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::format::{ALIGN, Checkpoint, LogId, MAX_LANES, SPAN_SLACK, Superblock};
+use crate::format::{Checkpoint, LogId, MAX_LANES, Superblock};
 use crate::position::BLOCK;
 use crate::ring::KEYS_PER_BLOCK;
 use crate::{MediaKind, OpenError};
@@ -91,7 +91,7 @@ impl Options {
     /// [`OpenError::TooSmall`] or [`OpenError::TooManyKeys`], if there can be no such log.
     pub fn largest_record(&self) -> Result<u64, OpenError> {
         let layout = self.layout(self.size.unwrap_or(Self::DEFAULT_SIZE), LogId(0), 0, 0)?;
-        Ok(largest_record_in(layout.capacity()).min(LARGEST_RECORD))
+        Ok(layout.largest_record().min(LARGEST_RECORD))
     }
 
     /// The superblock of a new log of `size` bytes.
@@ -120,11 +120,6 @@ impl Options {
         self.damage_dir = Some(path.into());
         self
     }
-}
-
-/// A record takes at most a quarter of a ring of `capacity` bytes.
-pub(crate) fn largest_record_in(capacity: u64) -> u64 {
-    (capacity / 4 / ALIGN * ALIGN).saturating_sub(SPAN_SLACK)
 }
 
 impl Default for Options {

@@ -167,10 +167,7 @@ impl Parked {
     /// Appends the blob to its lane again, with its first id and time.
     pub(crate) fn replay(&self, id: &str, log: &Log) -> io::Result<()> {
         self.change(id, |path| {
-            if self.replays_ended.load(Ordering::SeqCst) {
-                let draining = "the gateway is draining, and takes nothing more into its log";
-                return Err(io::Error::new(ErrorKind::ResourceBusy, draining));
-            }
+            self.admit_replay()?;
             let replaying = path.with_extension(format!("{:016x}.{REPLAYING}", fastrand::u64(..)));
             fs::rename(path, &replaying)?;
             fail::fail_point!("replay-renamed");
@@ -184,11 +181,22 @@ impl Parked {
         drop(lock(&self.changing));
     }
 
+    /// Under the lock for changes.
+    fn admit_replay(&self) -> io::Result<()> {
+        if self.replays_ended.load(Ordering::SeqCst) {
+            let draining = "the gateway is draining, and takes nothing more into its log";
+            return Err(io::Error::new(ErrorKind::ResourceBusy, draining));
+        }
+        Ok(())
+    }
+
     /// Finishes those that a crash or a failed write cut off.
     pub(crate) fn finish_replays(&self, log: &Log) -> io::Result<()> {
         for path in self.files(REPLAYING)? {
             let id = id_of(&path);
-            if let Err(error) = self.change(id, |_| self.finish_replay(&path, log)) {
+            let finish =
+                |_: &Path| self.admit_replay().and_then(|()| self.finish_replay(&path, log));
+            if let Err(error) = self.change(id, finish) {
                 tracing::warn!("cannot finish the replay of {id}: {error}");
             }
         }

@@ -8,7 +8,7 @@ use crate::media::Media;
 use crate::position::{Account, Mark, Position, Tally};
 
 const MAGIC: [u8; 8] = *b"PMLOG\0CP";
-pub(crate) const MAX_LANES: usize = crate::Lane::MAX_COUNT;
+pub(crate) const MAX_LANES: usize = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Checkpoint {

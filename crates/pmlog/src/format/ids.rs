@@ -23,9 +23,6 @@ pub(crate) struct RunId(pub u64);
 pub struct Lane(pub(crate) u16);
 
 impl Lane {
-    /// How many lanes a log can have.
-    pub const MAX_COUNT: usize = 128;
-
     pub(crate) fn index(self) -> usize {
         self.0.into()
     }

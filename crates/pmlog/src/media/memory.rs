@@ -135,8 +135,9 @@ impl Media for Memory {
         Ok(())
     }
 
-    fn clear_bad_blocks(&mut self) -> io::Result<()> {
-        let Backing::Dax(map) = &self.backing else { return Ok(()) };
+    fn clear_bad_blocks(&mut self) -> io::Result<usize> {
+        let Backing::Dax(map) = &self.backing else { return Ok(0) };
+        let count = self.bad_blocks.len();
         while let Some(block) = self.bad_blocks.last() {
             tracing::error!("the hardware has lost bytes {block:?} of the log; clearing them");
             map.clear(block.clone()).map_err(|cause| {
@@ -144,7 +145,7 @@ impl Media for Memory {
             })?;
             self.bad_blocks.pop();
         }
-        Ok(())
+        Ok(count)
     }
 
     fn reset(&self) -> io::Result<()> {

@@ -101,9 +101,10 @@ pub(crate) trait Media: Send + Sync {
         Ok(())
     }
 
-    /// Before the first write: replaces blocks that the hardware has lost with zeroes.
-    fn clear_bad_blocks(&mut self) -> io::Result<()> {
-        Ok(())
+    /// Before the first write: replaces blocks that the hardware has lost with zeroes. Returns how
+    /// many ranges those were.
+    fn clear_bad_blocks(&mut self) -> io::Result<usize> {
+        Ok(0)
     }
 
     /// After a failure: lets writes and syncs be tried again. Whatever was written since the last
