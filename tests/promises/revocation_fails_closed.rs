@@ -129,8 +129,14 @@ fn a_list_that_cannot_be_used_refuses_the_file() {
     }
     pki.write("crl.pem", &good);
     pki.write("ca.pem", pki.read("root.pem") + &good);
-    assert_contains(&run(&mut host.pmgate(&check(&host))).2, "it belongs in --tls-crl");
-    let (status, _, errors) = run(&mut host.pmgate(&format!("{} --tls-crl ca.pem", check(&host))));
+    let (status, _, errors) = run(&mut host.pmgate(&check(&host)));
+    assert_eq!(status, 0, "{errors}");
+    assert_contains(&errors, "is not used, since only those in --tls-crl count");
+    let without_lists = check(&host).replace("--tls-crl crl.pem", "");
+    let (status, _, errors) = run(&mut host.pmgate(&without_lists));
+    assert_eq!(status, 2, "{errors}");
+    assert_contains(&errors, "it belongs in --tls-crl");
+    let (status, _, errors) = run(&mut host.pmgate(&format!("{without_lists} --tls-crl ./ca.pem")));
     assert_eq!((status, &errors[..]), (0, ""));
 }
 
@@ -171,6 +177,7 @@ fn crl_required_refuses_the_vehicles_of_an_issuer_without_a_list() {
     pki.assert_refused(&gateway, "van1", lack);
     put_in_force(&pki, &gateway, pki.list(List::of("plant", &[])));
     pki.assert_accepted(&gateway, "van1");
+    wait_for_log(&gateway, "--tls-crl has no list from an authority in --tls-client-ca");
     put_in_force(&pki, &gateway, forged(&pki, List::of("plant", &[])));
     pki.assert_refused(&gateway, "van1", "whose signature is wrong");
 }
@@ -220,6 +227,30 @@ fn lists_of_version_1_tell_namesakes_apart_by_any_kind_of_key() {
         pki.assert_refused(&gateway, &format!("revoked{serial}"), REVOKED);
         pki.assert_accepted(&gateway, &format!("valid{serial}"));
     }
+}
+
+#[test]
+fn namesakes_outside_the_bundle_keep_their_lists_that_name_no_key() {
+    let (host, pki) = fleet();
+    for (serial, plant) in [(2, "old"), (3, "new")] {
+        pki.issue(plant, Certificate::authority("/CN=plant", Some("root"), serial));
+        for van in 21..=24 {
+            pki.issue(&format!("{plant}{van}"), Certificate::car(plant, van));
+        }
+    }
+    let lists = [("old", 1, &[(21, "")]), ("new", 2, &[(22, HOLD)]), ("new", 3, &[(23, "")])];
+    let lists = lists.map(|(issuer, number, entries)| {
+        pki.list(List { issuer, entries, number: Some(number), ..List::default() })
+    });
+    pki.write("crl.pem", lists.concat());
+    let gateway = host.start("--tls-crl-required");
+    wait_for_log(&gateway, "if one key has signed both");
+    pki.assert_refused(&gateway, "old21", REVOKED);
+    pki.assert_accepted(&gateway, "old24");
+    // No vehicle has brought the other key yet, so its lists might be damaged ones of this key.
+    pki.assert_refused(&gateway, "old23", REVOKED);
+    pki.assert_refused(&gateway, "new23", REVOKED);
+    ["new21", "new22", "old23"].iter().for_each(|van| pki.assert_accepted(&gateway, van));
 }
 
 #[test]

@@ -50,6 +50,8 @@ fn each_unusable_key_of_a_jwks_is_named_and_so_are_its_tokens() {
         key
     };
     let (x, y) = (encode(&[1; 66]), encode(&[2; 66]));
+    let mut with_no_operations = good.clone();
+    with_no_operations["key_ops"] = json!([]);
     let keys = [
         json!({ "kid": "big", "kty": "EC", "crv": "P-521", "x": x, "y": y }),
         json!({ "kid": "weak", "kty": "RSA", "n": encode(&[0xc5; 128]), "e": "AQAB" }),
@@ -57,7 +59,8 @@ fn each_unusable_key_of_a_jwks_is_named_and_so_are_its_tokens() {
         changed("use", "enc"),
         changed("alg", "ES384"),
         changed("y", &encode(&[7; 32])),
-        good.clone(),
+        json!({ "kty": "RSA", "n": encode(&[0xc5; 256]), "e": encode(&[0, 1, 0, 1]) }),
+        with_no_operations,
     ];
     pki.write("jwks.json", json!({ "keys": keys }).to_string());
     let warnings = [
@@ -67,6 +70,7 @@ fn each_unusable_key_of_a_jwks_is_named_and_so_are_its_tokens() {
         "key 4 is not used: it is not for signatures",
         "key 5 is not used: the algorithm \"ES384\"",
         "key 6 is not used: it is not a point of its curve",
+        "key 7 is not used: its `e` starts with a zero byte",
     ];
     let (gateway, _) = assert_warned_everywhere(&host, JWTS, &warnings);
     let post = |token: &str| pki.curl(&gateway, &format!("--oauth2-bearer {token}"));
@@ -251,12 +255,15 @@ fn one_expired_authority_among_many_is_a_warning_that_names_it() {
 #[test]
 fn what_is_not_used_in_the_gateways_own_files_is_named() {
     let (host, pki) = guarded();
-    pki.write("cert.pem", [pki.read("cert.pem").trim_end(), &pki.read("root.pem")].concat());
+    let request = String::from_utf8(pki.openssl("req -new -key root.key -subj /CN=next")).unwrap();
+    let chain = [pki.read("cert.pem").trim_end(), &pki.read("root.pem"), &request].concat();
+    pki.write("cert.pem", chain);
     pki.write("key.pem", pki.read("key.pem") + &pki.read("root.key"));
     pki.write("ca.pem", pki.read("root.key") + &pki.read("root.pem"));
     pki.write("tokens", "# relays\rrelay\r\"quoted\"\r");
     let warnings = [
         "cert.pem: certificate 2, \"CN=root\", did not issue the one before it",
+        "cert.pem: the CERTIFICATE REQUEST on line",
         "key.pem: the PRIVATE KEY on line 6 is not used",
         "ca.pem: the PRIVATE KEY on line 1 is not used",
         "tokens: the quotes or the separator on line 3",

@@ -34,7 +34,7 @@ pub(crate) struct Authority {
 
 /// The certificates of a PEM file, of which there is at least one, whatever else it has.
 pub fn certificates_in(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    read_certificates(&mut Source::new(path, Vec::new()))
+    read_certificates(&mut Source::new(path, Vec::new(), true))
 }
 
 pub(super) fn read_certificates(

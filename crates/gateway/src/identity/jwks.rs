@@ -61,7 +61,7 @@ impl KeySet {
 
 impl Key {
     fn parse(entry: &Value) -> Result<Self, String> {
-        let operations = entry["key_ops"].as_array();
+        let operations = entry["key_ops"].as_array().filter(|all| !all.is_empty());
         let signs = |operation: &Value| operation == "verify" || operation == "sign";
         if entry["use"] == "enc" || operations.is_some_and(|all| !all.iter().any(signs)) {
             return Err("it is not for signatures".into());
@@ -93,13 +93,17 @@ fn algorithms_for(entry: &Value) -> Result<Vec<Algorithm>, String> {
         parsed.map(|_| vec![algorithm]).map_err(|_| "it is not a point of its curve".to_owned())
     };
     match text("kty")? {
-        "RSA" => match bytes("n")? {
-            n if n.starts_with(&[0]) => Err("its `n` starts with a zero byte".into()),
-            n => match unsupported_modulus(&n) {
+        "RSA" => {
+            for name in ["n", "e"] {
+                if bytes(name)?.starts_with(&[0]) {
+                    return Err(format!("its `{name}` starts with a zero byte"));
+                }
+            }
+            match unsupported_modulus(&bytes("n")?) {
                 Some(key) => Err(format!("it is {key}")),
                 None => Ok(AlgorithmFamily::Rsa.algorithms().to_vec()),
-            },
-        },
+            }
+        }
         kind @ ("EC" | "OKP") => match (kind, text("crv")?) {
             ("EC", "P-256") => {
                 on_curve(Algorithm::ES256, &signature::ECDSA_P256_SHA256_FIXED, point()?)

@@ -57,7 +57,13 @@ impl Filed {
         self.list.signer_id.as_deref().zip(key_id).is_some_and(|(named, given)| named != given)
     }
 
-    /// Whether both are issues of one list: from one key, and for the same certificates.
+    /// False for a list that names no key and that no key has verified yet.
+    fn has_known_key(&self) -> bool {
+        self.signer().is_some() || self.list.signer_id.is_some()
+    }
+
+    /// Whether both are issues of one list: for the same certificates, and as far as is known
+    /// from one key.
     fn is_in_series_with(&self, other: &Self) -> bool {
         let has_same_signer = match (self.signer(), other.signer()) {
             (None, None) => self.list.signer_id == other.list.signer_id,
@@ -68,7 +74,7 @@ impl Filed {
             && self.list.scope == other.list.scope
     }
 
-    fn supersedes(&self, older: &Self) -> bool {
+    pub(super) fn supersedes(&self, older: &Self) -> bool {
         let (new, old) = (&self.list, &older.list);
         let is_newer = match (&new.base, &old.base) {
             (None, None) => (new.this_update, &new.number) > (old.this_update, &old.number),
@@ -120,8 +126,13 @@ pub(super) fn read(
     let mut in_force = Vec::new();
     for filed in &all {
         if let Some(newer) = all.iter().find(|it| it.supersedes(filed)) {
-            source.warn(format!("{filed} is not used, since {} supersedes it", newer.place));
-            continue;
+            let newer = &newer.place;
+            if filed.has_known_key() {
+                source.warn(format!("{filed} is not used, since {newer} supersedes it"));
+                continue;
+            }
+            // They may be from namesakes, which shows only when a vehicle brings the issuer.
+            source.warn(format!("{filed} is superseded by {newer} if one key has signed both"));
         }
         if filed.list.is_delta() && !all.iter().any(|it| it.is_base_of(filed)) {
             source.warn(format!(
@@ -151,8 +162,11 @@ fn read_all(source: &mut Source<'_>) -> Result<Vec<Arc<Filed>>, String> {
         }
     } else {
         pem::for_each_block(input, |block, body| {
-            if block.kind() != Kind::List {
-                return source.pass_over(block);
+            match block.kind() {
+                Kind::List => {}
+                // It may hold revocations.
+                Kind::Other => return Err("this kind of block is not supported".into()),
+                _ => return source.pass_over(block),
             }
             add(block.to_string(), body)?;
             if peek(body)?.is_empty() { Ok(()) } else { Err("bytes follow the list".into()) }

@@ -96,6 +96,10 @@ impl<R: BufRead> Text<R> {
         let mut seen = Vec::new();
         while let Some(byte) = self.next_byte()? {
             let line = self.line;
+            // DOS ends a file with Ctrl-Z, and C ends a string with NUL.
+            if seen.is_empty() && matches!(byte, 0x1a | 0) {
+                continue;
+            }
             if byte.is_ascii_control() && !byte.is_ascii_whitespace() {
                 return Err(format!("line {line} is binary or UTF-16, and not PEM"));
             }
@@ -197,6 +201,8 @@ mod tests {
         let commented_out = format!("# {}", BLOCK.replace('\n', "\n# "));
         for text in [
             format!("{BLOCK}{BLOCK}"),
+            format!("{BLOCK}\r\n\u{1a}{BLOCK}\u{1a}"),
+            format!("{BLOCK}\0{BLOCK}\n\0\0"),
             format!("\u{feff}{BLOCK}\n\u{feff}{BLOCK}\n"),
             format!("Issuer: Škoda\n{BLOCK}\n\n{commented_out}\n{BLOCK}"),
             format!("{BLOCK}\n{BLOCK}").replace('\n', "\r\n"),
@@ -217,6 +223,7 @@ mod tests {
             (&BLOCK.replace("bG", "b?"), "line 7 is not Base64"),
             (&BLOCK.replace("END X509 CRL", "END CERTIFICATE"), "on line 5: it is cut short"),
             ("0\u{1}\u{2}", "line 5 is binary"),
+            ("\0-\0-", "line 5 is binary or UTF-16"),
         ] {
             let error = blocks(&format!("{BLOCK}\n{damaged}")).expect_err(damaged);
             assert!(error.contains(problem), "{error}");

@@ -35,6 +35,9 @@ pub(super) struct Issuer {
     pub has_forged_list: bool,
     pub covers_vehicles: bool,
     lists: Vec<Arc<Filed>>,
+    /// Those in its name that name no key, and that its key has not signed. Each is damaged or
+    /// from a namesake, so its entries count until a vehicle brings the key that did sign it.
+    doubtful: Vec<Arc<Filed>>,
     next_reminder: AtomicU64,
 }
 
@@ -69,26 +72,33 @@ impl Revocations {
 
 impl Issuer {
     fn new(certificate: &X509Certificate<'_>, all: &[Arc<Filed>]) -> Self {
-        let mut lists = Vec::new();
+        let mut own = Vec::new();
+        let mut doubtful = Vec::new();
         let mut has_forged_list = false;
         for filed in all {
             match filed.origin(certificate) {
-                Origin::Own => lists.push(Arc::clone(filed)),
-                Origin::Forged => has_forged_list = true,
+                Origin::Own => own.push(Arc::clone(filed)),
+                Origin::Forged if filed.list.signer_id.is_some() => has_forged_list = true,
+                Origin::Forged => doubtful.push(Arc::clone(filed)),
                 Origin::Namesake | Origin::Unrelated => {}
             }
         }
+        let is_in_force = |filed: &&Arc<Filed>| !own.iter().any(|it| it.supersedes(filed));
+        let lists = Vec::from_iter(own.iter().filter(is_in_force).cloned());
         Self {
             name: Name::of(certificate.subject()),
-            has_forged_list,
+            has_forged_list: has_forged_list || (lists.is_empty() && !doubtful.is_empty()),
             covers_vehicles: lists.iter().any(|it| it.list.covers_vehicles()),
             lists,
+            doubtful,
             next_reminder: 0.into(),
         }
     }
 
     pub(super) fn has_revoked(&self, serial: &[u8]) -> bool {
+        let mut unclaimed = self.doubtful.iter().filter(|it| it.signer().is_none());
         is_revoked(&self.lists, serial)
+            || unclaimed.any(|it| is_revoked(std::slice::from_ref(it), serial))
     }
 
     /// True for one caller in each period.

@@ -9,26 +9,33 @@ pub(super) struct Source<'a> {
     pub path: &'a Path,
     /// What other settings take from the same file.
     shared: Vec<Kind>,
+    /// Whether `--tls-crl` is set.
+    has_lists: bool,
     warnings: Vec<String>,
 }
 
 impl<'a> Source<'a> {
-    pub(super) fn new(path: &'a Path, shared: Vec<Kind>) -> Self {
-        Self { path, shared, warnings: Vec::new() }
+    pub(super) fn new(path: &'a Path, shared: Vec<Kind>, has_lists: bool) -> Self {
+        Self { path, shared, has_lists, warnings: Vec::new() }
     }
 
     pub(super) fn warn(&mut self, warning: impl Display) {
         self.warnings.push(warning.to_string());
     }
 
-    /// Deals with a block that the setting has no use for. One that may hold an authority or a
-    /// revocation is an error, since trust would silently differ from what the file says.
+    /// Deals with a block that the setting has no use for. A revocation list is an error when no
+    /// other is in force, since whoever put it there expects that vehicles are checked.
     pub(super) fn pass_over(&mut self, block: &Block) -> Result<(), String> {
         match block.kind() {
             kind if self.shared.contains(&kind) => {}
             Kind::CurveName => {}
+            Kind::List if self.has_lists => {
+                self.warn(format!("{block} is not used, since only those in --tls-crl count"));
+            }
             Kind::List => return Err("it belongs in --tls-crl".into()),
-            Kind::Other => return Err("this kind of block is not supported".into()),
+            Kind::Other => {
+                self.warn(format!("{block} is not used, since such a block is not supported"));
+            }
             Kind::Certificate | Kind::Key | Kind::Parameters => {
                 self.warn(format!("{block} is not used, since this setting takes no such block"));
             }

@@ -99,7 +99,7 @@ impl Reading<'_> {
         read: impl FnOnce(&mut Source<'_>) -> Result<T, String>,
     ) -> Option<T> {
         let in_file = |text| format!("{flag} {}: {text}", path.display());
-        let mut source = Source::new(path, self.kinds_taken_from(path));
+        let mut source = Source::new(path, self.kinds_taken_from(path), self.files.crl.is_some());
         let outcome = read(&mut source);
         self.warnings.extend(source.into_warnings().into_iter().map(in_file));
         outcome.map_err(|problem| self.problems.push(in_file(problem))).ok()
@@ -114,7 +114,9 @@ impl Reading<'_> {
             (Kind::Certificate, self.files.client_ca.as_deref()),
             (Kind::List, self.files.crl.as_deref()),
         ];
-        uses.into_iter().filter(|(_, used)| *used == Some(path)).map(|(kind, _)| kind).collect()
+        let file = path.canonicalize().ok();
+        let is_this_file = |used: &Path| used.canonicalize().ok() == file;
+        uses.into_iter().filter_map(|(kind, used)| is_this_file(used?).then_some(kind)).collect()
     }
 
     fn identity(&mut self, pair: &KeyPair) -> Option<Identity> {
@@ -133,6 +135,11 @@ impl Reading<'_> {
             self.file("--tls-crl", path, |source| lists::read(source, &authorities))
                 .or_else(|| Some(before?.revocations.as_ref()?.lists.clone()))
         });
+        if files.crl_required && lists.iter().flatten().all(|it| it.signer().is_none()) {
+            let warning = "--tls-crl has no list from an authority in --tls-client-ca, so \
+                --tls-crl-required lets in only vehicles of an intermediate that has one";
+            self.warnings.push(warning.to_owned());
+        }
         let revocations = lists.map(|lists| Revocations::new(lists, &authorities));
         Some(Verifier { authorities, revocations, requires_list: files.crl_required })
     }
