@@ -14,7 +14,8 @@ use crate::server::NARROW_BUFFER;
 use crate::settings::Limits;
 
 pub(super) const QUICK: Duration = Duration::from_millis(250);
-/// A larger body is not let in without a reservation, on the chance that it is quick.
+/// A larger body is not let in without a reservation. A smaller one reserves only while there is
+/// plenty, since twice as many slow uploads fit when they pay as their bytes come.
 const LARGEST_UNRESERVED: u64 = 1 << 20;
 /// A connection's read buffer starts at this size, and grows with the body.
 const FIRST_BUFFER: u64 = 8 << 10;
@@ -57,16 +58,15 @@ impl<'a> Upload<'a> {
         }
         self.declared = declared;
         let read_buffer = len.clamp(FIRST_BUFFER, NARROW_BUFFER as u64);
-        match self.charge.reserve(read_buffer + len) {
-            Ok(()) => self.charge.add(read_buffer),
-            Err(refusal) if len > LARGEST_UNRESERVED || self.charge.is_slow() => Err(refusal),
-            // Stalled uploads may hold every reservation, and must not keep the quick ones out.
-            Err(_) => {
-                self.charge.add(read_buffer + len)?;
-                self.charge.release(len);
-                Ok(())
-            }
+        let all = read_buffer + len;
+        if len > LARGEST_UNRESERVED || self.charge.is_slow() {
+            self.charge.reserve(all)?;
+        } else if !self.charge.reserve_slack(all) {
+            self.charge.add(all)?;
+            self.charge.release(len);
+            return Ok(());
         }
+        self.charge.add(read_buffer)
     }
 
     /// Waits for `more` of the body, for as long as the limits allow.
@@ -127,16 +127,21 @@ impl<'a> Upload<'a> {
         (self.heard + SILENT).min(self.began + PACE_GRACE + self.earned_at(pace))
     }
 
-    /// What is declared, has not come and is not reserved.
-    fn unreserved(&self) -> Option<u64> {
-        let declared = self.declared.filter(|_| !self.charge.is_reserved())?;
-        Some(declared.saturating_sub(self.buffers.len()))
+    /// Reserves what has not come, if the upload keeps its pace and there is room.
+    fn renew_reservation(&mut self) {
+        let Some(declared) = self.declared else { return };
+        if self.charge.is_reserved() || self.stalls_at() <= self.heard {
+            return;
+        }
+        let rest = declared.saturating_sub(self.buffers.len());
+        if declared > LARGEST_UNRESERVED {
+            self.charge.reserve_if_free(rest);
+        } else {
+            self.charge.reserve_slack(rest);
+        }
     }
 
     fn become_slow(&mut self) -> Result<(), Refusal> {
-        if let Some(rest) = self.unreserved() {
-            self.charge.reserve(rest)?;
-        }
         self.charge.become_slow(self.began, 0)?;
         self.buffers.compact(&mut self.charge);
         // On a busy gateway this runs late, and that is not the client's silence.
@@ -154,9 +159,7 @@ impl<'a> Upload<'a> {
         if self.charge.is_slow() && len > 0 {
             self.heard = Instant::now();
             self.charge.note_progress(self.buffers.len(), self.heard);
-            if let Some(rest) = self.unreserved().filter(|_| self.stalls_at() > self.heard) {
-                self.charge.reserve_if_free(rest);
-            }
+            self.renew_reservation();
         }
         Ok(())
     }
@@ -245,6 +248,24 @@ mod tests {
             assert_eq!(budget.used(), read_buffer + chunks * CHUNK as u64);
             upload.push(Frame::owned(vec![0; CHUNK])).unwrap();
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn by_default_100_blobs_a_second_may_each_take_10_seconds() {
+        let (limits, budget) = defaults();
+        let (limits, budget) = (&limits, &budget);
+        let vehicle = |number: u64| async move {
+            sleep(Duration::from_millis(10 * number)).await;
+            let mut upload = Upload::new(limits, budget.open(), 0);
+            upload.announce(Some(240_000))?;
+            for _ in 0..10 {
+                upload.wait(sleep(Duration::from_millis(990))).await?;
+                upload.push(Frame::owned(vec![0; 24_000]))?;
+            }
+            upload.finish().map(drop)
+        };
+        let outcomes = futures_util::future::join_all((0..1800).map(vehicle)).await;
+        assert_eq!(outcomes.iter().filter(|it| it.is_err()).count(), 0);
     }
 
     #[tokio::test(start_paused = true)]

@@ -29,13 +29,14 @@ const SHED: u64 = u64::MAX;
 /// How many eighths of the budget may be in use once a demand is met.
 #[derive(Clone, Copy)]
 enum Ceiling {
-    /// Memory that only saves a copy.
+    /// Memory that an upload can do without: it saves a copy, or is reserved for a small body.
     Slack = 4,
     /// A reservation, or an upload that turns out slow. A wave of stalls ends here.
     Lasting = 6,
     /// An upload that may still turn out quick.
     Quick = 7,
     /// A slow upload without a reservation, so that a vehicle in poor coverage still finishes.
+    /// And a reservation of over half the budget, which would otherwise need an idle gateway.
     UnderWay = 8,
 }
 
@@ -167,7 +168,8 @@ impl Charge<'_> {
 
     /// Sets `bytes` aside for what is still to come.
     pub(super) fn reserve(&mut self, bytes: u64) -> Result<(), Refusal> {
-        self.claim(bytes, Ceiling::Lasting)?;
+        let is_huge = bytes > self.budget.limit / 2;
+        self.claim(bytes, if is_huge { Ceiling::UnderWay } else { Ceiling::Lasting })?;
         self.set_reserved(Some(bytes));
         Ok(())
     }
@@ -177,6 +179,15 @@ impl Charge<'_> {
         if self.take(bytes, Ceiling::Lasting) {
             self.set_reserved(Some(bytes));
         }
+    }
+
+    /// The same, but only if there is plenty. Returns whether there was.
+    pub(super) fn reserve_slack(&mut self, bytes: u64) -> bool {
+        let is_taken = self.take(bytes, Ceiling::Slack);
+        if is_taken {
+            self.set_reserved(Some(bytes));
+        }
+        is_taken
     }
 
     /// Gives back what was reserved and has not come.

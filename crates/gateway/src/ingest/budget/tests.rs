@@ -63,3 +63,11 @@ fn a_reservation_is_never_shed_for_an_older_upload() {
     assert!(newer.settle().is_ok());
     assert_eq!(budget.used(), 1000);
 }
+
+#[test]
+fn a_body_of_most_of_the_budget_needs_no_idle_gateway() {
+    let budget = Budget::new(1000, 20);
+    let _other = slow(&budget, 0, 0);
+    assert!(budget.open().reserve(801).is_err());
+    budget.open().reserve(800).unwrap();
+}
