@@ -87,3 +87,11 @@ fn such_as_a_broker_that_advertises_a_wrong_address() {
     let flags = format!("--brokers {brokers} --topic {}", guarded_topic().name);
     assert_fails(&flags, &["fail leaders: cannot ask 127.0.0.1:"]);
 }
+
+#[test]
+fn such_as_a_broker_that_is_down_and_it_gives_the_clients_own_reason() {
+    // It holds the port, and does not listen.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    assert_fails(&format!("--brokers {}", socket.local_addr().unwrap()), &["Connection refused"]);
+}

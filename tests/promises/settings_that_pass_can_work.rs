@@ -31,6 +31,8 @@ fn so_brokers_that_can_never_be_reached_are_refused_with_the_cause() {
         ("gate@kafka:9092", "is not HOST:PORT"),
         ("'kafka'", "no quotes"),
         ("kafka:0", "has no port"),
+        ("SSL://", "has no host"),
+        ("SASL_SSL://kafka -X sasl.mechanism=SCRAM-SHA-1", "is unknown to Kafka"),
         ("SASL_SSL://kafka -X sasl.mechanism=GSSAPI", "Kerberos is not built in"),
         ("kafka -X security.protocol=sasl_ssl -X sasl.mechanism=OAUTHBEARER", "cannot fetch"),
     ] {
@@ -61,6 +63,22 @@ fn and_what_the_kafka_client_would_ignore_draws_a_warning() {
     ] {
         assert_contains(&passed(&Host::new(""), flags, &[]).1, warning);
     }
+}
+
+#[test]
+fn and_so_do_a_certificate_without_its_key_and_authorities_that_are_missing() {
+    let host = Host::new("");
+    Authority::new(&host);
+    let flags = "--brokers SSL://a:1 -X ssl.certificate.location=cert.pem";
+    let (_, warnings) = passed(&host, flags, &[("SSL_CERT_FILE", "absent.pem")]);
+    assert_contains(&warnings, "is not used without ssl.key.location");
+    assert_contains(&warnings, "SSL_CERT_FILE names absent.pem, which does not exist");
+}
+
+#[test]
+fn so_a_folder_for_the_log_and_a_file_for_the_state_are_refused() {
+    assert_refused_for("--log .", "--log . is a folder");
+    assert_refused_for("--state-dir /dev/null", "--state-dir /dev/null is not a folder");
 }
 
 #[test]

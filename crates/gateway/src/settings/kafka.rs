@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::sources::Sources;
 use super::{Kafka, SettingsError, parse};
@@ -14,6 +14,7 @@ use crate::forward::check_property;
 const PROTOCOL: &str = "security.protocol";
 const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 const CA_LOCATION: &str = "ssl.ca.location";
+const AUTHORITIES: [&str; 2] = [CA_LOCATION, "ssl.ca.pem"];
 /// Where the built-in OpenSSL looks for authorities. No distribution keeps its own there.
 const OPENSSL_DIR: &str = "/usr/local/ssl";
 
@@ -47,6 +48,9 @@ pub(super) fn resolve(
     }
     if uses_sasl {
         check_mechanism(&properties).map_err(|it| SettingsError(format!("{protocol} {it}")))?;
+    }
+    if uses_tls {
+        warnings.extend(tls_warnings(&properties));
     }
     if uses_tls && !has_own_authorities(&properties) {
         properties.insert(CA_LOCATION.to_owned(), "probe".to_owned());
@@ -97,6 +101,9 @@ fn check_broker(broker: &str, protocol: &str) -> Result<(), String> {
         }
         Some(_) => return Err(format!("has a protocol that is none of {}", PROTOCOLS.join(", "))),
     };
+    if address.is_empty() {
+        return Err("has no host".to_owned());
+    }
     let host = match address.rsplit_once(':') {
         Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
             if !matches!(port.parse::<u16>(), Ok(1..)) {
@@ -127,17 +134,38 @@ fn check_mechanism(properties: &Properties) -> Result<(), String> {
         Some("OAUTHBEARER") if !makes_own_tokens => {
             Err(format!("with OAUTHBEARER needs tokens, which the gateway cannot fetch; {WANTED}"))
         }
-        Some(_) => Ok(()),
+        Some("PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512" | "OAUTHBEARER") => Ok(()),
+        Some(other) => Err(format!("with {other:?} is unknown to Kafka; {WANTED}")),
     }
+}
+
+fn tls_warnings(properties: &Properties) -> Vec<String> {
+    let has_any = |names: &[&str]| names.iter().any(|name| properties.contains_key(*name));
+    let mut warnings = Vec::new();
+    if has_any(&["ssl.certificate.location", "ssl.certificate.pem"])
+        && !has_any(&["ssl.key.location", "ssl.key.pem", "ssl.keystore.location", "ssl.engine.id"])
+    {
+        warnings
+            .push("the certificate for the brokers is not used without ssl.key.location".into());
+    }
+    if !has_any(&AUTHORITIES)
+        && let Some(file) = openssl_variable("SSL_CERT_FILE").filter(|it| !it.exists())
+    {
+        warnings.push(format!("SSL_CERT_FILE names {}, which does not exist", file.display()));
+    }
+    warnings
+}
+
+/// OpenSSL reads these from the process, whatever variables the settings were given.
+fn openssl_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 /// Whether the operator has chosen authorities for the brokers, in any way that OpenSSL knows.
 fn has_own_authorities(properties: &Properties) -> bool {
-    // OpenSSL reads these from the process, whatever variables the settings were given.
-    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|path| !path.is_empty());
     let folder = Path::new(OPENSSL_DIR);
-    [CA_LOCATION, "ssl.ca.pem"].iter().any(|name| properties.contains_key(*name))
-        || ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(is_set)
+    AUTHORITIES.iter().any(|name| properties.contains_key(*name))
+        || ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| openssl_variable(name).is_some())
         || folder.join("cert.pem").exists()
         || folder.join("certs").read_dir().is_ok_and(|mut files| files.next().is_some())
 }

@@ -67,7 +67,11 @@ impl Cluster {
 
     /// A call only times out. The client's events say why.
     fn cause_of(&self, error: &KafkaError) -> String {
-        while self.client.poll(Duration::ZERO).is_some() {}
+        // With no time to spend, a poll ends at the first log event as if there were no more.
+        let deadline = Instant::now() + TIMEOUT / 40;
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            self.client.poll(left);
+        }
         lock(&self.client.context().0).take().unwrap_or_else(|| error.to_string())
     }
 
