@@ -1,8 +1,12 @@
 //! From a whole body to its receipt.
 
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::{pending, poll};
 use pmlog::{AppendError, Keyed, Pending, RecordId};
+use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -122,14 +126,29 @@ impl Ingest {
         };
         let (envelope, payload) =
             (envelope.encode(), Vec::from_iter(body.parts.iter().map(|part| &part[..])));
-        let _turn = match &self.copiers {
-            Some(copiers) => copiers.acquire().await.ok(),
-            None => None,
+        let append = async {
+            match &blob.key {
+                Some(key) => self.log.append_once(blob.lane, key, &envelope, &payload).await,
+                None => self.log.append(blob.lane, &envelope, &payload).await.map(Keyed::New),
+            }
         };
-        match &blob.key {
-            Some(key) => self.log.append_once(blob.lane, key, &envelope, &payload).await,
-            None => self.log.append(blob.lane, &envelope, &payload).await.map(Keyed::New),
+        match &self.copiers {
+            Some(copiers) => Box::pin(in_turns(copiers, append)).await,
+            None => append.await,
         }
+    }
+}
+
+/// Runs `work` only with one of the `turns`, and holds none while `work` waits, as for a disk.
+async fn in_turns<T>(turns: &Semaphore, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    loop {
+        let turn = turns.acquire().await;
+        if let Poll::Ready(done) = poll!(&mut work) {
+            return done;
+        }
+        drop(turn);
+        pending!();
     }
 }
 
@@ -159,5 +178,24 @@ impl Appended<'_> {
             () = Box::pin(stopped) => None,
         };
         Ok(Receipt { id, duplicate: false, kafka })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_copier_holds_its_turn_while_it_works_and_not_while_it_waits() {
+        let turns = Semaphore::new(1);
+        let work = async {
+            let before = turns.available_permits();
+            sleep(Duration::from_secs(1)).await;
+            [before, turns.available_permits()]
+        };
+        let mut copier = pin!(in_turns(&turns, work));
+        assert!(poll!(&mut copier).is_pending());
+        assert_eq!(turns.available_permits(), 1);
+        assert_eq!(copier.await, [0, 0]);
     }
 }
