@@ -22,7 +22,7 @@ serve_as_user --brokers 127.0.0.1:1
 ring_start=$(($(status log_bytes) - $(status ring_bytes)))
 for _ in $(seq 10); do post truck 20000; done >/tmp/posted
 stop
-! grep WARN.*SIGBUS $journal || fail "an empty list drew a warning"
+! grep 'WARN.*SIGBUS' $journal || fail "an empty list drew a warning"
 
 export_log "$device"
 position=$(find /tmp/export -name '*.blob' | sort | sed -n '5s|.*/0*\(..*\)\.blob|\1|p')

@@ -54,9 +54,9 @@ fn after_a_kill_and_only_its_undelivered_blobs() {
 fn under_names_that_no_vehicle_can_bend() {
     let host = Host::new("");
     let gateway = host.start("");
-    let id = gateway
-        .post("..%2F..%2Fescaped", &[("ce-raw", "%FF"), ("content-type", "a/b")], b"blob")
-        .id();
+    let url = format!("{}/v1/vehicles/..%2F..%2Fescaped", gateway.url);
+    let request = gateway.agent.post(url).header("ce-raw", "%FF");
+    let id = Answer::of(request.header("content-type", &b"a/\xff"[..]).send(b"blob")).unwrap().id();
     gateway.kill();
     assert_eq!(tool(&host, "export --out out").0, 0);
 
@@ -67,7 +67,7 @@ fn under_names_that_no_vehicle_can_bend() {
     assert_eq!(names, ["00000000000000000000.blob", "00000000000000000000.json"]);
     let (mut meta, bytes) = exported(&host.folder.path().join("out")).remove(0);
     assert!(meta.as_object_mut().unwrap().remove("time").unwrap().is_u64());
-    let headers = json!([{ "name": "ce_raw", "value_base64": "/w==" }, { "name": "content-type", "value": "a/b" }]);
+    let headers = json!([{ "name": "ce_raw", "value": "%FF" }, { "name": "content-type", "value_base64": "YS//" }]);
     let expected = json!({ "id": id, "topic": "vehicle-telemetry", "vehicle": "../../escaped", "stream": "telemetry", "headers": headers });
     assert_eq!((meta, &bytes[..]), (expected, &b"blob"[..]));
 }

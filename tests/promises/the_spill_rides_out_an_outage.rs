@@ -31,7 +31,11 @@ fn of_twenty_rings_with_kills_during_the_spill_and_the_drain() {
         let gateway =
             host.start_with_faults(faults, ["--media file", "--media emulated"][round % 2]);
         let fleet = Fleet::start(&gateway, 100, 2 * BLOB);
-        fleet.wait_for(if round == 1 { 40 } else { seeded().usize(150..300) });
+        if round == 1 {
+            wait_until("the spill to hang", || gateway.output().contains("the spill hangs"));
+        } else {
+            fleet.wait_for(seeded().usize(150..300));
+        }
         memory = memory.max(gateway.memory("RssAnon"));
         gateway.kill();
         acked.extend(fleet.stop());
