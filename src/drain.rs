@@ -56,6 +56,11 @@ pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
     }
     let lost = report.damaged_records.saturating_sub(before.damaged_records);
     anyhow::ensure!(lost == 0, "{lost} blobs were found damaged during the drain, and are lost");
+    anyhow::ensure!(
+        report.log_error.is_none(),
+        "Kafka has every acknowledged blob, but the log's disk has failed and could not record \
+         that. A start on this log may send some again"
+    );
     Ok(())
 }
 

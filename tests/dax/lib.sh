@@ -3,6 +3,8 @@
 . scripts/lib/checks.sh
 
 state=/tmp/state
+# That folder is in memory, so a gateway is durable only if no blob can move there.
+export PMGATE_PARKED_SIZE=0
 # What the last gateway did.
 journal=/tmp/journal
 

@@ -39,8 +39,9 @@ fn since_an_index_that_falls_behind_holds_up_only_new_keys() {
     gateway.kill();
 
     // Neither a start nor a checkpoint waits for the index, and neither forgets what it lacks.
-    for _ in 0..2 {
+    for round in 0..2 {
         let gateway = host.start_with_faults("log-indexer=pause", "");
+        assert_eq!(post(&gateway, ids.len() + round).status, 202);
         gateway.store("car", 1000);
         gateway.wait_until_drained();
         gateway.command(&format!("lane redirect {0} {0}", topic.name));

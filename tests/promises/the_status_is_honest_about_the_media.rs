@@ -26,6 +26,27 @@ fn only_a_real_disk_or_real_dax_is_durable() {
 }
 
 #[test]
+fn nor_is_a_log_whose_blobs_can_move_to_a_folder_in_memory() {
+    for (flags, folder) in [
+        ("--spill-size 1GB --parked-size 0", Some("spill")),
+        ("", Some("parked")),
+        ("--parked-size 0", None),
+    ] {
+        let memory = tempfile::tempdir_in("/dev/shm").unwrap();
+        let flags = format!("--log log --state-dir {} {flags}", memory.path().display());
+        let host = Host::new(&flags);
+        let gateway = host.start("");
+        assert_eq!(gateway.status()["durable"], folder.is_none(), "{flags}");
+        if let Some(folder) = folder {
+            let warning = format!("{folder}, which blobs can move to, is in volatile memory");
+            assert_contains(&gateway.output(), &warning);
+            let brokers = Broker::shared().topic().flags();
+            assert_contains(&host.doctor(&format!("{flags} {brokers}")).1, &warning);
+        }
+    }
+}
+
+#[test]
 fn an_overlay_is_durable_only_with_a_disk_above_that_it_syncs() {
     let in_memory = "mount -t tmpfs none layers &&";
     for (prepare, option, warning) in [

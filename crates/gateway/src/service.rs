@@ -22,7 +22,8 @@ use crate::ingest::Ingest;
 use crate::parked::Parked;
 use crate::server::{self, Routes, Server};
 use crate::settings::{ConnectionLimits, Settings, SettingsError};
-use crate::{host, lock, storage};
+use crate::storage::{self, PARKED_DIR};
+use crate::{host, lock};
 
 /// The steps of stopping. Together they leave room for a checkpoint within ten seconds.
 const FINISH_REQUESTS: Duration = Duration::from_secs(4);
@@ -31,6 +32,8 @@ const COLLECT_REPORTS: Duration = Duration::from_secs(1);
 /// After a drain, for those who wait to hear of its end.
 const LAST_ANSWERS: Duration = Duration::from_millis(300);
 const RECOVERY_INTERVAL: Duration = Duration::from_secs(1);
+/// After so many a drain ends all the same, since a dead disk must not keep a gateway in service.
+const RECOVERIES_IN_A_DRAIN: u32 = 10;
 
 const OPERATORS: ConnectionLimits = ConnectionLimits {
     most: 128,
@@ -113,6 +116,15 @@ impl Port {
 
 /// Reads the files that the settings name, which is all that can be checked without the log.
 pub(crate) fn read_files(settings: &Settings) -> Result<Gate, SettingsError> {
+    let storage = &settings.storage;
+    if storage.state_dir.exists() && !storage.state_dir.is_dir() {
+        let state_dir = storage.state_dir.display();
+        return Err(SettingsError(format!("--state-dir {state_dir} is not a folder")));
+    }
+    if storage.log.is_dir() {
+        let log = storage.log.display();
+        return Err(SettingsError(format!("--log {log} is a folder; name a file or a DAX device")));
+    }
     Forwarder::check(&settings.forwarding)
         .map_err(|problem| SettingsError(format!("-X: {problem}")))?;
     Gate::new(settings.credentials.clone())
@@ -170,7 +182,7 @@ impl Gateway {
             streams.insert(stream, lane);
         }
         let routed: Vec<_> = streams.values().copied().collect();
-        let parked = Parked::open(storage.state_dir.join("parked"), storage.parked_size, &log);
+        let parked = Parked::open(storage.state_dir.join(PARKED_DIR), storage.parked_size, &log);
         let parked = Arc::new(parked.map_err(StartError::failed("open the parked blobs"))?);
         let (confirmations, delivery) = (Arc::<Confirmations>::default(), forwarding.delivery());
         let forwarder = Forwarder::start(&log, &routed, forwarding, &parked, &confirmations)
@@ -185,7 +197,10 @@ impl Gateway {
         let gate = Arc::new(gate);
         let ingest =
             Ingest::new(Arc::clone(&log), streams, limits, Arc::clone(&gate), confirmations);
+        let volatile = storage::volatile_folders(&storage);
+        volatile.iter().for_each(|warning| tracing::warn!("{warning}"));
         let parts = Arc::new(Admin {
+            is_durable: log.media().durable && volatile.is_empty(),
             log,
             log_path: storage.log.clone(),
             spill_size: storage.spill_size,
@@ -272,8 +287,24 @@ impl Gateway {
         wait_until(is_empty).await;
         ingest.stop();
         self.vehicles.close().await;
-        wait_until(is_empty).await;
-        drain.done.cancel();
+        let mut failures = 0;
+        while !drain.done.is_cancelled() {
+            wait_until(is_empty).await;
+            // A recovery brings back blobs that the failure refused.
+            let no_recovery = drain.recovering.lock().await;
+            if !is_empty() {
+                continue;
+            }
+            let log = Arc::clone(log);
+            let saved = spawn_blocking(move || log.checkpoint()).await;
+            if matches!(saved, Ok(Ok(()))) || failures == RECOVERIES_IN_A_DRAIN {
+                drain.done.cancel();
+            } else {
+                failures += 1;
+                drop(no_recovery);
+                sleep(RECOVERY_INTERVAL).await;
+            }
+        }
         sleep(LAST_ANSWERS).await;
     }
 
@@ -286,6 +317,7 @@ impl Gateway {
         let _ = timeout(KEEP_FORWARDING, wait_until(|| log.status().backlog().records == 0)).await;
         forwarder.stop();
         let _ = timeout(COLLECT_REPORTS, wait_until(|| forwarder.has_stopped())).await;
+        log.wait_for_index();
         let (saved, backlog) = (log.checkpoint(), log.status().backlog().records);
         self.admin.server.stop();
         match saved {
@@ -311,13 +343,25 @@ async fn follow_the_trend(parts: Weak<Admin>) {
 
 async fn recover_from_failures(parts: Weak<Admin>) {
     while let Some(parts) = parts.upgrade() {
-        // A recovery brings back the blobs that the failure refused, and a drain is not to end early.
-        if parts.log.status().failure.is_some() && !parts.ingest.is_draining() {
-            let _ = spawn_blocking(move || storage::recover(&parts.log, &parts.parked)).await;
+        if parts.log.status().failure.is_some() {
+            let _ = spawn_blocking(move || recover(&parts)).await;
         } else {
             drop(parts);
         }
         sleep(RECOVERY_INTERVAL).await;
+    }
+}
+
+/// Makes one attempt to end the log's failure. It blocks on the disk.
+fn recover(Admin { log, parked, forwarder, drain, .. }: &Admin) {
+    let _recovering = drain.recovering.blocking_lock();
+    // The first error has been logged, and the status shows it.
+    if drain.done.is_cancelled() || log.recover().is_err() {
+        return;
+    }
+    tracing::info!("the log's disk takes writes again");
+    if let Err(error) = parked.finish_replays(log).and_then(|()| forwarder.start_new_lanes(&[])) {
+        tracing::warn!("cannot finish the replays that the failure cut off: {error}");
     }
 }
 

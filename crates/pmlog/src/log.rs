@@ -268,9 +268,14 @@ impl Log {
 
     /// Makes the cursors durable now. The log also does so by itself, within half a second.
     pub fn checkpoint(&self) -> Result<(), MediaFailure> {
-        self.ring.wait_for_indexer();
         self.ring.checkpoint()?;
         self.ring.checkpoint()
+    }
+
+    /// Gives the index up to a second to take in the latest keys, as dropping the log does. Before
+    /// a last [`checkpoint`](Self::checkpoint), this spares the next open the search for them.
+    pub fn wait_for_index(&self) {
+        self.ring.wait_for_indexer();
     }
 
     /// After a [`MediaFailure`], writes again all that the failure may have lost, and takes appends

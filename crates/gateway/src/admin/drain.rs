@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -14,6 +15,8 @@ use super::{Report, Shared};
 pub(crate) struct Drain {
     pub ordered: CancellationToken,
     pub done: CancellationToken,
+    /// Held while the log recovers from a failure, which it must not do once the drain is done.
+    pub recovering: Mutex<()>,
 }
 
 /// Waits a little, so that a caller who asks again and again is there to hear of the end.

@@ -24,7 +24,7 @@ type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> u64);
 const OF_THE_REPORT: &[Metric<Report>] = &[
     ("ready", Gauge, "Whether a blob would be accepted now", |it| it.not_ready.is_none().into()),
     ("draining", Gauge, "Whether the gateway is to deliver its backlog and exit", |it| it.draining.into()),
-    ("durable", Gauge, "Whether the log survives a power cut", |it| it.durable.into()),
+    ("durable", Gauge, "Whether acknowledged blobs survive a power cut", |it| it.durable.into()),
     ("reload_failed", Gauge, "Whether the latest reload found a bad file", |it| it.reload_error.is_some().into()),
     ("accepted_records", Counter, "Blobs stored", |it| it.accepted_records),
     ("accepted_bytes", Counter, "Payload bytes stored", |it| it.accepted_bytes),

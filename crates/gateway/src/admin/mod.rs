@@ -38,6 +38,8 @@ pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Admin {
     pub log: Arc<Log>,
     pub log_path: PathBuf,
+    /// Whether the log, and every folder that its blobs can move to, survives a power cut.
+    pub is_durable: bool,
     pub spill_size: u64,
     pub vehicles: Arc<Server>,
     pub gate: Arc<Gate>,

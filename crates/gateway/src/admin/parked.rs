@@ -55,9 +55,9 @@ async fn remove(State(admin): Shared, Path(id): Path<String>) -> Response {
 
 async fn replay(State(admin): Shared, Path(id): Path<String>) -> Response {
     on_disk(|| {
-        admin.parked.replay(&id, &admin.log)?;
+        let replayed = admin.parked.replay(&id, &admin.log);
         // A blob that was parked under an earlier log may have needed a new lane.
         admin.forwarder.start_new_lanes(&[])?;
-        Ok(StatusCode::NO_CONTENT)
+        replayed.map(|()| StatusCode::NO_CONTENT)
     })
 }

@@ -142,7 +142,7 @@ impl Admin {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             media: media.kind.to_string(),
             media_method: media.method.clone(),
-            durable: media.durable,
+            durable: self.is_durable,
             not_ready: not_ready.as_ref().map(Refusal::to_string),
             log_error: storage::describe_failure(&self.log, &self.log_path),
             draining: self.ingest.is_draining(),

@@ -14,7 +14,7 @@ use super::Level::{Fail, Warn};
 use crate::forward::EARLIEST_PLAUSIBLE;
 use crate::host;
 use crate::settings::{NumaNode, Settings, Storage};
-use crate::storage::{SPILL_DIR, foresee_log};
+use crate::storage::{PARKED_DIR, SPILL_DIR, foresee_log, volatile_folders};
 
 pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
     media(&settings.storage, findings);
@@ -59,6 +59,9 @@ fn media(storage: &Storage, findings: &mut Findings) {
                 findings.flag(Warn, "media", format!("{path} {warning}"), remedy);
             }
         }
+    }
+    for warning in volatile_folders(storage) {
+        findings.flag(Warn, "media", warning, "Put --state-dir on a disk.");
     }
     let has_modules = ["nd", "dax"].iter().any(|bus| {
         fs::read_dir(format!("/sys/bus/{bus}/devices")).is_ok_and(|mut it| it.next().is_some())
@@ -122,7 +125,7 @@ fn space(storage: &Storage, findings: &mut Findings) {
         Ok(_) => 0,
         Err(_) => storage.log_size.unwrap_or(Options::DEFAULT_SIZE),
     };
-    let (spill, parked) = (storage.state_dir.join(SPILL_DIR), storage.state_dir.join("parked"));
+    let (spill, parked) = (storage.state_dir.join(SPILL_DIR), storage.state_dir.join(PARKED_DIR));
     let needs = [
         (&storage.log, for_log, 0),
         (&spill, 0, storage.spill_size.saturating_sub(bytes_in(&spill))),

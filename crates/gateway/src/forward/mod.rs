@@ -22,7 +22,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use pmlog::Log;
+use pmlog::{LaneError, Log};
 
 use crate::confirmations::Confirmations;
 use crate::lock;
@@ -113,10 +113,16 @@ impl Forwarder {
         if topic.is_some() && topic == self.shared.progress_topic {
             return Err("that is the progress topic".to_owned());
         }
-        self.shared
-            .log
-            .set_note(lane, topic.as_deref().unwrap_or_default())
-            .map_err(|error| error.to_string())?;
+        self.shared.log.set_note(lane, topic.as_deref().unwrap_or_default()).map_err(|error| {
+            match error {
+                // The disk may have kept the write whose sync failed, until a recovery undoes it.
+                LaneError::Failed(failure) => format!(
+                    "{failure}. If the gateway restarts before the disk recovers, check the \
+                     lane's redirect in `pmgate status`"
+                ),
+                other => other.to_string(),
+            }
+        })?;
         self.control(lane).inspect(|control| control.set_redirect(topic));
         Ok(())
     }

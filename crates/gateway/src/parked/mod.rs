@@ -2,7 +2,7 @@
 //!
 //! A replay renames `ID.parked` to `ID.NONCE.replaying`, appends the blob under the nonce as its
 //! key, and deletes the file. A start, or the end of a disk's failure, finishes one that was cut off;
-//! the key keeps it from being appended twice.
+//! the key keeps it from being appended twice. Until then the blob still counts as parked.
 
 mod file;
 
@@ -11,7 +11,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pmlog::{AppendError, Keyed, Log, Tally};
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,8 @@ const PARKED: &str = "parked";
 const REPLAYING: &str = "replaying";
 /// How many the status names.
 const LATEST: usize = 5;
+/// How long an order may wait for other changes. Later, its sender may have given up on it.
+const ORDER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Parked {
     folder: PathBuf,
@@ -55,9 +57,21 @@ fn footprint(len: u64) -> u64 {
     len.next_multiple_of(4096)
 }
 
-fn totals_of(path: &Path) -> Tally {
+fn tally_of(path: &Path) -> Tally {
     let size = fs::metadata(path).map(|metadata| footprint(metadata.len()));
     size.map_or(Tally::default(), |bytes| Tally { records: 1, bytes })
+}
+
+fn total_of<P: AsRef<Path>>(paths: &[P]) -> Tally {
+    paths.iter().fold(Tally::default(), |sum, path| sum + tally_of(path.as_ref()))
+}
+
+fn check_in_time(ordered: Instant) -> io::Result<()> {
+    if ordered.elapsed() > ORDER_TIMEOUT {
+        let late = "an earlier change to the parked blobs is slow, so nothing was done";
+        return Err(io::Error::new(ErrorKind::ResourceBusy, late));
+    }
+    Ok(())
 }
 
 fn id_of(path: &Path) -> &str {
@@ -69,11 +83,10 @@ impl Parked {
         make_folder(&folder)?;
         let (changing, totals, latest, replays_ended) = Default::default();
         let parked = Self { folder, limit, changing, totals, latest, replays_ended };
-        parked.finish_replays(log)?;
-        let files = parked.files(PARKED)?;
-        *lock(&parked.totals) =
-            files.iter().fold(Tally::default(), |sum, path| sum + totals_of(path));
+        let files = parked.files(&[PARKED, REPLAYING])?;
+        *lock(&parked.totals) = total_of(&files);
         files.iter().rev().take(LATEST).rev().for_each(|path| parked.note_latest(path));
+        parked.finish_replays(log)?;
         Ok(parked)
     }
 
@@ -98,11 +111,13 @@ impl Parked {
         *lock(&self.totals)
     }
 
-    fn files(&self, extension: &str) -> io::Result<Vec<PathBuf>> {
+    fn files(&self, extensions: &[&str]) -> io::Result<Vec<PathBuf>> {
         let mut paths = fs::read_dir(&self.folder)?
             .map(|entry| Ok(entry?.path()))
             .collect::<io::Result<Vec<_>>>()?;
-        paths.retain(|path| path.extension().is_some_and(|found| found == extension));
+        paths.retain(|path| {
+            path.extension().is_some_and(|it| extensions.iter().any(|wanted| it == *wanted))
+        });
         // An id ends in its position, so this is the order of acceptance.
         paths.sort_by_cached_key(|path| id_of(path).get(16..).map(str::to_owned));
         Ok(paths)
@@ -118,20 +133,29 @@ impl Parked {
         }
     }
 
-    /// Runs `change` on the file of `id`, and keeps the totals true whatever it does.
-    fn change(&self, id: &str, change: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-        let (_changing, path) = (lock(&self.changing), self.path(id)?);
-        let before = totals_of(&path);
+    /// Runs `change` on the file of `id`, and keeps the totals true whatever it does to that
+    /// file and to the file `replaying`.
+    fn change(
+        &self,
+        id: &str,
+        replaying: Option<&Path>,
+        change: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let _changing = lock(&self.changing);
+        let path = self.path(id)?;
+        let files = Vec::from_iter([path.as_path()].into_iter().chain(replaying));
+        let before = total_of(&files);
         let result = change(&path);
         self.note_latest(&path);
-        let (after, mut totals) = (totals_of(&path), lock(&self.totals));
+        let after = total_of(&files);
+        let mut totals = lock(&self.totals);
         *totals = (*totals + after).since(before);
         result
     }
 
     /// Durable when this returns.
     pub(crate) fn park(&self, id: &str, slip: &Slip, blob: &[u8]) -> io::Result<()> {
-        self.change(id, |path| {
+        self.change(id, None, |path| {
             if !path.exists() && self.totals().bytes + footprint(blob.len() as u64) > self.limit {
                 let full = format!(
                     "parked blobs fill --parked-size, {} bytes; replay or drop some",
@@ -153,22 +177,39 @@ impl Parked {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             Err(error) => Some(json!({ "id": id_of(path), "error": error.to_string() })),
         };
-        Ok(self.files(PARKED)?.iter().filter_map(entry).collect())
+        Ok(self.files(&[PARKED, REPLAYING])?.iter().filter_map(entry).collect())
     }
 
     pub(crate) fn blob(&self, id: &str) -> io::Result<Vec<u8>> {
-        Ok(Slip::read_with_blob(&self.path(id)?)?.1)
+        let mut path = self.path(id)?;
+        if !path.exists() {
+            let replaying = self.files(&[REPLAYING])?.into_iter().find(|it| id_of(it) == id);
+            path = replaying.unwrap_or(path);
+        }
+        Ok(Slip::read_with_blob(&path)?.1)
     }
 
     pub(crate) fn remove(&self, id: &str) -> io::Result<()> {
-        self.change(id, |path| fs::remove_file(path).and_then(|()| sync_name(path)))
+        let ordered = Instant::now();
+        self.change(id, None, |path| {
+            check_in_time(ordered)?;
+            fs::remove_file(path)?;
+            sync_name(path)
+        })
     }
 
     /// Appends the blob to its lane again, with its first id and time.
     pub(crate) fn replay(&self, id: &str, log: &Log) -> io::Result<()> {
-        self.change(id, |path| {
-            self.admit_replay()?;
-            let replaying = path.with_extension(format!("{:016x}.{REPLAYING}", fastrand::u64(..)));
+        let ordered = Instant::now();
+        let nonce = fastrand::u64(..);
+        let replaying = self.path(id)?.with_extension(format!("{nonce:016x}.{REPLAYING}"));
+        self.change(id, Some(&replaying), |path| {
+            check_in_time(ordered)?;
+            if self.replays_ended.load(Ordering::SeqCst) {
+                let draining = "the gateway is draining, and takes nothing more into its log";
+                return Err(io::Error::new(ErrorKind::ResourceBusy, draining));
+            }
+            log.status().failure.map(io::Error::other).map_or(Ok(()), Err)?;
             fs::rename(path, &replaying)?;
             fail::fail_point!("replay-renamed");
             self.finish_replay(&replaying, log)
@@ -181,22 +222,11 @@ impl Parked {
         drop(lock(&self.changing));
     }
 
-    /// Under the lock for changes.
-    fn admit_replay(&self) -> io::Result<()> {
-        if self.replays_ended.load(Ordering::SeqCst) {
-            let draining = "the gateway is draining, and takes nothing more into its log";
-            return Err(io::Error::new(ErrorKind::ResourceBusy, draining));
-        }
-        Ok(())
-    }
-
     /// Finishes those that a crash or a failed write cut off.
     pub(crate) fn finish_replays(&self, log: &Log) -> io::Result<()> {
-        for path in self.files(REPLAYING)? {
+        for path in self.files(&[REPLAYING])? {
             let id = id_of(&path);
-            let finish =
-                |_: &Path| self.admit_replay().and_then(|()| self.finish_replay(&path, log));
-            if let Err(error) = self.change(id, finish) {
+            if let Err(error) = self.change(id, Some(&path), |_| self.finish_replay(&path, log)) {
                 tracing::warn!("cannot finish the replay of {id}: {error}");
             }
         }
@@ -209,7 +239,10 @@ impl Parked {
         match appended {
             Ok(()) => fs::remove_file(path)?,
             // Whether it is in the log, only its recovery can tell.
-            Err(error) if log.status().failure.is_some() => return Err(error),
+            Err(error) if log.status().failure.is_some() => {
+                let outlook = "the replay ends by itself once the disk takes writes";
+                return Err(io::Error::other(format!("{error}; {outlook}")));
+            }
             Err(error) => return fs::rename(path, self.path(id_of(path))?).and(Err(error)),
         }
         sync_name(path)

@@ -1,22 +1,23 @@
 //! Opening the log, and telling the operator what it is on.
 
+mod failure;
 mod pairing;
-mod recovery;
 
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use pmlog::{Inspection, Log, OpenError, Options, Status};
+use pmlog::{Inspection, Log, MediaKind, OpenError, Options, Probe, Status};
 
 use crate::files::make_folder;
 use crate::settings::{Limits, SettingsError, Storage};
 use crate::{StartError, envelope};
+pub(crate) use failure::describe_failure;
 use pairing::{check_pair, pair_with, paired_log};
-pub(crate) use recovery::{describe_failure, recover};
 
 /// The folder of the spill, within the state directory.
 pub const SPILL_DIR: &str = "spill";
+pub(crate) const PARKED_DIR: &str = "parked";
 const LONGEST_WRITE: Duration = Duration::from_secs(15);
 /// The log rounds a size, and a number of keys, by less than this.
 const SIZE_STEP: u64 = 64 << 10;
@@ -67,6 +68,18 @@ pub(crate) fn open_log(
         tracing::error!("{failure}");
     }
     Ok(log)
+}
+
+/// A warning for each folder that acknowledged blobs can move to, and that a power cut empties.
+pub(crate) fn volatile_folders(storage: &Storage) -> Vec<String> {
+    let folders = [(SPILL_DIR, storage.spill_size), (PARKED_DIR, storage.parked_size)];
+    let warning = |(name, _)| {
+        let folder = storage.state_dir.join(name);
+        let media = Probe::of(folder.join("sample"), Some(MediaKind::File)).media.ok()?;
+        let cause = media.warnings.first().filter(|_| !media.durable)?;
+        Some(format!("{}, which blobs can move to, {cause}", folder.display()))
+    };
+    folders.into_iter().filter(|&(_, size)| size > 0).filter_map(warning).collect()
 }
 
 fn has_other_size(storage: &Storage, log: &Status) -> bool {

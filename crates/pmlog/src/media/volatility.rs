@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileTypeExt;
 
+use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 
@@ -23,7 +24,7 @@ pub(super) fn volatility(file: &File) -> Option<&'static str> {
         return Some("a DAX device over volatile memory");
     }
     // The node of a device is on devtmpfs, wherever its bytes are.
-    match file_system(file).filter(|_| metadata.is_file()) {
+    match file_system(file).filter(|_| metadata.is_file() || metadata.is_dir()) {
         Some(TMPFS | RAMFS | HUGETLBFS) => return Some("in volatile memory"),
         Some(OVERLAY) if skips_syncs(file) => {
             return Some("on an overlay that is mounted volatile");
@@ -37,7 +38,13 @@ pub(super) fn volatility(file: &File) -> Option<&'static str> {
     if device.is_in_memory() {
         return Some("on a device in volatile memory");
     }
-    volatility(&File::open(device.backing_file()?).ok()?)
+    // The image may be unreadable to this user, or deleted. Its folder then stands for it.
+    let image = device.backing_file()?;
+    let locate = |path| open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+    let image = File::open(&image)
+        .ok()
+        .or_else(|| image.ancestors().take(2).find_map(locate).map(File::from));
+    volatility(&image?)
 }
 
 fn skips_syncs(file: &File) -> bool {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Ring;
 
-/// How long an explicit checkpoint waits for the keys. It has to fit into a stop.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// How long a stop waits for the keys.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 impl Ring {
     /// Enters keys as they fall due, until the log closes.

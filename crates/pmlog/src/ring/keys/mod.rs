@@ -23,6 +23,7 @@ use super::stopwatch::Stopwatch;
 use super::{Area, lock};
 use crate::Position;
 use crate::format::{Checkpoint, KeyEntry, Runs};
+use crate::position::BLOCK;
 use lookups::Lookups;
 pub(crate) use recent::Reservation;
 use recent::{Demand, Recent};
@@ -82,13 +83,16 @@ impl Keys {
         let table = Table::new(area, state.keys_forgotten_until.is_none());
         let watermark = Watermark::read(area, &table)?;
         // An older one was left while a version that knows no watermark had the log.
-        let is_live = |at: &Position| *at < scanned_from && scanned_from - *at <= longest_lag(area);
+        // A start may have padded the log by up to a block after it had set this one.
+        let longest = longest_lag(area) + BLOCK;
+        let is_live = |at: &Position| *at < scanned_from && scanned_from - *at <= longest;
         let from = watermark.position().filter(is_live).unwrap_or(scanned_from);
         // SAFETY: as the caller promises.
         let passed = unsafe { watermark::keys_in(area, &state.runs, from..scanned_from) }?;
 
         let recent = Recent::new(area.media.is_disk(), state.keys_forgotten_until);
         passed.iter().chain(scanned).for_each(|&entry| recent.add(entry));
+        recent.make_room();
         Ok(Self {
             recent,
             table,
@@ -186,7 +190,7 @@ impl Keys {
             return Ok(());
         }
         self.writing.time(|| {
-            let runs = table::runs(area, &mut due);
+            let runs = self.table.runs(area, &mut due);
             let Some(forgotten_until) = self.write_runs(area, &runs, keep_going)? else {
                 return Ok(());
             };

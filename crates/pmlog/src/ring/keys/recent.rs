@@ -107,6 +107,12 @@ impl Recent {
         Self { state: Mutex::new(state), changed: Condvar::new(), is_on_disk }
     }
 
+    /// Keeps the keys that a start has found from holding up new ones.
+    pub(super) fn make_room(&self) {
+        let mut state = lock(&self.state);
+        state.limit = MOST_KEYS.min(state.limit + state.written);
+    }
+
     // The appends' side.
 
     /// Fails if an append with this key has begun, with its entry if the record is written.

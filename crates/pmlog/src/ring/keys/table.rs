@@ -8,7 +8,10 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
+use std::time::Instant;
 
 use crate::format::{KeyEntry, is_reserved};
 use crate::lock;
@@ -21,8 +24,10 @@ const WAYS: usize = BLOCK as usize / LINE;
 pub(crate) const KEYS_PER_BLOCK: u64 = WAYS as u64 / 2;
 /// The blocks that share a lock, and so the most that one read or write covers.
 const CHUNK: usize = 128;
-/// A disk writes this many blocks that need no change sooner than it takes another request.
-const LONGEST_GAP: usize = 16;
+/// Any disk writes this many blocks that need no change sooner than it takes another request.
+const LEAST_GAP: usize = 16;
+/// To read and write one block more, on a disk that moves 100 MB a second.
+const MICROS_A_BLOCK: usize = 80;
 
 type Entries = [Option<KeyEntry>; WAYS];
 
@@ -30,6 +35,8 @@ pub(super) struct Table {
     chunk_locks: [Mutex<()>; 64],
     /// Never held over a read or a write.
     tags: Mutex<Tags>,
+    /// A moving average of the time to read and write a single block.
+    request_micros: AtomicUsize,
 }
 
 struct Tags {
@@ -75,22 +82,30 @@ fn read(area: &Area, blocks: Range<usize>) -> io::Result<Blocks> {
     Ok(bytes)
 }
 
-/// Sorts `entries` by block, and cuts them into the runs that one write each will enter.
-pub(super) fn runs<'a>(area: &Area, entries: &'a mut [KeyEntry]) -> Vec<&'a [KeyEntry]> {
-    let block = |entry: &KeyEntry| block_of(area, entry.key.hash);
-    let gap = if area.media.streaming().is_some() { 0 } else { LONGEST_GAP };
-    entries.sort_by_cached_key(|entry| (block(entry), entry.id.position));
-    let are_near = |a: &KeyEntry, b: &KeyEntry| {
-        block(b) - block(a) <= gap && block(a) / CHUNK == block(b) / CHUNK
-    };
-    entries.chunk_by(are_near).collect()
-}
-
 impl Table {
     pub(super) fn new(area: &Area, is_empty: bool) -> Self {
         let blocks = block_count(area);
         let tags = Tags { of_entries: vec![0; blocks * WAYS], is_known: vec![is_empty; blocks] };
-        Self { chunk_locks: std::array::from_fn(|_| Mutex::new(())), tags: Mutex::new(tags) }
+        Self {
+            chunk_locks: std::array::from_fn(|_| Mutex::new(())),
+            tags: Mutex::new(tags),
+            request_micros: AtomicUsize::new(0),
+        }
+    }
+
+    /// Sorts `entries` by block, and cuts them into the runs that one write each will enter.
+    /// The longer a disk takes over a request, the wider the gaps that a run spans.
+    pub(super) fn runs<'a>(&self, area: &Area, entries: &'a mut [KeyEntry]) -> Vec<&'a [KeyEntry]> {
+        let block = |entry: &KeyEntry| block_of(area, entry.key.hash);
+        let gap = match area.media.streaming() {
+            Some(_) => 0,
+            None => LEAST_GAP.max(self.request_micros.load(Relaxed) / MICROS_A_BLOCK),
+        };
+        entries.sort_by_cached_key(|entry| (block(entry), entry.id.position));
+        let are_near = |a: &KeyEntry, b: &KeyEntry| {
+            block(b) - block(a) <= gap && block(a) / CHUNK == block(b) / CHUNK
+        };
+        entries.chunk_by(are_near).collect()
     }
 
     fn lock_chunk_of(&self, block: usize) -> MutexGuard<'_, ()> {
@@ -136,13 +151,14 @@ impl Table {
         }
     }
 
-    /// Enters one of the [`runs`], not yet durably. Returns the time of the newest key that gave
+    /// Enters one of the [`runs`](Self::runs), not yet durably. Returns the time of the newest key that gave
     /// way, or 0.
     pub(super) fn enter(&self, area: &Area, run: &[KeyEntry]) -> io::Result<u64> {
         let block = |entry: &KeyEntry| block_of(area, entry.key.hash);
         let blocks = block(&run[0])..block(&run[run.len() - 1]) + 1;
         let by_block = run.chunk_by(|a, b| block(a) == block(b));
         let chunk = self.lock_chunk_of(blocks.start);
+        let began = Instant::now();
         let (mut bytes, mut forgotten_until) = match read(area, blocks.clone()) {
             Ok(bytes) => (bytes, 0),
             // Losing one block's keys repeats blobs at worst, which is no reason to stop the log.
@@ -168,7 +184,13 @@ impl Table {
             }
             self.cache(block(&new[0]), &entries);
         }
-        write(area, blocks, &bytes).map(|()| forgotten_until)
+        write(area, blocks.clone(), &bytes)?;
+        if blocks.len() == 1 && area.media.is_disk() {
+            let micros = began.elapsed().as_micros() as usize;
+            self.request_micros
+                .store((7 * self.request_micros.load(Relaxed) + micros) / 8, Relaxed);
+        }
+        Ok(forgotten_until)
     }
 
     /// Frees the entry of `hash`, not yet durably.

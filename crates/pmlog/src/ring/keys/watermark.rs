@@ -5,7 +5,8 @@
 //! - Every key before the watermark is durable in the index. With no watermark, so is every key
 //!   before the checkpoint's end.
 //! - The ring is not reused from the watermark on.
-//! - One copy is written only while the other is durable, so a power cut leaves at least one.
+//! - One copy is changed only while the other is durable, so a power cut leaves at least one. A pass
+//!   may rewrite the blocks of both unchanged; a disk that garbles both then loses the waiting keys.
 
 use std::io;
 use std::ops::Range;
