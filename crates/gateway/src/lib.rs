@@ -17,6 +17,7 @@ mod ingest;
 mod measure;
 mod parked;
 mod problem;
+mod recovery;
 mod server;
 mod service;
 pub mod settings;

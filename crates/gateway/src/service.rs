@@ -23,7 +23,7 @@ use crate::parked::Parked;
 use crate::server::{self, Routes, Server};
 use crate::settings::{ConnectionLimits, Settings, SettingsError};
 use crate::storage::{self, PARKED_DIR};
-use crate::{host, lock};
+use crate::{host, lock, recovery};
 
 /// The steps of stopping. Together they leave room for a checkpoint within ten seconds.
 const FINISH_REQUESTS: Duration = Duration::from_secs(4);
@@ -31,9 +31,6 @@ const KEEP_FORWARDING: Duration = Duration::from_secs(3);
 const COLLECT_REPORTS: Duration = Duration::from_secs(1);
 /// After a drain, for those who wait to hear of its end.
 const LAST_ANSWERS: Duration = Duration::from_millis(300);
-const RECOVERY_INTERVAL: Duration = Duration::from_secs(1);
-/// After so many a drain ends all the same, since a dead disk must not keep a gateway in service.
-const RECOVERIES_IN_A_DRAIN: u32 = 10;
 
 const OPERATORS: ConnectionLimits = ConnectionLimits {
     most: 128,
@@ -214,7 +211,7 @@ impl Gateway {
             trend: Default::default(),
         });
         tokio::spawn(follow_the_trend(Arc::downgrade(&parts)));
-        tokio::spawn(recover_from_failures(Arc::downgrade(&parts)));
+        tokio::spawn(recovery::run(Arc::downgrade(&parts)));
 
         let Report { media, media_method, backlog_records, backlog_bytes, .. } = parts.report();
         tracing::info!(
@@ -287,22 +284,10 @@ impl Gateway {
         wait_until(is_empty).await;
         ingest.stop();
         self.vehicles.close().await;
-        let mut failures = 0;
-        while !drain.done.is_cancelled() {
+        for attempt in 0.. {
             wait_until(is_empty).await;
-            // A recovery brings back blobs that the failure refused.
-            let no_recovery = drain.recovering.lock().await;
-            if !is_empty() {
-                continue;
-            }
-            let log = Arc::clone(log);
-            let saved = spawn_blocking(move || log.checkpoint()).await;
-            if matches!(saved, Ok(Ok(()))) || failures == RECOVERIES_IN_A_DRAIN {
-                drain.done.cancel();
-            } else {
-                failures += 1;
-                drop(no_recovery);
-                sleep(RECOVERY_INTERVAL).await;
+            if recovery::end_drain(&self.parts, is_empty, attempt).await {
+                break;
             }
         }
         sleep(LAST_ANSWERS).await;
@@ -338,30 +323,6 @@ async fn follow_the_trend(parts: Weak<Admin>) {
     while let Some(report) = parts.upgrade().map(|parts| parts.report()) {
         parts.upgrade().inspect(|parts| lock(&parts.trend).record(&report));
         sleep(Duration::from_secs(1)).await;
-    }
-}
-
-async fn recover_from_failures(parts: Weak<Admin>) {
-    while let Some(parts) = parts.upgrade() {
-        if parts.log.status().failure.is_some() {
-            let _ = spawn_blocking(move || recover(&parts)).await;
-        } else {
-            drop(parts);
-        }
-        sleep(RECOVERY_INTERVAL).await;
-    }
-}
-
-/// Makes one attempt to end the log's failure. It blocks on the disk.
-fn recover(Admin { log, parked, forwarder, drain, .. }: &Admin) {
-    let _recovering = drain.recovering.blocking_lock();
-    // The first error has been logged, and the status shows it.
-    if drain.done.is_cancelled() || log.recover().is_err() {
-        return;
-    }
-    tracing::info!("the log's disk takes writes again");
-    if let Err(error) = parked.finish_replays(log).and_then(|()| forwarder.start_new_lanes(&[])) {
-        tracing::warn!("cannot finish the replays that the failure cut off: {error}");
     }
 }
 
