@@ -56,20 +56,23 @@ fn on_emulated_media() {
 
 #[test]
 fn however_long_it_is_beside_the_clients_message_timeout() {
-    let (cluster, topic) = mock_cluster();
+    let broker = Broker::own();
+    let topic = broker.create(&Topic::new_name(), 1, &[]);
     let host = Host::new(&topic.flags());
     let gateway = host.start("-X message.timeout.ms=300");
     let mut acked = gateway.store_many(5, 1000);
     gateway.wait_until_drained();
 
-    cluster.broker_down(1).unwrap();
+    let restarts = gateway.lane_figure("producer_restarts");
+    broker.kill();
     let outage = Instant::now();
     acked.extend(gateway.store_many(40, 1000));
     wait_until("a timeout, and ten times its length", || {
-        gateway.lane_figure("producer_restarts") > 0 && outage.elapsed() > Duration::from_secs(3)
+        gateway.lane_figure("producer_restarts") > restarts
+            && outage.elapsed() > Duration::from_secs(3)
     });
     assert_eq!(gateway.backlog().0, 40);
-    cluster.broker_up(1).unwrap();
+    broker.start();
     gateway.wait_until_drained();
     assert_delivered(&acked, &topic.read());
 }

@@ -22,19 +22,20 @@ fn fill(pipe: &PipeWriter) {
 
 #[test]
 fn on_a_full_pipe_while_kafka_goes_away_and_the_metrics_are_scraped() {
-    let (cluster, topic) = mock_cluster();
+    let broker = Broker::own();
+    let topic = broker.create(&Topic::new_name(), 1, &[]);
     let host = Host::new(&topic.flags());
     let (gateway, _reader, writer) = host.start_with_pipe("");
     let mut acked = gateway.store_many(3, 1000);
     gateway.wait_until_drained();
 
     fill(&writer);
-    cluster.broker_down(1).unwrap();
+    broker.kill();
     acked.extend(gateway.store_many(3, 1000));
     gateway.wait_for_lane(&topic.name, "retrying", "");
     assert_eq!(gateway.metric("accepted_records_total"), 6.0);
     assert_eq!(gateway.get("/healthz").status, 200);
-    cluster.broker_up(1).unwrap();
+    broker.start();
     acked.extend(gateway.store_many(3, 1000));
     gateway.wait_until_drained();
     assert_delivered(&acked, &topic.read());

@@ -194,6 +194,9 @@ fn client(brokers: &str) -> ClientConfig {
 }
 
 /// librdkafka's own broker with a topic of one partition, for faults that Kafka cannot be asked for.
+///
+/// Do not use its `broker_down`. That binds the port anew, and aborts all tests if a process that
+/// another test has just forked still holds the old socket.
 pub fn mock_cluster() -> (MockCluster<'static, DefaultProducerContext>, Topic) {
     let cluster = MockCluster::new(1).unwrap();
     let topic =
