@@ -11,8 +11,8 @@ import { eventually } from './wait.js';
 /** @param {string} name */
 export const setting = (name) => process.env[name] ?? assert.fail(`${name} is not set: run this with scripts/test-page`);
 
-/** Nothing can listen on port 0. */
-export const NO_BROKERS = '127.0.0.1:0';
+/** No broker listens on port 1. */
+export const NO_BROKERS = '127.0.0.1:1';
 
 /** @type {Set<Process>} */
 const running = new Set();
