@@ -167,7 +167,7 @@ test('shows markup as text in every field, however long', async () => {
   await viewer.page.route('**/v1/status', (route) => route.fulfill({ json }));
 
   await viewer.sees('#lanes .prose', text);
-  await viewer.sees('#warnings strong', /^Not ready Unsafe shutdown The spill takes nothing more Damage mended Reload failed$/);
+  await viewer.sees('#warnings strong', /^Not ready The log cannot be written Unsafe shutdown The spill takes nothing more Damage mended Reload failed$/);
   assert.equal((await viewer.text('body')).split(text).length - 1, fields.length + 6);
   assert.equal(await viewer.page.locator('img, b').count(), 0);
   await viewer.look('markup');
