@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::format::{Checkpoint, LogId, MAX_LANES, Superblock};
+use crate::format::{Checkpoint, KEYS_PER_BLOCK, LogId, MAX_LANES, Superblock};
 use crate::position::BLOCK;
-use crate::ring::KEYS_PER_BLOCK;
 use crate::{MediaKind, OpenError};
 
 const LARGEST_RECORD: u64 = 256 << 20;

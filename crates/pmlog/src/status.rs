@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use crate::format::{LaneEntry, Superblock};
+use crate::format::{KEYS_PER_BLOCK, LaneEntry, Superblock};
 use crate::position::BLOCK;
-use crate::ring::KEYS_PER_BLOCK;
 use crate::{Lane, LogId, MediaFailure, Position, Tally};
 
 /// The state of a log at one moment.

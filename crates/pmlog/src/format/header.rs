@@ -10,7 +10,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{Key, Lane, POSITION_LIMIT, RecordId, RunId};
+use super::{Fingerprint, Key, KeyEntry, Lane, POSITION_LIMIT, RecordId, RunId};
 use crate::checksum::checksum;
 use crate::media::LINE;
 use crate::position::{Mark, Position, Tally};
@@ -34,6 +34,13 @@ pub(crate) struct Content<'a> {
     pub key: Option<Key>,
     pub meta: &'a [u8],
     pub payload: &'a [u8],
+}
+
+impl Content<'_> {
+    /// The index's entry for this record, whose id is `id`, if it has a key.
+    pub(crate) fn key_entry(&self, id: RecordId, seed: u32) -> Option<KeyEntry> {
+        Some(KeyEntry { key: self.key?, id, payload: Fingerprint::of(&[self.payload], seed) })
+    }
 }
 
 /// No kind is 0, so a header of zeroes is never valid.

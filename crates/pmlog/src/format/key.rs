@@ -2,10 +2,16 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{Content, RecordId, RunId};
+use super::{RecordId, RunId};
 use crate::Position;
 use crate::checksum::checksum;
 use crate::media::{LINE, gather};
+use crate::position::BLOCK;
+
+/// The entries in one block of the index.
+pub(crate) const WAYS: usize = BLOCK as usize / LINE;
+/// Blocks fill unevenly. Half full on average, fewer than one in a million overflows.
+pub(crate) const KEYS_PER_BLOCK: u64 = WAYS as u64 / 2;
 
 /// What a keyed record has before its metadata, so that recovery can enter it in the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,11 +71,6 @@ pub(crate) struct KeyEntry {
 }
 
 impl KeyEntry {
-    /// The entry for the record `id`, if it has a key.
-    pub(crate) fn of(id: RecordId, content: &Content<'_>, seed: u32) -> Option<Self> {
-        Some(Self { key: content.key?, id, payload: Fingerprint::of(&[content.payload], seed) })
-    }
-
     pub(crate) fn encode(&self, seed: u32) -> [u8; LINE] {
         let mut bytes = [0; LINE];
         let mut out = &mut bytes[..];

@@ -20,7 +20,9 @@ pub(crate) use checkpoint::{Checkpoint, Label, LaneEntry, MAX_LANES};
 pub(crate) use header::{ALIGN, Content, HEADER_LEN, Header, Kind, SPAN_SLACK, span_of};
 pub(crate) use ids::RunId;
 pub use ids::{Bookmark, Lane, LogId, RecordId};
-pub(crate) use key::{Fingerprint, Key, KeyEntry, is_reserved, reserved_hash};
+pub(crate) use key::{
+    Fingerprint, KEYS_PER_BLOCK, Key, KeyEntry, WAYS, is_reserved, reserved_hash,
+};
 pub(crate) use runs::{Run, Runs};
 pub(crate) use slots::Slots;
 pub(crate) use superblock::Superblock;

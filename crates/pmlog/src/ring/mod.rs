@@ -42,9 +42,9 @@ pub(crate) use append::Claim;
 pub use append::{Keyed, Pending};
 pub(crate) use area::Area;
 pub use cursor::Cursor;
+pub(crate) use keys::Entering;
 #[cfg(test)]
 pub(crate) use keys::Reservation;
-pub(crate) use keys::{Entering, KEYS_PER_BLOCK};
 pub(crate) use open::{Plan, format};
 pub use record::Record;
 pub(crate) use sequencer::Group;

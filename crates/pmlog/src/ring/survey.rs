@@ -159,7 +159,7 @@ impl Survey {
                 lane.account.appended = header.mark_after().tally;
             }
             if let Some(content) = content {
-                self.keys.extend(KeyEntry::of(header.id(), &content, self.area.seed()));
+                self.keys.extend(content.key_entry(header.id(), self.area.seed()));
             }
             *end = header.end();
         }

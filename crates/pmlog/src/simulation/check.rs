@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use pollster::block_on;
 
-use super::device::Device;
+use super::device::{Device, SLOTS};
 use super::promises::{Claimed, Fate, FoundLane, Promises, was_found};
 use super::world::Shared;
 use crate::format::RunId;
@@ -13,10 +13,6 @@ use crate::position::BLOCK;
 use crate::ring::{Entering, Plan, Ring, Survey};
 use crate::{Cursor, Entry, Keyed, OpenError, ReadError};
 
-/// Two superblocks and two checkpoints of one block each come before the index.
-pub(super) const SLOTS: u64 = 4;
-/// Enough for a write to cover a block that needs no change, and for the watermark's two copies.
-pub(super) const INDEX_BLOCKS: u64 = 3;
 pub(super) const MAX_RECORD: usize = 6000;
 
 pub(super) fn plan(machine: &Shared, size: Option<u64>, random: &mut Rng) -> Plan {
@@ -39,7 +35,7 @@ pub(super) fn plan(machine: &Shared, size: Option<u64>, random: &mut Rng) -> Pla
 }
 
 pub(super) fn check(device: Device, promises: &Promises, random: &mut Rng) -> Result<(), String> {
-    let machine = Shared::new(device, random.fork());
+    let machine = Shared::new(device, random.fork(), check);
     if promises.formatted && random.bool() {
         lose_a_slot(&machine, promises, random)?;
     }

@@ -5,11 +5,14 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use super::check::{INDEX_BLOCKS, SLOTS};
-use super::folder::Files;
+use super::files::Files;
 use crate::media::LINE;
 use crate::position::BLOCK;
 
+/// Two superblocks and two checkpoints of one block each come before the index.
+pub(super) const SLOTS: u64 = 4;
+/// Enough for a write to cover a block that needs no change, and for the watermark's two copies.
+pub(super) const INDEX_BLOCKS: u64 = 3;
 const SECTOR: usize = 512;
 const WORD: usize = 8;
 

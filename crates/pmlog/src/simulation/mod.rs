@@ -9,6 +9,7 @@
 
 mod check;
 mod device;
+mod files;
 mod folder;
 mod media;
 mod promises;

@@ -6,8 +6,8 @@ use std::task::{Poll, Waker};
 use fastrand::Rng;
 use pollster::block_on;
 
-use super::check::{self, INDEX_BLOCKS, SLOTS};
-use super::device::{Device, Hardware};
+use super::check;
+use super::device::{Device, Hardware, INDEX_BLOCKS, SLOTS};
 use super::world::Shared;
 use crate::format::{LogId, Superblock};
 use crate::position::BLOCK;
@@ -18,7 +18,8 @@ const SIZE: u64 = 64 * BLOCK;
 const PAYLOAD: &[u8] = &[7; 1000];
 
 fn formatted(hardware: Hardware, random: &mut Rng) -> Shared {
-    let machine = Shared::new(Device::new(hardware, SIZE as _, SIZE as _, random), random.fork());
+    let device = Device::new(hardware, SIZE as _, SIZE as _, random);
+    let machine = Shared::new(device, random.fork(), check::check);
     let superblock = Superblock::new(LogId(1), 1, 1, BLOCK, INDEX_BLOCKS * BLOCK, SIZE);
     ring::format(&machine, &superblock).unwrap();
     machine
@@ -89,7 +90,7 @@ fn a_key_that_checkpoints_have_passed_survives_one_power_cut_after_another() {
         let device = machine.lock().device.after_power_cut(random);
         let index = &device.visible[(SLOTS * BLOCK) as usize..][..(INDEX_BLOCKS * BLOCK) as usize];
         assert!(!index.chunks(64).any(|entry| entry.starts_with(&hash)), "it is entered");
-        machine = Shared::new(device, random.fork());
+        machine = Shared::new(device, random.fork(), check::check);
         let ring = open(&machine, Entering::OnlyIfOverdue, random);
         assert_eq!(first_with(&ring, b"key"), Some(first));
     }

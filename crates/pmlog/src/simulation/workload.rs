@@ -8,8 +8,8 @@ use std::task::{Poll, Waker};
 
 use fastrand::Rng;
 
-use super::check::{INDEX_BLOCKS, MAX_RECORD, SLOTS, plan, verify};
-use super::device::{Device, Hardware, Threads};
+use super::check::{MAX_RECORD, check, plan, verify};
+use super::device::{Device, Hardware, INDEX_BLOCKS, SLOTS, Threads};
 use super::promises::{Claimed, Fate};
 use super::world::{Shared, Site};
 use crate::format::{LogId, Superblock};
@@ -30,7 +30,7 @@ pub(super) fn play(seed: u64, left_out: Option<Site>) -> Shared {
     let mut random = Rng::with_seed(seed);
     let hardware = [Hardware::CacheLines, Hardware::Eadr, Hardware::Sectors][(seed % 3) as usize];
     let device = Device::new(hardware, SIZES[1] as usize, SIZES[2] as usize, &mut random);
-    let machine = Shared::new(device, random.fork());
+    let machine = Shared::new(device, random.fork(), check);
     machine.lock().left_out = left_out;
 
     let mut ids = HashSet::new();

@@ -7,7 +7,6 @@ use std::{fmt, io};
 
 use fastrand::Rng;
 
-use super::check::check;
 use super::device::{Device, Threads};
 use super::promises::Promises;
 use crate::position::BLOCK;
@@ -26,7 +25,11 @@ impl fmt::Display for Site {
     }
 }
 
+/// Recovers a crashed device, and says which promise it breaks, if any.
+type Check = fn(Device, &Promises, &mut Rng) -> Result<(), String>;
+
 pub(super) struct World {
+    check: Check,
     pub device: Device,
     pub promises: Promises,
     /// The log of the running process, once it is open.
@@ -50,8 +53,9 @@ pub(super) struct World {
 pub(super) struct Shared(Arc<Mutex<World>>);
 
 impl Shared {
-    pub(super) fn new(device: Device, random: Rng) -> Self {
+    pub(super) fn new(device: Device, random: Rng, check: Check) -> Self {
         Self(Arc::new(Mutex::new(World {
+            check,
             device,
             promises: Promises::default(),
             ring: Weak::new(),
@@ -104,7 +108,7 @@ impl World {
             if let Some(latest) = free.last().filter(|_| self.random.bool()) {
                 crashed.garble(latest.start.max(latest.end - BLOCK)..latest.end, &mut self.random);
             }
-            if let Err(violation) = check(crashed, &self.promises, &mut self.random) {
+            if let Err(violation) = (self.check)(crashed, &self.promises, &mut self.random) {
                 return self.violate(violation);
             }
         }

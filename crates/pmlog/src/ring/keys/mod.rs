@@ -27,7 +27,6 @@ use crate::position::BLOCK;
 use lookups::Lookups;
 pub(crate) use recent::Reservation;
 use recent::{Demand, Recent};
-pub(crate) use table::KEYS_PER_BLOCK;
 use table::Table;
 use watermark::Watermark;
 

@@ -13,15 +13,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
-use crate::format::{KeyEntry, is_reserved};
+use crate::format::{KeyEntry, WAYS, is_reserved};
 use crate::lock;
 use crate::media::{Blocks, LINE};
 use crate::position::BLOCK;
 use crate::ring::Area;
 
-const WAYS: usize = BLOCK as usize / LINE;
-/// Blocks fill unevenly. Half full on average, fewer than one in a million overflows.
-pub(crate) const KEYS_PER_BLOCK: u64 = WAYS as u64 / 2;
 /// The blocks that share a lock, and so the most that one read or write covers.
 const CHUNK: usize = 128;
 /// Any disk writes this many blocks that need no change sooner than it takes another request.

@@ -96,7 +96,7 @@ pub(super) unsafe fn keys_in(
             && header.kind == Kind::Record
             && let Some(content) = scanner.content(&header)?
         {
-            keys.extend(KeyEntry::of(header.id(), &content, area.seed()));
+            keys.extend(content.key_entry(header.id(), area.seed()));
         }
         position = header.end();
     }
