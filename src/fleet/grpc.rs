@@ -12,7 +12,7 @@ use prost::Message;
 use tonic::{Code, Status};
 
 use super::Target;
-use super::link::{Answer, Blob};
+use super::exchange::{Answer, Blob};
 
 /// The key of the field `payload`.
 const PAYLOAD: u8 = 3 << 3 | 2;

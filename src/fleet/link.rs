@@ -6,8 +6,8 @@ use anyhow::Context;
 use bytes::{Buf, Bytes};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
-use hyper::http::{request, response};
-use hyper::{Request, StatusCode, header};
+use hyper::http::request;
+use hyper::{Request, header};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -17,29 +17,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Plan;
 use super::access::Protocol;
+use super::exchange::{Answer, Blob, Payload};
 use super::grpc::Call;
 
 const LARGEST_ANSWER: usize = 64 << 10;
 /// After an early refusal, hyper goes on writing the body, and then never says that it is ready.
 /// So a connection that is not ready by now is given up, which also ends that upload.
 const REUSE_TIMEOUT: Duration = Duration::from_millis(100);
-
-/// A stamp of the blob's own before bytes that all blobs share, so that none is ever copied.
-pub(crate) type Payload = bytes::buf::Chain<Bytes, Bytes>;
-
-pub(super) struct Blob<'a> {
-    pub vehicle: String,
-    pub authorization: Option<&'a str>,
-    pub key: Option<String>,
-    pub payload: Payload,
-}
-
-pub(super) struct Answer {
-    pub status: StatusCode,
-    pub retry_after: Option<Duration>,
-    /// Why, if it is a refusal.
-    pub detail: String,
-}
 
 enum Connection {
     Http1 { sender: http1::SendRequest<Full<Payload>>, _task: AbortOnDropHandle<hyper::Result<()>> },
@@ -127,23 +111,6 @@ async fn post_http2(
         upload.send_reset(h2::Reason::CANCEL);
     }
     Ok(Answer::of(&head, &text))
-}
-
-impl Answer {
-    fn of(head: &response::Parts, body: &[u8]) -> Self {
-        let seconds =
-            head.headers.get(header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
-        let problem = (!head.status.is_success())
-            .then(|| serde_json::from_slice::<serde_json::Value>(body).ok());
-        Self {
-            status: head.status,
-            retry_after: seconds.map(|seconds: u32| Duration::from_secs(seconds.into())),
-            detail: problem
-                .flatten()
-                .map(|problem| problem["detail"].to_string())
-                .unwrap_or_default(),
-        }
-    }
 }
 
 async fn connect(Plan { target, access, .. }: &Plan) -> anyhow::Result<Connection> {

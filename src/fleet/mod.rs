@@ -4,6 +4,7 @@
 //! and so on, one at a time, and each vehicle keeps to one connection if there are enough of them.
 
 mod access;
+mod exchange;
 mod grpc;
 mod link;
 mod tally;
@@ -19,8 +20,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use access::{Access, Flags as AccessFlags};
-pub(crate) use link::Payload;
-use link::{Blob, Link};
+use exchange::Blob;
+pub(crate) use exchange::Payload;
+use link::Link;
 pub(crate) use tally::Tally;
 pub(crate) use target::Target;
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use crate::StartError;
+use crate::error::StartError;
 use crate::settings::{NumaNode, Settings};
 
 /// Descriptors kept for the log, the spill, Kafka, the admin port and connections over the limit.

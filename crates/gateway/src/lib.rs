@@ -9,6 +9,7 @@ mod confirmations;
 mod describe;
 pub mod doctor;
 pub mod envelope;
+mod error;
 mod files;
 mod forward;
 mod host;
@@ -25,13 +26,14 @@ mod storage;
 
 pub use admin::{LaneReport, Report};
 pub use describe::describe;
+pub use error::StartError;
 pub use files::make_folder;
 pub use forward::{LaneState, client_config};
 pub use host::pin_to_node;
 pub use identity::{certificates_in, tokens_in, vehicles_of};
 pub use measure::DROPPED_LOG_LINES;
 pub use parked::ParkedReport;
-pub use service::{Gateway, Sockets, StartError};
+pub use service::{Gateway, Sockets};
 pub use storage::SPILL_DIR;
 
 /// No code here leaves shared state half changed where it can panic, so poison means nothing.

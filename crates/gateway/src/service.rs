@@ -1,14 +1,12 @@
 //! Puts the parts together, and takes them apart in an order that loses nothing.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use pmlog::{LaneStatus, Options, Status};
-use thiserror::Error;
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
@@ -16,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::admin::{self, Admin, Report};
 use crate::confirmations::Confirmations;
+use crate::error::StartError;
 use crate::forward::Forwarder;
 use crate::identity::Gate;
 use crate::ingest::Ingest;
@@ -37,24 +36,6 @@ const OPERATORS: ConnectionLimits = ConnectionLimits {
     read_timeout: admin::READ_TIMEOUT,
     idle_timeout: Duration::from_secs(120),
 };
-
-/// Why a gateway did not start.
-#[derive(Debug, Error)]
-pub enum StartError {
-    /// The settings cannot work.
-    #[error(transparent)]
-    Settings(#[from] SettingsError),
-    /// A step failed.
-    #[error("{0}")]
-    Failed(String),
-}
-
-impl StartError {
-    /// For `map_err`: names the step.
-    pub(crate) fn failed<E: Display>(action: impl Display) -> impl FnOnce(E) -> Self {
-        move |cause| Self::Failed(format!("cannot {action}: {cause}"))
-    }
-}
 
 /// Sockets that were bound for the gateway, in place of its settings' addresses.
 #[derive(Default)]

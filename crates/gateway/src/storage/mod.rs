@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use pmlog::{Inspection, Log, MediaKind, OpenError, Options, Probe, Status};
 
+use crate::envelope;
+use crate::error::StartError;
 use crate::files::make_folder;
 use crate::settings::{Limits, SettingsError, Storage};
-use crate::{StartError, envelope};
 pub(crate) use failure::describe_failure;
 use pairing::{check_pair, pair_with, paired_log};
 
