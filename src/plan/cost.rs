@@ -6,6 +6,7 @@ use std::str::FromStr;
 use anyhow::{Context, anyhow, ensure};
 use serde::Serialize;
 
+use super::cluster::Cluster;
 use super::inputs::{Given, Inputs};
 use super::model::Plan;
 use super::units;
@@ -56,9 +57,10 @@ impl Machine {
         &self,
         common: &Given,
         keep_alive: bool,
+        cluster: Cluster,
         broker_price: Option<f64>,
     ) -> anyhow::Result<Cost> {
-        let plan = Plan::new(&Inputs::new(&self.given.over(common), keep_alive)?)?;
+        let plan = Plan::new(&Inputs::new(&self.given.over(common), keep_alive, cluster)?)?;
         let hourly = plan.gateways as f64 * self.price;
         let brokers = |count: u64| broker_price.map(|price| count as f64 * price);
         Ok(Cost {

@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow, ensure};
 use clap::{Arg, ArgMatches, Command};
 use serde::{Deserialize, Serialize};
 
+use super::cluster::Cluster;
 use super::figures::{FIGURES, Figure, GATEWAY};
 use super::units::Unit;
 
@@ -142,12 +143,13 @@ pub(super) struct Inputs {
     pub broker_rate: f64,
     pub replicas: f64,
     pub utilization: f64,
+    pub cluster: Cluster,
     /// The same with their sources.
     pub listed: Vec<Input>,
 }
 
 impl Inputs {
-    pub(super) fn new(given: &Given, keep_alive: bool) -> anyhow::Result<Self> {
+    pub(super) fn new(given: &Given, keep_alive: bool, cluster: Cluster) -> anyhow::Result<Self> {
         let listed = FIGURES.iter().map(|figure| given.or_default(figure));
         let listed = listed.collect::<anyhow::Result<Vec<_>>>()?;
         let value = |name: &str| {
@@ -177,6 +179,7 @@ impl Inputs {
             broker_rate: value("broker-rate")?,
             replicas: value("replicas")?,
             utilization: value("utilization")?,
+            cluster,
             listed,
         })
     }

@@ -1,6 +1,8 @@
 //! `pmgate plan`.
 
+mod cluster;
 mod cost;
+mod drain;
 mod figures;
 mod inputs;
 mod model;
@@ -17,6 +19,7 @@ use clap::error::ErrorKind;
 use gateway::settings::{defaults, parse};
 use serde::Serialize;
 
+use cluster::Cluster;
 use cost::{Cost, Machine};
 use inputs::{Given, Inputs};
 use model::Plan;
@@ -41,6 +44,8 @@ pub(crate) struct Args {
     /// Prints the plan as JSON, in bytes and seconds
     #[arg(long, help_heading = None)]
     json: bool,
+    #[command(flatten)]
+    cluster: Cluster,
 }
 
 /// All that the command prints.
@@ -86,13 +91,17 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
 fn report(args: &Args) -> anyhow::Result<Report> {
     let given = args.given.over(&args.measured.clone().unwrap_or_default());
-    let inputs = Inputs::new(&given, args.keep_alive)?;
+    let mut inputs = Inputs::new(&given, args.keep_alive, args.cluster)?;
+    let plan = Plan::new(&inputs)?;
+    if let Some(drain) = &plan.gateway_drain {
+        inputs.listed.extend(drain.inputs(&inputs));
+    }
     let costs = args.machine.iter().map(|machine| {
-        let cost = machine.cost(&given, args.keep_alive, args.broker_price);
+        let cost = machine.cost(&given, args.keep_alive, args.cluster, args.broker_price);
         cost.with_context(|| format!("--machine {}", machine.name))
     });
     Ok(Report {
-        plan: Plan::new(&inputs)?,
+        plan,
         inputs,
         costs: costs.collect::<Result<_, _>>()?,
         serve: ServeDefaults::parse().map_err(anyhow::Error::msg)?,

@@ -8,6 +8,7 @@ use anyhow::ensure;
 use bytesize::{GIB, KIB, MIB};
 use serde::Serialize;
 
+use super::drain::Drain;
 use super::inputs::Inputs;
 use super::units::{self, Unit};
 
@@ -37,6 +38,9 @@ pub(super) struct Plan {
     pub drain_bytes_per_second: f64,
     pub after_peak: Backlog,
     pub after_outage_in_peak: Backlog,
+    /// What one gateway can drain, if the round trip is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway_drain: Option<Drain>,
 }
 
 #[derive(Debug, Serialize)]
@@ -135,7 +139,7 @@ impl Load {
         self.backlog(self.outage_bytes, self.rest_of_peak_seconds, drain)
     }
 
-    fn needs(&self, it: &Inputs) -> Vec<Need> {
+    fn needs(&self, it: &Inputs, forward_rate: f64) -> Vec<Need> {
         let need = |resource, unit, fleet_needs: f64, gateway_has: f64| {
             let gateways = fleet_needs / (gateway_has * it.utilization);
             Need { resource, unit, fleet_needs, gateway_has, gateways }
@@ -152,7 +156,7 @@ impl Load {
             need("accepting bytes", Unit::Rate, peak, it.accept_rate),
             need("accepting blobs", Unit::Frequency, self.peak_blobs_per_second, it.request_rate),
             need("media writes", Unit::Rate, written, it.media_rate),
-            need("forwarding", Unit::Rate, drain, it.forward_rate),
+            need("forwarding", Unit::Rate, drain, forward_rate),
             need("connections", Unit::Count, self.connections, it.max_connections),
             need("memory", Unit::Size, memory, it.max_memory - BASE_MEMORY),
         ];
@@ -171,22 +175,38 @@ impl Load {
 impl Plan {
     pub(super) fn new(it: &Inputs) -> anyhow::Result<Self> {
         refuse_the_impossible(it)?;
+        let plan = Self::work_out(it)?;
+        // A gateway that turns out to need no spill may keep more in flight.
+        let assumes_spill = plan.gateway_drain.as_ref().is_some_and(|drain| drain.with_spill);
+        if assumes_spill && plan.each_gateway.spill_bytes == 0 {
+            let without_spill = Self::work_out(&Inputs { max_spill: 0.0, ..it.clone() })?;
+            if without_spill.gateways <= plan.gateways {
+                return Ok(without_spill);
+            }
+        }
+        Ok(plan)
+    }
+
+    fn work_out(it: &Inputs) -> anyhow::Result<Self> {
         let load = Load::new(it);
-        let needs = load.needs(it);
+        let broker = it.broker_rate * it.utilization / it.replicas;
+        let brokers_for = |rate: f64| whole(rate / broker).max(it.replicas);
+        let brokers = brokers_for(load.needed_drain_bytes_per_second);
+        let without_gateway = brokers_for(load.peak_bytes_per_second);
+
+        let gateway_drain = Drain::new(it, brokers)?;
+        let forward_rate = forward_rate(it, gateway_drain.as_ref());
+        let needs = load.needs(it, forward_rate);
         let (binds, most) = needs.iter().fold(("", 0.0), |most, need| {
             if need.gateways > most.1 { (need.resource, need.gateways) } else { most }
         });
         let gateways = whole(most);
 
-        let broker = it.broker_rate * it.utilization / it.replicas;
-        let brokers_for = |rate: f64| whole(rate / broker).max(it.replicas);
-        let brokers = brokers_for(load.needed_drain_bytes_per_second);
-        let without_gateway = brokers_for(load.peak_bytes_per_second);
         ensure!(
             gateways.max(brokers).max(without_gateway) <= 1e9,
             "this takes over a billion machines: check the units of the sizes and rates"
         );
-        let drain = (gateways * it.forward_rate.min(it.link) * it.utilization)
+        let drain = (gateways * forward_rate.min(it.link) * it.utilization)
             .min(brokers * broker)
             .max(load.needed_drain_bytes_per_second);
         Ok(Self {
@@ -203,6 +223,7 @@ impl Plan {
             after_outage_in_peak: load.worst_backlog(drain),
             load,
             needs,
+            gateway_drain,
         })
     }
 }
@@ -227,6 +248,11 @@ impl Gateway {
             forward_bytes_per_second: drain / gateways,
         }
     }
+}
+
+/// What one gateway can send to Kafka.
+pub(super) fn forward_rate(it: &Inputs, drain: Option<&Drain>) -> f64 {
+    drain.map_or(it.forward_rate, |drain| drain.bytes_per_second)
 }
 
 fn least_log(it: &Inputs) -> f64 {

@@ -3,7 +3,8 @@
 use std::fmt::{Display, Formatter, Result};
 
 use super::Report;
-use super::model::{BASE_MEMORY, Backlog, CONNECTION_MEMORY};
+use super::drain::IDLE_ROUND_TRIPS;
+use super::model::{BASE_MEMORY, Backlog, CONNECTION_MEMORY, forward_rate};
 use super::units::{Unit, flag, number, size, time};
 
 /// What, how it is worked out, and the result.
@@ -20,6 +21,7 @@ impl Display for Report {
         table(out, "Plan", &self.answer())?;
         writeln!(out, "{}\n", self.verdict())?;
         table(out, "Load", &self.load())?;
+        table(out, "What one gateway can drain (a model, not a measurement)", &self.drain())?;
         table(out, "Gateways that each resource calls for", &self.needs())?;
         table(out, "Brokers", &self.brokers())?;
         table(out, "Backlog", &self.backlog())?;
@@ -54,7 +56,13 @@ impl Report {
             ("after a peak", backlog(&plan.after_peak)),
             ("with the outage too", backlog(&plan.after_outage_in_peak)),
         ];
-        rows.map(|(what, answer)| [what.to_owned(), answer]).into()
+        let mut rows = Vec::from(rows);
+        if let Some(drain) = &plan.gateway_drain {
+            let (most, binds) = (rate(drain.bytes_per_second), drain.binds.name());
+            rows.push(("drain of each", format!("at most {most}, bound by {binds}")));
+            rows.push(("  lifted by", drain.lifted_by.clone()));
+        }
+        rows.into_iter().map(|(what, answer)| [what.to_owned(), answer]).collect()
     }
 
     fn verdict(&self) -> String {
@@ -69,6 +77,23 @@ impl Report {
         if self.inputs.outage > 0.0 {
             let refused = size(self.plan.load.outage_bytes);
             lines.push(format!("Without it, the vehicles must keep {refused} through the outage."));
+        }
+        if let Some(drain) = &self.plan.gateway_drain
+            && drain.usable_brokers < brokers.with_gateway
+        {
+            let more = match (
+                drain.brokers < brokers.with_gateway,
+                drain.usable_brokers < drain.brokers,
+            ) {
+                (true, true) => "brokers and partitions",
+                (true, false) => "brokers",
+                (false, _) => "partitions",
+            };
+            lines.push(format!(
+                "The topic can use only {} of the {} brokers that this plan rests on: add {more}.",
+                count(drain.usable_brokers),
+                count(brokers.with_gateway)
+            ));
         }
         lines.join("\n")
     }
@@ -101,6 +126,30 @@ impl Report {
             row!("in the outage", piled, "{peak} × {overlap} + {usual} × {after}"),
             row!("drain needed", rate(drain), "{needed}"),
         ]
+    }
+
+    fn drain(&self) -> Vec<Row> {
+        let Some(drain) = &self.plan.gateway_drain else { return Vec::new() };
+        let (blobs, blob) = (count(drain.batch_blobs), size(self.inputs.size));
+        let producers = match drain.transaction_seconds {
+            Some(_) => "exactly once, one for the lane".to_owned(),
+            None => format!("at least once, 512 ÷ ({} + 3), from 4 to 32", count(drain.brokers)),
+        };
+        let mut rows = vec![
+            row!("batch", size(drain.batch_bytes), "{blobs} × {blob}"),
+            row!("producers", count(drain.producers), "{producers}"),
+        ];
+        rows.extend(drain.limits.iter().map(|it| {
+            let binds = if it.limit == drain.binds { "  binds" } else { "" };
+            row!(it.limit.name(), rate(it.bytes_per_second) + binds, "{}", it.working)
+        }));
+        if let Some(transaction) = drain.transaction_seconds {
+            let least = rate(drain.bytes_per_second / drain.moving_share);
+            let idle = format!("{IDLE_ROUND_TRIPS} × {}", time(drain.round_trip_seconds));
+            let (most, lasts) = (rate(drain.bytes_per_second), time(transaction));
+            rows.push(row!("in transactions", most, "{least} × (1 − {idle} ÷ {lasts})"));
+        }
+        rows
     }
 
     fn needs(&self) -> Vec<Row> {
@@ -142,7 +191,8 @@ impl Report {
         };
         let (peak, worst) = (&plan.after_peak, &plan.after_outage_in_peak);
         let (piled, rest) = (size(load.outage_bytes), time(load.rest_of_peak_seconds));
-        let gateways = format!("{} × {}", count(plan.gateways), rate(it.forward_rate.min(it.link)));
+        let each = forward_rate(it, plan.gateway_drain.as_ref()).min(it.link);
+        let gateways = format!("{} × {}", count(plan.gateways), rate(each));
         let (brokers, broker) = (count(plan.brokers.with_gateway), rate(it.broker_rate));
         let (replicas, share) = (number(it.replicas), self.share());
         vec![
