@@ -14,8 +14,21 @@ fn batches_shrink_to_the_topics_limit() {
     gateway.wait_until_drained();
 
     assert_delivered(&acked, &topic.read());
+    assert_eq!(gateway.lane_figure("producer_restarts"), 0, "the broker tells the limit");
+}
+
+#[test]
+fn batches_shrink_to_a_limit_that_the_user_may_not_ask_for() {
+    let broker = Broker::secured();
+    let topic = broker.create(&Topic::new_name(), 2, &[("max.message.bytes", "300000")]);
+    let host = Host::new(&format!("--log-size 64MiB --topic {}", topic.name));
+    let acked = host.start("").store_many(60, BLOB);
+    let gateway = host.start(&broker.flags_of("writer"));
+    gateway.wait_until_drained();
+
+    assert_delivered(&acked, &topic.read());
     let restarts = gateway.lane_figure("producer_restarts");
-    assert!((1..=3).contains(&restarts), "it took {restarts} producers to learn the limit");
+    assert!(restarts <= 3, "it took {restarts} producers to learn the limit");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -79,6 +80,12 @@ impl Host {
 
     /// Starts with faults, in the syntax of the `fail` crate, at points that only the tests' build has.
     pub fn start_with_faults(&self, faults: &str, flags: &str) -> Gateway {
+        // The `fail` crate ignores an unknown point, and the test would pass without its fault.
+        for (point, _) in faults.split(';').filter_map(|fault| fault.split_once('=')) {
+            let mut grep = Command::new("grep");
+            grep.args(["-qF", point, env!("CARGO_BIN_EXE_pmgate")]);
+            assert_eq!(run(&mut grep).0, 0, "the gateway has no fault point {point}");
+        }
         let mut command = self.serve(flags);
         command.env("FAILPOINTS", faults);
         self.launch(command)
@@ -265,6 +272,25 @@ impl Gateway {
             .collect()
     }
 
+    /// Stores a blob for each of `vehicles` in turn, `rounds` times, over a few connections.
+    pub fn store_rounds(&self, vehicles: usize, rounds: usize, len: usize) -> Vec<Acked> {
+        const CONNECTIONS: usize = 8;
+        thread::scope(|scope| {
+            let connections = Vec::from_iter((0..CONNECTIONS).map(|first| {
+                let mut random = seeded();
+                scope.spawn(move || {
+                    let numbers = (0..rounds).flat_map(|_| (first..vehicles).step_by(CONNECTIONS));
+                    Vec::from_iter(numbers.map(|number| {
+                        let (vehicle, seed) = (format!("car-{number}"), random.u64(..));
+                        let id = self.post(&vehicle, &[], &blob(seed, len)).id();
+                        Acked { vehicle, seed, len, id }
+                    }))
+                })
+            }));
+            connections.into_iter().flat_map(|it| it.join().unwrap()).collect()
+        })
+    }
+
     /// Runs a command of `pmgate` against the admin port, and returns what it printed.
     #[track_caller]
     pub fn command(&self, arguments: &str) -> String {
@@ -290,6 +316,13 @@ impl Gateway {
     /// A number of the first lane's status.
     pub fn lane_figure(&self, name: &str) -> u64 {
         self.status()["lanes"][0][name].as_u64().unwrap_or_else(|| panic!("the lane has no {name}"))
+    }
+
+    /// A field of the first lane's status, which may be null but not absent.
+    #[track_caller]
+    pub fn lane_field(&self, name: &str) -> Value {
+        let field = self.status()["lanes"][0].get(name).cloned();
+        field.unwrap_or_else(|| panic!("the lane has no {name}"))
     }
 
     /// A sample of `/metrics`, by its name after `pmgate_` and its labels.
@@ -327,6 +360,22 @@ impl Gateway {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix(kind)).unwrap();
         line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() / 1024
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn threads(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap().count()
+    }
+
+    /// The CPU time that it has used, in the kernel and outside.
+    pub fn cpu_time(&self) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.process.id())).unwrap();
+        let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
+        let ticks = after_name.skip(11).take(2).map(|it| it.parse::<u64>().unwrap()).sum();
+        Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32
     }
 
     /// What it has logged, with the lines that were still in its queue.
@@ -367,7 +416,7 @@ impl Gateway {
 
 impl Drop for Gateway {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if thread::panicking() {
             let status = Answer::of(self.agent.get(format!("{}/v1/status", self.admin)).call());
             eprintln!(
                 "{}\n{}",

@@ -1,5 +1,6 @@
 //! Apache Kafka, started through `scripts/kafka`.
 
+mod pair;
 mod secured;
 mod topic;
 
@@ -20,6 +21,7 @@ use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 
 use super::{PATIENCE, scratch, spawn, tethered, wait_for, wait_until};
+pub use pair::{Network, Pair};
 pub use topic::{Message, Topic};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka");
@@ -159,6 +161,35 @@ impl Broker {
             .unwrap()
             .remove(0)
             .unwrap();
+    }
+
+    /// One setting of a topic, once the broker knows that topic.
+    pub fn setting(&self, topic: &str, name: &str) -> String {
+        let (admin, resource) = (self.admin(), ResourceSpecifier::Topic(topic));
+        wait_for("the topic's settings", || {
+            let described = pollster::block_on(admin.describe_configs([&resource], &patiently()));
+            described.ok()?.pop()?.ok()?.get(name)?.value.clone()
+        })
+    }
+
+    /// How many record batches this broker has of a topic that fits one segment a partition.
+    pub fn batches(&self, topic: &Topic) -> usize {
+        let mut batches = 0;
+        for partition in 0..topic.partitions {
+            let segment = self.partition_folder(topic, partition).join(format!("{:020}.log", 0));
+            let segment = std::fs::read(segment).unwrap();
+            // A batch begins with an offset of eight bytes, and the length of its rest in four.
+            let mut rest = &segment[..];
+            while let Some(length) = rest.get(8..12) {
+                rest = &rest[12 + u32::from_be_bytes(length.try_into().unwrap()) as usize..];
+                batches += 1;
+            }
+        }
+        batches
+    }
+
+    fn partition_folder(&self, topic: &Topic, partition: i32) -> PathBuf {
+        self.folder.join(format!("data/{}-{partition}", topic.name))
     }
 }
 

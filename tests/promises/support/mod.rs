@@ -1,5 +1,6 @@
 //! Real parts for the tests: the built binary, Apache Kafka, and a fleet that remembers.
 
+mod clock;
 mod credentials;
 mod door;
 mod fleet;
@@ -7,6 +8,7 @@ mod gateway;
 mod kafka;
 mod link;
 pub mod pki;
+mod relay;
 mod seed;
 mod socket;
 
@@ -17,12 +19,14 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use clock::{DAY, WallClock};
 pub use credentials::{Authority, CERTIFICATES, Card, JWTS, Signer, TLS, claims, unix_seconds};
 pub use door::Door;
 pub use fleet::{Acked, Fleet, assert_arrived, assert_delivered, blob};
 pub use gateway::{Answer, Gateway, Host, fail, pmgate};
-pub use kafka::{Broker, Message, Topic, mock_cluster};
+pub use kafka::{Broker, Message, Network, Pair, Topic, mock_cluster};
 pub use link::{Link, assert_refused, framed, request};
+pub use relay::Relay;
 pub use seed::seeded;
 pub use socket::{connect, read_head, read_to_close, send_head};
 use tempfile::TempDir;
@@ -53,6 +57,23 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+/// Runs `test` with each value of `--delivery`, both at once.
+pub fn in_both_modes(test: impl Fn(&str) + Sync) {
+    let name = thread::current().name().unwrap_or_default().to_owned();
+    thread::scope(|scope| {
+        for delivery in ["at-least-once", "exactly-once"] {
+            let (thread, test) =
+                (thread::Builder::new().name(format!("{name}, {delivery}")), &test);
+            thread.spawn_scoped(scope, move || test(delivery)).unwrap();
+        }
+    });
+}
+
+/// The flags for a mode, with a progress topic in which no other test leaves a transaction open.
+pub fn delivery_flags(delivery: &str, topic: &Topic) -> String {
+    format!("--delivery {delivery} --topic {0} --progress-topic progress-{0}", topic.name)
 }
 
 /// Under `target`, because the system's temporary folder may be in memory.

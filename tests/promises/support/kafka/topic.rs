@@ -9,7 +9,7 @@ use rdkafka::message::Headers;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use super::{client, tool};
-use crate::support::{PATIENCE, run, wait_for, wait_until};
+use crate::support::{Acked, PATIENCE, run, wait_for, wait_until};
 
 /// After this long it is worth starting Java, to ask whether a transaction will end at all.
 const USUAL_COMMIT: Duration = Duration::from_secs(2);
@@ -50,14 +50,10 @@ impl Topic {
     pub fn read(&self) -> Vec<Message> {
         let consumer = self.consumer("read_committed");
         self.wait_for_markers(&consumer);
-        let mut partitions = TopicPartitionList::new();
-        for partition in 0..self.partitions {
-            partitions.add_partition_offset(&self.name, partition, Offset::Beginning).unwrap();
-        }
-        consumer.assign(&partitions).unwrap();
+        self.assign_to(&consumer);
 
         let (mut messages, mut ended) = (Vec::new(), HashSet::new());
-        while ended.len() < partitions.count() {
+        while ended.len() < self.partitions as usize {
             match consumer.poll(PATIENCE).expect("the topic has an end") {
                 Err(KafkaError::PartitionEOF(partition)) => drop(ended.insert(partition)),
                 Err(error) => eprintln!("while reading {}: {error}", self.name),
@@ -77,6 +73,37 @@ impl Topic {
             }
         }
         messages
+    }
+
+    /// Waits until the topic has these blobs, for a lane whose backlog cannot drain.
+    #[track_caller]
+    pub fn wait_for(&self, acked: &[Acked]) {
+        let consumer = self.consumer("read_committed");
+        self.assign_to(&consumer);
+        let mut missing = HashSet::<_>::from_iter(acked.iter().map(|blob| blob.id.as_bytes()));
+        let deadline = Instant::now() + PATIENCE;
+        while !missing.is_empty() {
+            let count = missing.len();
+            assert!(Instant::now() < deadline, "{count} of {} blobs did not come", acked.len());
+            if let Some(Ok(message)) = consumer.poll(Duration::from_secs(1)) {
+                let id = message.headers().unwrap().iter().find(|it| it.key == "pmgate-id");
+                let id = id.unwrap().value.unwrap();
+                missing.retain(|&other| other != id);
+            }
+        }
+    }
+
+    pub(super) fn wait_for_leaders(&self) {
+        let consumer = self.consumer("read_uncommitted");
+        wait_for("the topic's leaders", || self.ends(&consumer));
+    }
+
+    fn assign_to(&self, consumer: &BaseConsumer) {
+        let mut partitions = TopicPartitionList::new();
+        for partition in 0..self.partitions {
+            partitions.add_partition_offset(&self.name, partition, Offset::Beginning).unwrap();
+        }
+        consumer.assign(&partitions).unwrap();
     }
 
     /// A commit returns before the broker has written its markers, and until then a partition

@@ -1,0 +1,111 @@
+use std::thread;
+use std::time::Duration;
+
+use crate::support::*;
+
+/// The client's own timeouts, set beyond a test's patience so that only the lane can end a silence.
+const NO_TIMEOUTS: &str = "-X socket.timeout.ms=300000 -X transaction.timeout.ms=300000";
+
+#[track_caller]
+fn assert_delivered_as(delivery: &str, acked: &[Acked], topic: &Topic) {
+    let repeats = assert_delivered(acked, &topic.read());
+    assert!(delivery == "at-least-once" || repeats == 0, "{repeats} repeats");
+}
+
+#[test]
+fn of_old_connections_while_new_ones_work() {
+    in_both_modes(|delivery| {
+        let (network, topic) = (Pair::shared().network(), Pair::shared().topic(6, &[]));
+        let host = Host::new(&format!("{} {}", network.flags(), delivery_flags(delivery, &topic)));
+        let gateway = host.start(NO_TIMEOUTS);
+        let mut acked = gateway.store_many(10, 1000);
+        gateway.wait_until_drained();
+
+        let (connections, restarts) =
+            (network.connections(), gateway.lane_figure("producer_restarts"));
+        network.freeze_existing();
+        acked.extend(gateway.store_many(50, 1000));
+        gateway.wait_until_drained();
+        assert!(network.connections() > connections);
+        assert!(gateway.lane_figure("producer_restarts") > restarts);
+        assert_delivered_as(delivery, &acked, &topic);
+    });
+}
+
+#[test]
+fn after_the_wall_clock_has_stepped_a_day_forward_and_back() {
+    in_both_modes(|delivery| {
+        let topic = Broker::shared().topic();
+        let host = Host::new(&format!("{} {}", topic.flags(), delivery_flags(delivery, &topic)));
+        let clock = WallClock::of(&host);
+        let gateway = clock.start("");
+        let mut acked = gateway.store_many(10, 1000);
+        gateway.wait_until_drained();
+
+        clock.set_ahead(DAY);
+        let ahead = gateway.store("car-0", 1000);
+        acked.push(ahead.clone());
+        // The fault lasts until each of the client's threads has begun a timed wait.
+        for _ in 0..30 {
+            acked.extend(gateway.store_many(5, 1000));
+            thread::sleep(Duration::from_millis(100));
+        }
+        clock.set_ahead(0);
+        acked.extend(gateway.store_many(10, 1000));
+        gateway.wait_until_drained();
+        assert_delivered_as(delivery, &acked, &topic);
+
+        let message = topic.read().into_iter().find(|it| it.id() == ahead.id).unwrap();
+        let accepted = message.headers["pmgate-time"].parse::<u64>().unwrap() / 1000;
+        assert!(accepted > unix_seconds() + DAY as u64 / 2, "the clock did not step");
+    });
+}
+
+#[test]
+#[ignore = "a long wait: run by scripts/test --full"]
+fn of_a_client_that_ignores_a_lower_leader_epoch() {
+    let pair = Pair::own();
+    let lanes = ["at-least-once", "exactly-once"].map(|delivery| {
+        let topic = pair.create(&Topic::new_name(), &[1], &[]);
+        let host = Host::new(&format!("{} {}", topic.flags(), delivery_flags(delivery, &topic)));
+        (host.start(NO_TIMEOUTS), host, topic, delivery)
+    });
+    let deliver = || {
+        for (gateway, ..) in &lanes {
+            gateway.store_many(5, 1000);
+            gateway.wait_until_drained();
+        }
+    };
+    deliver();
+    // This raises the epoch of its partitions, and the next blobs teach the clients that.
+    pair.brokers[1].kill();
+    pair.brokers[1].start();
+    deliver();
+
+    let acked = lanes.each_ref().map(|(gateway, _, topic, _)| {
+        pair.delete(topic);
+        pair.create(&topic.name, &[0], &[]);
+        gateway.store_many(20, 1000)
+    });
+    for ((gateway, _, topic, delivery), acked) in lanes.iter().zip(acked) {
+        gateway.wait_until_drained();
+        assert_delivered_as(delivery, &acked, topic);
+    }
+}
+
+#[test]
+#[ignore = "a long wait: run by scripts/test --full"]
+fn and_a_link_that_takes_seventy_seconds_over_a_blob_is_not_silent() {
+    let network = Pair::shared().network();
+    let topic = Pair::shared().topic(1, &[("max.message.bytes", "8000000")]);
+    network.relays()[0].limit_rate(100_000);
+    let host = Host::new(&format!("{} --topic {}", network.flags(), topic.name));
+    let gateway = host.start("--log-size 64MiB --max-body 8MB");
+    let acked = [7_000_000, 1000].map(|len| gateway.store("car", len));
+    wait_until("the backlog to drain", || {
+        assert!(network.produce_requests() <= acked.len(), "a blob was sent again");
+        assert_eq!(gateway.lane_figure("producer_restarts"), 0);
+        gateway.backlog() == (0, 0)
+    });
+    assert_eq!(assert_delivered(&acked, &topic.read()), 0);
+}
