@@ -47,7 +47,7 @@ class Bench:
         return Path(shutil.copy(given or TARGET / "release" / name, self.disk / name))
 
     @cached_property
-    def _baseline(self) -> Path:
+    def baseline_binary(self) -> Path:
         return self._binary(self.options.baseline, "pmgate-baseline")
 
     def _reports_dax(self) -> bool:
@@ -129,7 +129,19 @@ class Bench:
             yield gateway
 
     def baseline(self, arguments: Command, env: Mapping[str, str] | None = None) -> Server:
-        return Server([self._baseline, *arguments, "--listen=127.0.0.1:0"], env)
+        return Server([self.baseline_binary, *arguments, "--listen=127.0.0.1:0"], env)
+
+    @contextmanager
+    def link(self, delay_ms: int) -> Iterator[str]:
+        """An address of the broker with that round trip. There can be one far link at a time."""
+        broker = self.broker
+        if not delay_ms:
+            yield broker.address
+            return
+        ends = [f"--listen={broker.relay_address}", f"--to={broker.behind_relay}"]
+        with Server([self.baseline_binary, "relay", *ends, f"--delay-ms={delay_ms}"]) as relay:
+            yield broker.relay_address
+            relay.require_running()
 
     def measure(self, server: Server, load: Load) -> Turn:
         load.warm_up().post(self.pmgate, server.url)

@@ -12,7 +12,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from confluent_kafka import ConsumerGroupState, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    ConsumerGroupState,
+    IsolationLevel,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
@@ -34,14 +40,27 @@ PROPERTIES = [
 
 
 class Broker(Child):
-    """Inside its `with`, it answers at `address`."""
+    """Inside its `with`, it answers at `address`.
+
+    A second listener, at `behind_relay`, tells its clients to come back to `relay_address`. The
+    broker reaches its own transaction coordinator by the first, so that is never slowed.
+    """
 
     def __init__(self, folder: Path) -> None:
         run_aloud([SCRIPT, "fetch"])
-        port = next(port for port in range(19092, 30000, 2) if _free(port) and _free(port + 1))
+        port = next(it for it in range(19092, 30000, 4) if all(map(_free, range(it, it + 4))))
         self.address, self._data, self._port = f"127.0.0.1:{port}", folder / "data", port
         self._numbers = itertools.count()
-        super().__init__([SCRIPT, "--port", port, "--dir", folder, *PROPERTIES])
+        self._partitions: dict[str, int] = {}
+        self.behind_relay, self.relay_address = f"127.0.0.1:{port + 2}", f"127.0.0.1:{port + 3}"
+        direct = f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{port + 1}"
+        listeners = [
+            f"listeners={direct},FAR://{self.behind_relay}",
+            f"advertised.listeners={direct},FAR://{self.relay_address}",
+            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,FAR:PLAINTEXT",
+            "inter.broker.listener.name=PLAINTEXT",
+        ]
+        super().__init__([SCRIPT, "--port", port, "--dir", folder, *PROPERTIES, *listeners])
 
     def __enter__(self) -> Self:
         def is_listening() -> bool:
@@ -75,15 +94,25 @@ class Broker(Child):
                 require(producer.flush(120) == 0, "the broker did not take its warm-up")
 
     @contextmanager
-    def topic(self, config: Mapping[str, str] | None = None) -> Iterator[str]:
+    def topic(
+        self, config: Mapping[str, str] | None = None, partitions: int = PARTITIONS
+    ) -> Iterator[str]:
         name = f"bench{next(self._numbers)}"
-        new = NewTopic(name, PARTITIONS, 1, config=dict(config or {}))
+        new = NewTopic(name, partitions, 1, config=dict(config or {}))
+        self._partitions[name] = partitions
 
         def folders() -> int:
             return len(list(self._data.glob(f"{name}-*")))
 
+        def is_led() -> bool:
+            try:
+                return self.records(name) == 0
+            except Failure:
+                return False
+
         _answer(self._admin.create_topics([new])[name])
-        wait_for(f"the partitions of {name}", lambda: folders() == PARTITIONS, 60)
+        wait_for(f"the partitions of {name}", lambda: folders() == partitions, 60)
+        wait_for(f"the leaders of {name}", is_led, 60)
         try:
             yield name
         finally:
@@ -93,10 +122,12 @@ class Broker(Child):
                 wait_for(f"the deletion of {name}", lambda: folders() == 0, 60)
 
     def records(self, topic: str) -> int:
-        """How many the topic has taken, by the broker's own count."""
+        """How many the topic has taken, by the broker's own count. Transactions count once they
+        have ended, each with a marker in every partition that it wrote to."""
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
-        ends = {TopicPartition(topic, number): latest for number in range(PARTITIONS)}
-        return sum(_answer(end).offset for end in self._admin.list_offsets(ends).values())
+        ends = {TopicPartition(topic, number): latest for number in range(self._partitions[topic])}
+        answers = self._admin.list_offsets(ends, isolation_level=IsolationLevel.READ_COMMITTED)
+        return sum(_answer(end).offset for end in answers.values())
 
     def has_consumer(self, group: str) -> bool:
         groups = _answer(self._admin.list_consumer_groups(states={ConsumerGroupState.STABLE}))
@@ -111,11 +142,12 @@ class Broker(Child):
             self.process.send_signal(signal.SIGCONT)
 
     @contextmanager
-    def quota(self, bytes_per_second: int) -> Iterator[None]:
-        """Holds each client to that rate of writes."""
+    def quota(self, bytes_per_second: int, client: str | None = None) -> Iterator[None]:
+        """Holds the client with that id, or else each client, to that rate of writes."""
+        entity = f"--entity-name={client}" if client else "--entity-default"
 
         def alter(change: str) -> None:
-            arguments = ["--alter", "--entity-type=clients", "--entity-default", change]
+            arguments = ["--alter", "--entity-type=clients", entity, change]
             tool = [SCRIPT, "run", "kafka.admin.ConfigCommand", "--bootstrap-server", self.address]
             output_of([*tool, *arguments])
 

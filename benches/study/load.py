@@ -10,6 +10,7 @@ from .process import Child, CpuClock, require
 BLOB = 240 * 1024
 # A turn ends by its count long before this, unless something is wrong.
 LONGEST_TURN = 60
+LONGEST_DRAIN = 300
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Load:
     rate: float | None = None
     seconds: float = LONGEST_TURN
     flags: tuple[str, ...] = ()
+    vehicles: int = 1000
 
     def warm_up(self) -> "Load":
         """Enough for a server to have warmed its allocator."""
@@ -31,6 +33,7 @@ class Load:
         flags = [
             f"--count={self.count}",
             f"--connections={self.connections}",
+            f"--vehicles={self.vehicles}",
             f"--duration={self.seconds * 1000:.0f}ms",
             f"--payload={self.payload}" if self.payload else f"--size={self.size}",
             *([f"--rate={self.rate}"] if self.rate else []),

@@ -30,7 +30,7 @@ class Options:
 
 
 def parse(parts: Mapping[str, object]) -> Options:
-    listed = "\n".join(f"  {name:<13}{part.__doc__}" for name, part in parts.items())
+    listed = "\n".join(f"  {name:<18}{part.__doc__}" for name, part in parts.items())
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description="Measures the gateway against its baselines, the sides taking turns.\n"

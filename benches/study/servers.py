@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from .process import Child, Command, CpuClock, Failure, output_of, status_of, wait_for
+from .process import Child, Command, CpuClock, Failure, require, status_of, wait_for
 
-READY = re.compile(r"accepting on (https?://[\w.:]+)(?:, admin on http://([\w.:]+))?.*\n")
+READY = re.compile(r"accepting on (\w+://[\w.:]+)(?:, admin on http://([\w.:]+))?.*\n")
 
 
 class Server(Child):
@@ -52,29 +52,40 @@ class Server(Child):
 
 class Gateway(Server):
     def __init__(self, pmgate: Path, flags: Command, env: Mapping[str, str] | None = None) -> None:
-        self._pmgate = pmgate
         ports = ["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]
         super().__init__([pmgate, "serve", *ports, *flags], env)
 
     def status(self) -> dict[str, Any]:
+        return self._call("GET", "/v1/status")
+
+    def steer(self, order: str, topic: str) -> None:
+        """Not by `pmgate lane`, whose start would count as part of a drain."""
+        self._call("POST", f"/v1/lanes/{topic}/{order}")
+
+    def _call(self, method: str, path: str) -> dict[str, Any]:
         connection = http.client.HTTPConnection(self.admin, timeout=30)
         try:
-            connection.request("GET", "/v1/status")
-            status: dict[str, Any] = json.load(connection.getresponse())
+            connection.request(method, path)
+            answer = connection.getresponse()
+            body = answer.read()
         except (OSError, http.client.HTTPException) as error:
-            raise Failure(f"the gateway gave no status: {error}: {self.log()[-2000:]}") from error
+            raise Failure(
+                f"the gateway did not answer {path}: {error}: {self.log()[-2000:]}"
+            ) from error
         finally:
             connection.close()
+        require(answer.status == 200, f"{path} got {answer.status}: {body!r}")
+        status: dict[str, Any] = json.loads(body)
         return status
 
     def backlog_bytes(self) -> int:
         return int(self.status()["backlog_bytes"])
 
-    def steer(self, order: str, topic: str) -> None:
-        output_of([self._pmgate, "lane", order, topic, f"--admin=http://{self.admin}"])
-
     def wait_until_drained(self) -> None:
         wait_for("the backlog to reach Kafka", lambda: self.backlog_bytes() == 0, 120)
+        self.require_all_forwarded()
+
+    def require_all_forwarded(self) -> None:
         status = self.status()
         if status["parked_records"] or status["damaged_records"]:
             raise Failure(f"the backlog went elsewhere than to Kafka: {status}")

@@ -1,7 +1,12 @@
-//! The plainest servers that pmgate is measured against, on the same libraries and allocator.
+//! The plainest servers and producers that pmgate is measured against, on the same libraries and
+//! allocator, and the relay that makes a broker seem far away.
 
+mod bare;
 mod direct;
+mod plain;
+mod relay;
 mod sink;
+mod turns;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -34,7 +39,7 @@ struct Cli {
     #[arg(long, global = true)]
     tls_key: Option<PathBuf>,
     #[command(subcommand)]
-    kind: Kind,
+    command: Command,
 }
 
 #[derive(Subcommand)]
@@ -54,15 +59,39 @@ enum Kind {
     },
 }
 
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Server(Kind),
+    /// Passes requests on at once, and holds their answers back
+    Relay(relay::Args),
+    /// Writes Produce requests from a mapping. Each line of input is a turn's number of blobs
+    Bare(bare::Args),
+    /// Produces with librdkafka's defaults. Each line of input is a turn's number of blobs
+    Plain(plain::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    let Cli { listen, tls_cert, tls_key, command } = Cli::parse();
+    match command {
+        Command::Server(kind) => run_server(kind, listen, tls_cert.zip(tls_key)),
+        Command::Relay(args) => relay::run(listen, &args),
+        Command::Bare(args) => bare::run(&args),
+        Command::Plain(args) => plain::run(&args),
+    }
+}
+
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    let Cli { listen, tls_cert, tls_key, kind } = Cli::parse();
+async fn run_server(
+    kind: Kind,
+    listen: SocketAddr,
+    cert_and_key: Option<(PathBuf, PathBuf)>,
+) -> anyhow::Result<()> {
     let (router, is_grpc) = match kind {
         Kind::Sink { grpc } => (sink::router(), grpc),
         Kind::Direct { brokers, topic } => (direct::router(&brokers, topic)?, false),
     };
-    let tls =
-        tls_cert.zip(tls_key).map(|(cert, key)| acceptor(&cert, &key, is_grpc)).transpose()?;
+    let tls = cert_and_key.map(|(cert, key)| acceptor(&cert, &key, is_grpc)).transpose()?;
     let listener = TcpListener::bind(listen).await?;
     eprintln!(
         "accepting on {}://{}",

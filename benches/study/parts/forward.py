@@ -45,7 +45,7 @@ def direct(bench: Bench, topic: str, load: Load) -> Iterator[Server]:
 
 def sustained(bench: Bench) -> Findings:
     """From the first post until Kafka has the last, against the direct baseline"""
-    load, broker = Load(bench.count(3000)), bench.broker
+    load, broker = Load(bench.count(3000), vehicles=16), bench.broker
 
     def turn(server: Server, topic: str) -> Turn:
         before, clock = broker.records(topic), CpuClock(server.pid)
@@ -57,7 +57,7 @@ def sustained(bench: Bench) -> Findings:
         return figures
 
     with (
-        broker.topic(BRIEF) as topic,
+        broker.topic(BRIEF, partitions=4) as topic,
         forwarding(bench, broker, topic, load) as ours,
         direct(bench, topic, load) as theirs,
     ):
