@@ -32,6 +32,15 @@ fn of_old_connections_while_new_ones_work() {
     });
 }
 
+/// Lasts long enough for each of the client's threads to begin a timed wait.
+fn store_while_waits_begin(gateway: &Gateway) -> Vec<Acked> {
+    let rounds = (0..30).flat_map(|_| {
+        thread::sleep(Duration::from_millis(100));
+        gateway.store_many(5, 1000)
+    });
+    rounds.collect()
+}
+
 #[test]
 fn after_the_wall_clock_has_stepped_a_day_forward_and_back() {
     in_both_modes(|delivery| {
@@ -45,11 +54,7 @@ fn after_the_wall_clock_has_stepped_a_day_forward_and_back() {
         clock.set_ahead(DAY);
         let ahead = gateway.store("car-0", 1000);
         acked.push(ahead.clone());
-        // The fault lasts until each of the client's threads has begun a timed wait.
-        for _ in 0..30 {
-            acked.extend(gateway.store_many(5, 1000));
-            thread::sleep(Duration::from_millis(100));
-        }
+        acked.extend(store_while_waits_begin(&gateway));
         clock.set_ahead(0);
         acked.extend(gateway.store_many(10, 1000));
         gateway.wait_until_drained();
@@ -61,26 +66,43 @@ fn after_the_wall_clock_has_stepped_a_day_forward_and_back() {
     });
 }
 
+/// With no answer to end them, the client's waits last until the clock is a day ahead again.
+#[test]
+fn after_the_wall_clock_has_stepped_while_kafka_was_away() {
+    in_both_modes(|delivery| {
+        let topic = Broker::shared().topic();
+        let host = Host::new(&delivery_flags(delivery, &topic));
+        let clock = WallClock::of(&host);
+        let gateway = clock.start("");
+        let mut acked = gateway.store_many(10, 1000);
+        wait_until("a call to the broker", || host.door.knocks() > 0);
+
+        clock.set_ahead(DAY);
+        acked.extend(store_while_waits_begin(&gateway));
+        clock.set_ahead(0);
+        host.door.open_onto(Broker::shared());
+        gateway.wait_until_drained();
+        assert_delivered_as(delivery, &acked, &topic);
+    });
+}
+
 #[test]
 #[ignore = "a long wait: run by scripts/test --full"]
 fn of_a_client_that_ignores_a_lower_leader_epoch() {
     let pair = Pair::own();
-    let lanes = ["at-least-once", "exactly-once"].map(|delivery| {
-        let topic = pair.create(&Topic::new_name(), &[1], &[]);
-        let host = Host::new(&format!("{} {}", topic.flags(), delivery_flags(delivery, &topic)));
-        (host.start(NO_TIMEOUTS), host, topic, delivery)
-    });
-    let deliver = || {
-        for (gateway, ..) in &lanes {
-            gateway.store_many(5, 1000);
-            gateway.wait_until_drained();
-        }
-    };
-    deliver();
-    // This raises the epoch of its partitions, and the next blobs teach the clients that.
+    let topics = ["at-least-once", "exactly-once"]
+        .map(|delivery| (pair.create(&Topic::new_name(), &[1], &[]), delivery));
+    // This raises the epoch. An idle client might not learn that, so the gateways start afterwards.
     pair.brokers[1].kill();
     pair.brokers[1].start();
-    deliver();
+    let lanes = topics.map(|(topic, delivery)| {
+        wait_until("a higher epoch", || pair.brokers[1].leader_epoch(&topic, 0) > Some(0));
+        let host = Host::new(&format!("{} {}", topic.flags(), delivery_flags(delivery, &topic)));
+        let gateway = host.start(NO_TIMEOUTS);
+        gateway.store_many(5, 1000);
+        gateway.wait_until_drained();
+        (gateway, host, topic, delivery)
+    });
 
     let acked = lanes.each_ref().map(|(gateway, _, topic, _)| {
         pair.delete(topic);

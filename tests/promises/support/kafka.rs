@@ -188,6 +188,13 @@ impl Broker {
         batches
     }
 
+    /// The latest that this broker has written down.
+    pub fn leader_epoch(&self, topic: &Topic, partition: i32) -> Option<u32> {
+        let path = self.partition_folder(topic, partition).join("leader-epoch-checkpoint");
+        // Each line after the first two has an epoch and the offset at which it began.
+        std::fs::read_to_string(path).ok()?.lines().last()?.split_once(' ')?.0.parse().ok()
+    }
+
     fn partition_folder(&self, topic: &Topic, partition: i32) -> PathBuf {
         self.folder.join(format!("data/{}-{partition}", topic.name))
     }
