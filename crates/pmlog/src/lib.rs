@@ -44,6 +44,7 @@ mod position;
 mod ring;
 #[cfg(test)]
 mod simulation;
+mod spare;
 mod spill;
 mod status;
 
@@ -54,7 +55,7 @@ pub use log::Log;
 pub use media::{MediaInfo, MediaKind, Probe};
 pub use options::Options;
 pub use position::{Position, Tally};
-pub use ring::{Cursor, Damage, Entry, Keyed, Pending, Record};
+pub use ring::{Branch, Cursor, Damage, Entry, Keyed, Pending, Record};
 pub use status::{LaneStatus, Status};
 
 /// No code here leaves shared state half changed where it can panic, so poison means nothing.

@@ -41,7 +41,7 @@ use std::sync::Mutex;
 pub(crate) use append::Claim;
 pub use append::{Keyed, Pending};
 pub(crate) use area::Area;
-pub use cursor::Cursor;
+pub use cursor::{Branch, Cursor};
 pub(crate) use keys::Entering;
 #[cfg(test)]
 pub(crate) use keys::Reservation;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Ring;
 use crate::format::Header;
+use crate::spare::Buffer;
 use crate::{Lane, RecordId};
 
 /// The right to move one lane's cursor. It keeps the mapping alive too.
@@ -31,7 +32,7 @@ pub struct Record {
 
 enum Body {
     InRing(NonNull<[u8]>),
-    Copied(Vec<u8>),
+    Copied(Arc<Buffer>),
 }
 
 // SAFETY: the pointer stands for a shared slice, which the lease keeps valid on any thread.
@@ -46,14 +47,16 @@ impl Record {
         Self { lease, header, body: Body::InRing(body.into()) }
     }
 
-    pub(super) fn copied(lease: Arc<Lease>, header: Header, body: Vec<u8>) -> Self {
-        Self { lease, header, body: Body::Copied(body) }
+    pub(super) fn copied(lease: Arc<Lease>, header: Header, body: Buffer) -> Self {
+        Self { lease, header, body: Body::Copied(Arc::new(body)) }
     }
 
     /// Makes it independent of the ring.
     pub(super) fn copy_out(&mut self) {
-        if matches!(self.body, Body::InRing(_)) {
-            self.body = Body::Copied(self.body().to_vec());
+        if self.is_in_ring() {
+            let mut copy = Buffer::of_len(self.body().len());
+            copy.copy_from_slice(self.body());
+            self.body = Body::Copied(Arc::new(copy));
         }
     }
 
@@ -62,6 +65,20 @@ impl Record {
             // SAFETY: as `in_ring` requires.
             Body::InRing(body) => unsafe { body.as_ref() },
             Body::Copied(body) => body,
+        }
+    }
+
+    /// Whether it is lent where it lies in the ring. If not, it is a copy in memory.
+    pub fn is_in_ring(&self) -> bool {
+        matches!(self.body, Body::InRing(_))
+    }
+
+    /// Keeps the memory of the present [`payload`](Self::payload) mapped, for foreign code that may
+    /// still read it after the loan. It holds no space in the ring, so the bytes may change then.
+    pub fn backing(&self) -> Arc<dyn Send + Sync> {
+        match &self.body {
+            Body::InRing(_) => Arc::clone(&self.lease.ring) as _,
+            Body::Copied(body) => Arc::clone(body) as _,
         }
     }
 

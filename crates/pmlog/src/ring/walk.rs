@@ -9,6 +9,7 @@ use super::Survey;
 use super::damage::copy_readable;
 use super::scanner::Scanner;
 use crate::format::Kind;
+use crate::spare::Buffer;
 use crate::spill::{Item, SegmentReader, Spill};
 use crate::{Lane, Position, RecordId};
 
@@ -52,7 +53,7 @@ pub struct Damage<'a> {
 
 enum Source<'a> {
     Ring(&'a Survey),
-    Spill(Vec<u8>),
+    Spill(Buffer),
 }
 
 impl Damage<'_> {

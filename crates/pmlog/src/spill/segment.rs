@@ -15,6 +15,7 @@ use bytes::{Buf, BufMut};
 use super::folder::{Folder, ReadAt};
 use crate::checksum::checksum;
 use crate::format::{ALIGN, HEADER_LEN, Header, Kind, RunId, VERSION};
+use crate::spare::Buffer;
 use crate::{Lane, Position};
 
 const MAGIC: [u8; 8] = *b"PMLOG\0SG";
@@ -81,10 +82,10 @@ fn decode_preface(bytes: &[u8]) -> Option<(u32, String)> {
 
 pub(crate) enum Item {
     /// With its body, which has passed its checksum.
-    Record(Header, Vec<u8>),
+    Record(Header, Buffer),
     Abandoned(Header),
     /// With the header, if that is whole.
-    Damage(Option<Header>, Vec<u8>),
+    Damage(Option<Header>, Buffer),
 }
 
 pub(crate) struct SegmentReader {
@@ -117,15 +118,15 @@ impl SegmentReader {
         Ok((Self { seed, ..reader }, lane))
     }
 
-    fn bytes(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; (range.end - range.start) as usize];
+    fn bytes(&self, range: Range<u64>) -> io::Result<Buffer> {
+        let mut bytes = Buffer::of_len((range.end - range.start) as usize);
         self.file.read_exact_at(&mut bytes, range.start)?;
         Ok(bytes)
     }
 
     fn header(&self, offset: u64) -> io::Result<Option<Header>> {
         let end = offset + HEADER_LEN as u64;
-        let bytes = if end <= self.left.end { self.bytes(offset..end)? } else { Vec::new() };
+        let bytes = if end <= self.left.end { self.bytes(offset..end)? } else { Buffer::of_len(0) };
         Ok(Header::decode(&bytes, self.seed).filter(|header| {
             header.belongs_to(Lane(self.segment.lane))
                 && (self.segment.first..self.segment.end).contains(&header.before.records)

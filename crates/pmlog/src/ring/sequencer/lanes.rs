@@ -40,7 +40,8 @@ impl Sequencer {
         if next.tally.records >= account.appended.records {
             lane.reader = waker.cloned();
         } else if next.tally.records >= account.ring.tally.records {
-            lane.reader_pin.get_or_insert(next.position.max(account.ring.position));
+            let position = next.position.max(account.ring.position);
+            lane.reader_pin = Some(lane.reader_pin.map_or(position, |pin| pin.min(position)));
         }
         (account, end)
     }
