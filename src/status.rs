@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use gateway::{LaneReport, ParkedReport, Report};
+use gateway::{LaneReport, Limit, ParkedReport, Report};
 use serde_json::Value;
 
 use crate::admin_client::AdminClient;
@@ -90,7 +90,21 @@ pub(crate) fn print_lane(lane: &LaneReport) {
         lane.backlog_records,
         age.unwrap_or_default()
     );
-    lane.last_error.as_ref().inspect(|error| println!("  last error: {error}"));
+    if let Some(limit) = lane.limited_by {
+        let cause = match (limit, lane.limiting_partition) {
+            (Limit::Pace, _) => "the pace".to_owned(),
+            (Limit::Quota, _) => "a broker's quota".to_owned(),
+            (Limit::Link, _) => "the link".to_owned(),
+            (Limit::Partition, Some(number)) => format!("partition {number}"),
+            (Limit::Partition, None) => "a partition".to_owned(),
+        };
+        let delay = lane.round_trip_ms.map(|millis| format!(", round trip {millis:.0} ms"));
+        let in_flight = ByteSize(lane.in_flight_bytes);
+        println!("  limited by {cause}: {in_flight} in flight{}", delay.unwrap_or_default());
+    }
+    if let Some(error) = &lane.last_error {
+        println!("  last error: {error}");
+    }
 }
 
 pub(crate) fn rate(bytes: u64) -> String {

@@ -22,14 +22,14 @@ const BLOBS_TO_A_PARTITION: f64 = 5.0;
 /// Of all producers together.
 const BYTES_TO_A_BROKER: f64 = (128 * MIB) as f64;
 /// What all lanes together may hold of blobs that are read and unconfirmed.
-const IN_FLIGHT_WITH_SPILL: f64 = (160 * MIB) as f64;
+const IN_FLIGHT_WITH_SPILL: f64 = (128 * MIB) as f64;
 const IN_FLIGHT_WITHOUT_SPILL: f64 = GIB as f64;
 /// A producer has a thread for each broker and three more, and the pool's threads are bounded.
 const MOST_THREADS: f64 = 512.0;
 const FEWEST_PRODUCERS: f64 = 4.0;
 const MOST_PRODUCERS: f64 = 32.0;
 /// A transaction lasts this many round trips, within the bounds in seconds below.
-const TRANSACTION_ROUND_TRIPS: f64 = 40.0;
+const TRANSACTION_ROUND_TRIPS: f64 = 100.0;
 const SHORTEST_TRANSACTION: f64 = 0.5;
 const LONGEST_TRANSACTION: f64 = 10.0;
 /// The round trips of a transaction that move no blob.

@@ -248,8 +248,8 @@ fn the_least_limit_binds_a_drain() {
     for (flags, binds, rate, lift) in [
         // 32 producers with one batch each.
         ("--brokers 3 --partitions 1", Bound::PartitionBatches, 320e6, "more partitions"),
-        // 160 MiB, then 1 GiB.
-        ("--brokers 3 --partitions 48", Bound::Memory, 1_677_721_600.0, "no spill"),
+        // 128 MiB, then 1 GiB.
+        ("--brokers 3 --partitions 48", Bound::Memory, 1_342_177_280.0, "no spill"),
         ("--brokers 12 --partitions 48 --max-spill 0", Bound::Memory, 10_737_418_240.0, "shorter"),
         // 128 MiB, where 32 producers could have 160 batches.
         (
@@ -264,18 +264,18 @@ fn the_least_limit_binds_a_drain() {
         ("--brokers 3 --partitions 48 --vehicles 2", Bound::VehicleBatches, 20e6, "vehicles"),
         ("--forward-rate 100MB/s", Bound::ForwardRate, 100e6, "--forward-rate"),
         ("--link 90MB/s", Bound::Link, 90e6, "--link"),
-        // 15 batches, for 37 of 40 round trips.
+        // 15 batches, for 97 of 100 round trips.
         (
             "--brokers 3 --partitions 48 --delivery exactly-once",
             Bound::BrokerBatches,
-            138.75e6,
+            145.5e6,
             "topics",
         ),
         // One broker leads 6 of the 16 partitions, so its 5 batches are 3/8 of the whole.
         (
             "--brokers 3 --partitions 16 --delivery exactly-once",
             Bound::BrokerBatches,
-            370e6 / 3.0,
+            388e6 / 3.0,
             "brokers",
         ),
     ] {
@@ -287,9 +287,9 @@ fn the_least_limit_binds_a_drain() {
 }
 
 #[test]
-fn a_transaction_lasts_forty_round_trips_within_its_bounds() {
+fn a_transaction_lasts_a_hundred_round_trips_within_its_bounds() {
     for (round_trip, lasts, moving) in
-        [("1ms", 0.5, 0.994), ("100ms", 4.0, 0.925), ("1s", 10.0, 0.7)]
+        [("1ms", 0.5, 0.994), ("40ms", 4.0, 0.97), ("1s", 10.0, 0.7)]
     {
         let drain = drain(&format!("--delivery exactly-once --round-trip {round_trip}"));
         assert_eq!(drain.transaction_seconds, Some(lasts));

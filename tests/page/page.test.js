@@ -53,7 +53,7 @@ test('follows the backlog through an outage of Kafka', async () => {
 
   await kafka.stop('SIGKILL');
   await viewer.sees('#headline', new RegExp(`^Full in ${DURATION}$`));
-  await viewer.sees(lane('vehicle-telemetry'), /retrying down [\d,]+ [\d.]+ MiB \d+ s \S+/);
+  await viewer.sees(lane('vehicle-telemetry'), /retrying down [\d,]+ [\d.]+ MiB \d+ s (–|link) \S+/);
   await viewer.sees('#out', /^0 B\/s$/);
   await viewer.sees('#spilled', SOME_MIB);
   await viewer.sees('#spill .amount', /^[1-9][\d.]* MiB of 1 GiB · [1-9]\d*%$/);

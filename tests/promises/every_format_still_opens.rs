@@ -25,9 +25,22 @@ fn and_is_delivered_whole() {
                 format!("{} {} {stream} {kind} {}\n", it.id(), it.key, lines.len())
             });
             let expected = fs::read_to_string(fixture.join("blobs.txt")).unwrap();
-            assert_eq!(String::from_iter(found), expected, "{} on {media}", fixture.display());
+            let found = String::from_iter(found);
+            assert_eq!(
+                by_vehicle(&found),
+                by_vehicle(&expected),
+                "{} on {media}",
+                fixture.display()
+            );
         }
     }
+}
+
+/// Only each vehicle's blobs have an order.
+fn by_vehicle(blobs: &str) -> Vec<&str> {
+    let mut lines = Vec::from_iter(blobs.lines());
+    lines.sort_by_key(|line| line.split(' ').nth(1));
+    lines
 }
 
 fn deliver(fixture: &Path, flags: &str) {

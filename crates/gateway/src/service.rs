@@ -163,8 +163,9 @@ impl Gateway {
         let parked = Parked::open(storage.state_dir.join(PARKED_DIR), storage.parked_size, &log);
         let parked = Arc::new(parked.map_err(StartError::failed("open the parked blobs"))?);
         let (confirmations, delivery) = (Arc::<Confirmations>::default(), forwarding.delivery());
-        let forwarder = Forwarder::start(&log, &routed, forwarding, &parked, &confirmations)
-            .map_err(StartError::failed("start a lane"))?;
+        let forwarder =
+            Forwarder::start(&log, &routed, forwarding, &storage, &parked, &confirmations)
+                .map_err(StartError::failed("start a lane"))?;
         if connections.most > host::room_for_connections() {
             connections.most = host::room_for_connections();
             tracing::info!(

@@ -10,7 +10,7 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
 use super::{Admin, LaneReport, Report};
-use crate::forward::LaneState;
+use crate::forward::{LaneState, Limit};
 use crate::ingest::Count;
 use crate::measure::{DROPPED_LOG_LINES, Histogram};
 use crate::server::Dropped;
@@ -38,6 +38,7 @@ const OF_THE_REPORT: &[Metric<Report>] = &[
     ("parked_records", Gauge, "Blobs that Kafka refused for good", |it| it.parked_records),
     ("parked_size_bytes", Gauge, "The disk that parked blobs may take", |it| it.parked_size_bytes),
     ("parked_disk_bytes", Gauge, "The disk that parked blobs take", |it| it.parked_disk_bytes),
+    ("producers", Gauge, "Kafka producers that are open", |it| it.producers),
     ("damaged_records", Counter, "Blobs lost to damage since the log was made", |it| it.damaged_records),
     ("damaged_slots", Gauge, "Copies of the superblock or checkpoint that this start restored", |it| it.damaged_slots),
     ("unsafe_shutdown", Gauge, "Whether this start followed an unsafe shutdown of the memory", |it| it.unsafe_shutdown.into()),
@@ -58,6 +59,7 @@ const OF_EACH_LANE: &[Metric<LaneReport>] = &[
     ("backlog_age_seconds", Gauge, "How long the oldest of those blobs has waited", |it| it.backlog_age_seconds as u64),
     ("spilled_bytes", Gauge, "The part of the backlog that is in the spill", |it| it.spilled_bytes),
     ("kafka_up", Gauge, "Whether Kafka has answered the lane, and has not failed it since", |it| it.kafka_up.into()),
+    ("unconfirmed_bytes", Gauge, "Bytes sent to Kafka and not yet confirmed", |it| it.in_flight_bytes),
     ("producer_restarts", Counter, "Producers replaced after a failure", |it| it.producer_restarts),
 ];
 
@@ -160,6 +162,15 @@ impl Page<'_> {
             })
         });
         self.family("lane_state", Gauge, "1 for the state that the lane is in", states)?;
+        let limits = lanes.iter().flat_map(|lane| {
+            Limit::ALL.map(|it| {
+                (
+                    [("topic", &lane.topic[..]), ("by", it.name())],
+                    (Some(it) == lane.limited_by).into(),
+                )
+            })
+        });
+        self.family("lane_limited", Gauge, "1 for what keeps the lane from going faster", limits)?;
 
         let all = admin.log.status().lanes;
         let controls =

@@ -4,7 +4,7 @@ use pmlog::Tally;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::forward::{Control, LaneState};
+use crate::forward::{Control, LaneState, Limit};
 use crate::ingest::{Count, Refusal};
 use crate::parked::ParkedReport;
 use crate::{lock, storage};
@@ -82,6 +82,9 @@ pub struct Report {
     pub delivery: String,
     /// The most payload bytes a second that go to Kafka.
     pub forward_rate: Option<u64>,
+    /// The Kafka producers that are open, for all lanes together.
+    #[serde(default)]
+    pub producers: u64,
     /// How many idempotency keys the index is sized for.
     pub idempotency_keys: u64,
     /// Every key after this time, in Unix milliseconds, is remembered. With none, all are.
@@ -123,6 +126,15 @@ pub struct LaneReport {
     pub passed_bytes: u64,
     /// Producers that it has replaced after a failure since the gateway started.
     pub producer_restarts: u64,
+    /// What keeps it from going faster, if anything.
+    pub limited_by: Option<Limit>,
+    /// The partition's number, if one is the limit.
+    pub limiting_partition: Option<u64>,
+    /// What it has sent and Kafka has not confirmed.
+    #[serde(default)]
+    pub in_flight_bytes: u64,
+    /// The quickest that the slowest of its brokers answers, once that is known.
+    pub round_trip_ms: Option<f64>,
 }
 
 impl Admin {
@@ -174,6 +186,7 @@ impl Admin {
             parked_latest: self.parked.latest(),
             delivery: self.delivery.to_owned(),
             forward_rate: self.forwarder.pacer().rate(),
+            producers: self.forwarder.producers() as u64,
             idempotency_keys: status.keys,
             idempotency_since: status.keys_forgotten_until,
             damaged_records: status.damaged_records,
@@ -188,6 +201,8 @@ impl Admin {
 
 fn lane_report(lane: &pmlog::LaneStatus, control: &Control) -> LaneReport {
     let condition = control.condition();
+    let outlook = condition.outlook;
+    let limited_by = outlook.limit.filter(|_| lane.backlog.records > 0 && !control.is_paused());
     LaneReport {
         topic: lane.name.clone(),
         redirected_to: control.redirect(),
@@ -205,5 +220,9 @@ fn lane_report(lane: &pmlog::LaneStatus, control: &Control) -> LaneReport {
         passed_records: lane.passed.records,
         passed_bytes: lane.passed.bytes,
         producer_restarts: condition.producer_restarts,
+        limited_by,
+        limiting_partition: limited_by.and(outlook.partition).map(|number| number as u64),
+        in_flight_bytes: outlook.in_flight_bytes as u64,
+        round_trip_ms: outlook.round_trip.map(|time| time.as_micros() as f64 / 1000.0),
     }
 }

@@ -1,94 +1,253 @@
-//! A lane's unconfirmed blobs, in the order in which they are to be sent.
+//! A lane's part of the log, as its dispatcher sees it.
 
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use pmlog::{Cursor, Position, ReadError};
+use pmlog::{Bookmark, Branch, Cursor, ReadError, Record, RecordId};
 
-use super::blob::Blob;
+use super::budget::Account;
+use super::client::id_of;
+use super::control::Control;
+use super::dispatch::ports::{Backlog, Blob, Position, Read, Trouble};
+use super::lending::Lending;
+use super::surroundings::Surroundings;
+use crate::envelope::{Envelope, EnvelopeError};
+use crate::kafka::hash_of;
+use crate::parked::Slip;
 
-/// A blob that has waited longer than this has its checksum checked again before it is sent.
-const STALE: Duration = Duration::from_secs(1);
-/// After the spill has had to wait for a loan, blobs are copied rather than lent for this long.
-const NO_LENDING: Duration = Duration::from_secs(30);
+/// Parking syncs a file on a disk that the spill may keep busy.
+const LONGEST_PARKING: Duration = Duration::from_secs(60);
+/// The most that Kafka's framing and the gateway's own headers add to a record and its envelope.
+const FRAMING: usize = 130;
 
-pub(super) struct Backlog {
-    pub cursor: Cursor,
-    /// Read from the log, and not with a producer. All of them precede what the cursor has next.
-    unsent: VecDeque<Blob>,
-    /// Kafka has everything up to here, though the cursor does not know yet.
-    delivered: Option<Position>,
-    recalled_at: Option<Instant>,
+pub(super) struct LogBacklog {
+    pub lending: Lending,
+    /// The latest record that was read.
+    pub latest: Option<RecordId>,
+    name: String,
+    cursor: Cursor,
+    around: Arc<Surroundings>,
+    control: Arc<Control>,
     /// Woken when the log has a new record, or wants a loan back.
     waker: Waker,
+    account: Account,
+    /// A record whose vehicle is unknown, so that no later one may pass it.
+    barrier: Option<(Record, String)>,
+    /// The branches whose latest read failed for want of a spilled blob.
+    lack_spill: BTreeSet<Branch>,
 }
 
-impl Backlog {
-    pub(super) fn new(cursor: Cursor, waker: Waker) -> Self {
-        Self { cursor, unsent: VecDeque::new(), delivered: None, recalled_at: None, waker }
-    }
+fn len_of(record: &Record) -> usize {
+    record.meta().len() + record.payload().len()
+}
 
-    /// Takes the next blob. It must be [put back](Self::put_back) or [released](Self::release).
-    pub(super) fn take(&mut self, now: Instant) -> Result<Option<Blob>, ReadError> {
-        loop {
-            let record = match self.unsent.pop_front() {
-                Some(blob) if now - blob.checked_at < STALE => return Ok(Some(blob)),
-                Some(blob) => self.cursor.recheck(blob.record),
-                None => match self.cursor.poll_read(&mut Context::from_waker(&self.waker)) {
-                    Poll::Ready(record) => Some(record?),
-                    Poll::Pending => return Ok(None),
-                },
-            };
-            match record {
-                Some(record) if Some(record.id().position()) <= self.delivered => {
-                    self.cursor.release(record)
-                }
-                Some(mut record) => {
-                    if self.recalled_at.is_some_and(|at| now - at < NO_LENDING) {
-                        self.cursor.detach(&mut record);
-                    }
-                    return Ok(Some(Blob { record, checked_at: now, ticket: None, accepted: 0 }));
-                }
-                None => {}
-            }
+impl LogBacklog {
+    pub(super) fn new(
+        name: String,
+        cursor: Cursor,
+        around: Arc<Surroundings>,
+        control: Arc<Control>,
+    ) -> Self {
+        Self {
+            lending: Lending::new(around.lending),
+            latest: None,
+            name,
+            cursor,
+            waker: Arc::clone(&control).into(),
+            account: Account::new(Arc::clone(&around.budget)),
+            around,
+            control,
+            barrier: None,
+            lack_spill: BTreeSet::new(),
         }
     }
 
-    pub(super) fn put_back(&mut self, blob: Blob) {
-        let at = self.unsent.partition_point(|other| other.position() < blob.position());
-        self.unsent.insert(at, blob);
+    /// Before the first read. If it is empty, the lane is woken when that ends.
+    pub(super) fn is_empty(&mut self) -> bool {
+        let is_empty = matches!(self.read(Branch::default(), Instant::now()), Read::End);
+        self.rewind();
+        is_empty
     }
 
-    /// Lets the log forget a blob that is safe elsewhere.
-    pub(super) fn release(&mut self, blob: Blob) {
+    /// Whether the ring waits for a loan to end.
+    pub(super) fn is_recalled(&self) -> bool {
+        self.cursor.poll_recalled(&mut Context::from_waker(&self.waker)).is_ready()
+    }
+
+    /// Copies a record that no producer has out of the ring.
+    pub(super) fn detach(&mut self, record: &mut Record) {
+        self.account.remove(len_of(record), record.is_in_ring());
+        self.cursor.detach(record);
+        self.account.add(len_of(record), false);
+    }
+
+    pub(super) fn obey_order_to_give_up_spill(&mut self) {
+        self.control.give_up_spill.obey(|| {
+            let lost = self.cursor.give_up_unreadable_spill();
+            if lost > 0 {
+                tracing::warn!("gave up {lost} spilled blobs of {}, as ordered", self.name);
+            }
+            lost
+        });
+    }
+
+    fn note_spill(&mut self, branch: Branch, is_lacking: bool) {
+        let has_changed = if is_lacking {
+            self.lack_spill.insert(branch)
+        } else {
+            self.lack_spill.remove(&branch)
+        };
+        if has_changed {
+            self.control.set_lacks_spill(!self.lack_spill.is_empty());
+        }
+    }
+
+    fn trouble_of(&self, error: &ReadError) -> Trouble {
+        match error {
+            ReadError::Spill(_) => Trouble::NeedsOperator(format!(
+                "{error}. Bring them back, or run `pmgate lane give-up-spill {}`",
+                self.name
+            )),
+            _ => Trouble::Passing(error.to_string()),
+        }
+    }
+
+    fn bar(&mut self, mut record: Record, error: &EnvelopeError) -> Read<Record> {
+        let reason = format!("cannot read the record {}: {error}", record.id());
+        self.cursor.detach(&mut record);
+        self.barrier = Some((record, reason.clone()));
+        Read::Failed(Trouble::NeedsOperator(reason))
+    }
+}
+
+impl Backlog for LogBacklog {
+    type Record = Record;
+    type Branch = Branch;
+    type Bookmark = Bookmark;
+
+    fn read(&mut self, branch: Branch, now: Instant) -> Read<Record> {
+        if let Some((_, reason)) = &self.barrier {
+            return Read::Failed(Trouble::NeedsOperator(reason.clone()));
+        }
+        let read = self.cursor.poll_read_branch(branch, &mut Context::from_waker(&self.waker));
+        self.note_spill(branch, matches!(read, Poll::Ready(Err(ReadError::Spill(_)))));
+        let mut record = match read {
+            Poll::Ready(Ok(record)) => record,
+            Poll::Ready(Err(error)) => return Read::Failed(self.trouble_of(&error)),
+            Poll::Pending if self.cursor.is_caught_up(branch) => return Read::End,
+            Poll::Pending => return Read::Later,
+        };
+        let (vehicle, accepted, ticket, is_replayed) = match Envelope::decode(record.meta()) {
+            Ok(it) => (hash_of(it.vehicle.as_bytes()), it.time, it.ticket, it.first_id.is_some()),
+            Err(error) => return self.bar(record, &error),
+        };
+        if record.is_in_ring() && !self.lending.may_lend(&self.around.log, now) {
+            self.cursor.detach(&mut record);
+        }
+        self.account.add(len_of(&record), record.is_in_ring());
+        let id = record.id();
+        self.latest = self.latest.filter(|latest| latest.position() > id.position()).or(Some(id));
+        Read::Blob(Blob {
+            position: id.position().get(),
+            payload_len: record.payload().len(),
+            size: len_of(&record) + FRAMING,
+            checked_at: now,
+            record,
+            vehicle,
+            accepted,
+            ticket,
+            is_replayed,
+        })
+    }
+
+    fn has_room(&self) -> bool {
+        self.account.has_room()
+    }
+
+    fn free_bytes(&self) -> usize {
+        self.around.log.status().free as usize
+    }
+
+    /// Never beyond the latest record, whose bookmark vouches for the saved progress.
+    fn position_of(&self, branch: Branch) -> Position {
+        let read = self.latest.map_or(0, |latest| latest.position().get() + 1);
+        let barrier =
+            self.barrier.as_ref().map_or(read, |(record, _)| record.id().position().get());
+        self.cursor.position_of(branch).get().min(read).min(barrier)
+    }
+
+    fn branch_at(&mut self, blob: &Blob<Record>) -> Branch {
+        self.cursor.branch_at(&blob.record)
+    }
+
+    fn end_branch(&mut self, branch: Branch) {
+        self.note_spill(branch, false);
+        self.cursor.end_branch(branch);
+    }
+
+    fn recheck(&mut self, blob: Blob<Record>) -> Option<Blob<Record>> {
+        let len = len_of(&blob.record);
+        let is_lent = blob.record.is_in_ring();
+        let Some(record) = self.cursor.recheck(blob.record) else {
+            self.account.remove(len, is_lent);
+            return None;
+        };
+        Some(Blob { record, ..blob })
+    }
+
+    fn release(&mut self, blob: Blob<Record>) {
+        self.account.remove(len_of(&blob.record), blob.record.is_in_ring());
         self.cursor.release(blob.record);
     }
 
-    /// Before a long wait, during which the ring may need the space.
-    pub(super) fn detach_unsent(&mut self) {
-        self.unsent.iter_mut().for_each(|blob| self.cursor.detach(&mut blob.record));
-    }
-
-    /// Whether the ring waits for blobs that a producer has.
-    pub(super) fn is_recalled(&mut self, now: Instant) -> bool {
-        let is_recalled =
-            |it: &Self| it.cursor.poll_recalled(&mut Context::from_waker(&it.waker)).is_ready();
-        if !is_recalled(self) {
-            return false;
+    fn park(
+        &mut self,
+        mut blob: Blob<Record>,
+        refusal: &str,
+    ) -> Result<(), (Blob<Record>, String)> {
+        self.control.set_heartbeat_deadline(LONGEST_PARKING);
+        self.detach(&mut blob.record);
+        let record = &blob.record;
+        let id = Envelope::decode(record.meta()).map(|it| id_of(record, &it)).unwrap_or_default();
+        let topic = self.control.redirect().unwrap_or_else(|| self.name.clone());
+        let what = format!("the blob {id} of {} bytes, which {topic} refuses", blob.payload_len);
+        let slip = Slip {
+            lane: self.name.clone(),
+            reason: refusal.to_owned(),
+            envelope: record.meta().to_vec(),
+        };
+        if let Err(error) = self.around.parked.park(&id, &slip, record.payload()) {
+            return Err((blob, format!("cannot park {what} ({refusal}): {error}")));
         }
-        self.recalled_at = Some(now);
-        self.detach_unsent();
-        is_recalled(self)
+        tracing::warn!("parked {what}: {refusal}. See `pmgate parked list`");
+        if let Some(ticket) = blob.ticket {
+            self.around.confirmations.settle(ticket, None);
+        }
+        self.release(blob);
+        // Or a crash could deliver it and leave it parked too. A failure has been logged.
+        let _ = self.around.log.checkpoint();
+        Ok(())
     }
 
-    /// Starts again at the cursor. No producer may have a blob.
-    pub(super) fn rewind(&mut self) {
-        self.unsent.clear();
+    fn set_frozen(&mut self, frozen: bool) {
+        self.cursor.set_frozen(frozen);
+    }
+
+    fn rewind(&mut self) {
+        self.barrier = None;
+        self.lack_spill.clear();
+        self.control.set_lacks_spill(false);
+        self.account.clear();
         self.cursor.rewind();
     }
 
-    pub(super) fn skip_through(&mut self, delivered: Position) {
-        self.delivered = Some(delivered);
+    fn bookmark(&self, blob: &Blob<Record>) -> Bookmark {
+        self.around.log.bookmark(blob.record.id())
+    }
+
+    fn locate(&self, bookmark: &str) -> Option<Position> {
+        self.around.log.locate(&Bookmark::parse(bookmark)?).map(pmlog::Position::get)
     }
 }

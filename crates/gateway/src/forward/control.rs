@@ -7,17 +7,17 @@ use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use pmlog::Tally;
-use serde::{Deserialize, Serialize};
 
+use super::condition::{Condition, LaneState};
+use super::dispatch::Outlook;
+use super::dispatch::ports::Delivery;
 use super::order::Order;
 use crate::lock;
 use crate::measure::{Bounds, Histogram};
 
-/// A lasting trouble is logged again after this long.
-const REMINDER: Duration = Duration::from_secs(30);
-/// A lane hangs if its next sign of life is this much later than it promised.
+/// A lane hangs if its heartbeat is this much later than its deadline.
 const MARGIN: Duration = Duration::from_secs(15);
-/// A lane that is held looks for orders ten times a second.
+/// A lane is woken for an order, and takes it unless it waits for a disk.
 const ORDER_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[rustfmt::skip]
@@ -25,50 +25,6 @@ const DELIVERY_TIMES: Bounds = [
     5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 5_000_000, 15_000_000,
     60_000_000, 300_000_000, 1_800_000_000, 7_200_000_000, 86_400_000_000,
 ];
-
-/// What a lane is doing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LaneState {
-    /// It has no backlog.
-    Idle,
-    /// Kafka is taking its backlog.
-    #[default]
-    Forwarding,
-    /// Kafka is away or failing, and the lane keeps trying.
-    Retrying,
-    /// It cannot go on until an operator acts.
-    Held,
-    /// An operator has paused it.
-    Paused,
-}
-
-impl LaneState {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Idle, Self::Forwarding, Self::Retrying, Self::Held, Self::Paused];
-
-    /// As the status spells it.
-    pub fn name(self) -> &'static str {
-        ["idle", "forwarding", "retrying", "held", "paused"][self as usize]
-    }
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Condition {
-    pub state: LaneState,
-    pub last_error: Option<String>,
-    pub producer_restarts: u64,
-    /// Since the gateway started.
-    pub delivered: Tally,
-    has_reached_kafka: bool,
-    logged_at: Option<Instant>,
-}
-
-impl Condition {
-    pub(crate) fn is_kafka_up(&self) -> bool {
-        self.has_reached_kafka && self.state != LaneState::Retrying
-    }
-}
 
 pub(crate) struct Control {
     pub(super) thread: OnceLock<Thread>,
@@ -83,7 +39,7 @@ pub(crate) struct Control {
     /// Where the lane sends, if that is not its own topic.
     redirect: Mutex<Option<String>>,
     condition: Mutex<Condition>,
-    sign_due: Mutex<Instant>,
+    heartbeat_due: Mutex<Instant>,
     /// When the oldest blob of the backlog was accepted, in Unix milliseconds, or 0 if unknown.
     oldest: AtomicU64,
     pub delivery_times: Histogram,
@@ -91,34 +47,35 @@ pub(crate) struct Control {
 
 impl Control {
     pub(super) fn new(routed: bool, redirect: Option<String>) -> Self {
-        let (thread, paused, stopping, lacks_spill, give_up_spill, condition, oldest) =
-            Default::default();
         Self {
-            thread,
+            thread: OnceLock::new(),
             routed,
-            paused,
-            stopping,
-            lacks_spill,
-            give_up_spill,
-            condition,
-            oldest,
+            paused: AtomicBool::default(),
+            stopping: AtomicBool::default(),
+            lacks_spill: AtomicBool::default(),
+            give_up_spill: Order::default(),
+            condition: Mutex::default(),
+            oldest: AtomicU64::default(),
             redirect: Mutex::new(redirect),
-            sign_due: Mutex::new(Instant::now()),
+            heartbeat_due: Mutex::new(Instant::now()),
             delivery_times: Histogram::new(&DELIVERY_TIMES),
         }
     }
 
-    /// The lane's thread calls this before all that may take time, Kafka's absence included.
-    pub(super) fn promise_sign_within(&self, time: Duration) {
-        *lock(&self.sign_due) = Instant::now() + time;
+    /// The lane's thread calls this before all that may take time.
+    pub(super) fn set_heartbeat_deadline(&self, time: Duration) {
+        *lock(&self.heartbeat_due) = Instant::now() + time;
     }
 
     pub(crate) fn hangs(&self) -> bool {
-        lock(&self.sign_due).elapsed() > MARGIN
+        lock(&self.heartbeat_due).elapsed() > MARGIN
     }
 
-    pub(super) fn note_oldest(&self, accepted: u64) {
-        self.oldest.store(accepted, Ordering::Relaxed);
+    pub(super) fn note_outlook(&self, outlook: Outlook) {
+        if let Some(accepted) = outlook.oldest {
+            self.oldest.store(accepted, Ordering::Relaxed);
+        }
+        lock(&self.condition).outlook = outlook;
     }
 
     /// A lane that is paused or waits for Kafka does not see a backlog begin, so the first call
@@ -126,7 +83,7 @@ impl Control {
     pub(crate) fn backlog_age(&self, has_backlog: bool) -> Duration {
         let now = crate::unix_millis();
         if !has_backlog {
-            self.note_oldest(0);
+            self.oldest.store(0, Ordering::Relaxed);
             return Duration::ZERO;
         }
         let known =
@@ -134,10 +91,16 @@ impl Control {
         Duration::from_millis(now.saturating_sub(known.unwrap_or(now)))
     }
 
-    pub(super) fn note_delivery(&self, bytes: u64, time: Duration) {
+    /// `now` is in Unix milliseconds.
+    pub(super) fn note_deliveries(&self, deliveries: &[Delivery], now: u64) {
+        for delivery in deliveries {
+            self.delivery_times
+                .record(Duration::from_millis(now.saturating_sub(delivery.accepted)));
+        }
+        let bytes = deliveries.iter().map(|delivery| delivery.payload_len as u64).sum();
         let mut condition = lock(&self.condition);
-        condition.delivered = condition.delivered + Tally { records: 1, bytes };
-        self.delivery_times.record(time);
+        condition.delivered =
+            condition.delivered + Tally { records: deliveries.len() as u64, bytes };
     }
 
     pub(crate) fn set_paused(&self, paused: bool) {
@@ -189,7 +152,9 @@ impl Control {
     }
 
     fn unpark(&self) {
-        self.thread.get().inspect(|thread| thread.unpark());
+        if let Some(thread) = self.thread.get() {
+            thread.unpark();
+        }
     }
 
     pub(crate) fn condition(&self) -> Condition {
@@ -197,27 +162,16 @@ impl Control {
     }
 
     pub(super) fn note_trouble(&self, topic: &str, state: LaneState, error: String) {
-        let mut condition = lock(&self.condition);
-        let is_news = condition.state != state
-            || condition.logged_at.is_none_or(|at| at.elapsed() > REMINDER);
-        if is_news {
-            condition.logged_at = Some(Instant::now());
-        }
-        condition.state = state;
-        condition.last_error = Some(error.clone());
-        // A status takes this lock.
-        drop(condition);
+        // Logging may block, so it is done outside the lock that a status takes.
+        let is_news = lock(&self.condition).note_trouble(state, error.clone());
         if is_news {
             tracing::warn!("cannot forward to {topic}, and keeping its backlog: {error}");
         }
     }
 
     pub(super) fn note_progress(&self, topic: &str) {
-        let mut condition = lock(&self.condition);
-        condition.has_reached_kafka = true;
-        let before = std::mem::replace(&mut condition.state, LaneState::Forwarding);
-        drop(condition);
-        if before != LaneState::Forwarding {
+        let is_news = lock(&self.condition).note_progress();
+        if is_news {
             tracing::info!("forwarding to {topic} again");
         }
     }

@@ -1,21 +1,22 @@
-//! The way out of the log: a thread, a cursor and a producer for each topic.
+//! The way out of the log: a thread and a cursor for each topic, and producers that they share.
 //!
 //! A blob is released from the log only when a broker has given its offset, or it is parked.
 //! Whatever else happens, it is sent again, in order, for as long as it takes.
+//!
+//! [`dispatch`] makes every decision, and does no I/O. [`backlog`] gives it the log, [`client`]
+//! gives it Kafka, and a [`lane`] runs it.
 
 mod backlog;
-mod blob;
+mod budget;
+mod client;
+mod condition;
 mod control;
+mod dispatch;
+mod hints;
 mod lane;
+mod lending;
 mod order;
-mod pacer;
-mod partitions;
-mod producer;
-mod progress;
-mod properties;
-mod refusals;
-mod session;
-mod transaction;
+mod surroundings;
 
 use std::collections::HashMap;
 use std::io;
@@ -27,24 +28,20 @@ use pmlog::{LaneError, Log};
 use crate::confirmations::Confirmations;
 use crate::lock;
 use crate::parked::Parked;
-use crate::settings::{Forwarding, Kafka};
-pub(crate) use blob::EARLIEST_PLAUSIBLE;
+use crate::settings::{Forwarding, Storage};
+use client::Brokers;
+pub use condition::LaneState;
 pub(crate) use control::Control;
-pub use control::LaneState;
+pub(crate) use dispatch::EARLIEST_PLAUSIBLE;
+pub use dispatch::Limit;
+use dispatch::{Outlet, Pacer};
+use hints::Hints;
 use lane::Lane;
-use pacer::Pacer;
-pub use properties::client_config;
-pub(crate) use properties::{check_property, compresses, property_name};
+use lending::Policy;
+use surroundings::Surroundings;
 
-/// What all lanes have in common.
-struct Shared {
-    log: Arc<Log>,
-    kafka: Kafka,
-    progress_topic: Option<String>,
-    pacer: Pacer,
-    parked: Arc<Parked>,
-    confirmations: Arc<Confirmations>,
-}
+/// In the state directory.
+const HINTS_DIR: &str = "progress";
 
 struct Running {
     control: Arc<Control>,
@@ -52,18 +49,15 @@ struct Running {
 }
 
 pub(crate) struct Forwarder {
-    shared: Arc<Shared>,
+    around: Arc<Surroundings>,
+    outlet: Arc<Outlet<Brokers>>,
     lanes: Mutex<HashMap<pmlog::Lane, Running>>,
 }
 
 impl Forwarder {
-    /// Whether a producer can be made at all. Only then does librdkafka read its certificates and
-    /// check its properties against each other.
+    /// Whether the Kafka client takes these settings.
     pub(crate) fn check(settings: &Forwarding) -> Result<(), String> {
-        let mut config =
-            properties::producer_config(&settings.kafka, settings.progress_topic.as_deref());
-        config.remove("bootstrap.servers");
-        producer::Producer::new(&config, "").map(drop).map_err(|error| error.to_string())
+        Brokers::check(&settings.kafka, settings.progress_topic.is_some())
     }
 
     /// Starts every lane of the log, whether or not it is among those `routed` to in this run.
@@ -71,29 +65,51 @@ impl Forwarder {
         log: &Arc<Log>,
         routed: &[pmlog::Lane],
         Forwarding { kafka, progress_topic, rate }: Forwarding,
+        storage: &Storage,
         parked: &Arc<Parked>,
         confirmations: &Arc<Confirmations>,
     ) -> io::Result<Self> {
-        let (log, parked, confirmations) =
-            (Arc::clone(log), Arc::clone(parked), Arc::clone(confirmations));
-        let shared =
-            Shared { log, kafka, progress_topic, pacer: Pacer::new(rate), parked, confirmations };
-        let forwarder = Self { shared: Arc::new(shared), lanes: Mutex::default() };
+        let around = Surroundings {
+            log: Arc::clone(log),
+            parked: Arc::clone(parked),
+            confirmations: Arc::clone(confirmations),
+            budget: Arc::default(),
+            lending: Policy::new(&log.status(), storage.spill_size > 0, kafka.compresses()),
+            hints_folder: storage.state_dir.join(HINTS_DIR),
+            progress_topic: progress_topic.clone(),
+            may_make_topics: kafka.may_make_topics(),
+            known_topics: Mutex::default(),
+        };
+        let brokers = Brokers::new(kafka, progress_topic)?;
+        let tuning = brokers.tuning();
+        let outlet = Arc::new(Outlet::new(brokers, tuning, rate));
+        let forwarder = Self { around: Arc::new(around), outlet, lanes: Mutex::default() };
         forwarder.start_new_lanes(routed).map(|()| forwarder)
     }
 
     pub(crate) fn start_new_lanes(&self, routed: &[pmlog::Lane]) -> io::Result<()> {
-        for found in self.shared.log.status().lanes {
+        let Surroundings { log, hints_folder, known_topics, .. } = &*self.around;
+        let mut new = Vec::new();
+        for (number, found) in log.status().lanes.into_iter().enumerate() {
             // A lane that runs has taken its cursor.
-            let Some(cursor) = self.shared.log.cursor(found.lane) else { continue };
+            let Some(cursor) = log.cursor(found.lane) else { continue };
+            let hints = Hints::load(hints_folder, log, number);
+            // All of these are known before any lane could have one made.
+            lock(known_topics).extend(hints.topics().iter().cloned());
+            new.push((number, found, cursor, hints));
+        }
+        for (number, found, cursor, hints) in new {
             let redirect = Some(found.note).filter(|topic| !topic.is_empty());
-            redirect
-                .as_ref()
-                .inspect(|to| tracing::warn!("the lane {} is redirected to {to}", found.name));
+            if let Some(to) = &redirect {
+                tracing::warn!("the lane {} is redirected to {to}", found.name);
+            }
             let control = Arc::new(Control::new(routed.contains(&found.lane), redirect));
+            let around = Arc::clone(&self.around);
+            let outlet = Arc::clone(&self.outlet);
             let lane =
-                Lane::new(found.name, Arc::clone(&self.shared), cursor, Arc::clone(&control));
-            let thread = thread::Builder::new().name("lane".into()).spawn(|| lane.run())?;
+                Lane { number, name: found.name, around, control: Arc::clone(&control), hints };
+            let run = move || lane.run(cursor, &outlet);
+            let thread = thread::Builder::new().name("lane".into()).spawn(run)?;
             lock(&self.lanes).insert(found.lane, Running { control, thread });
         }
         Ok(())
@@ -110,10 +126,10 @@ impl Forwarder {
     /// Sends the lane's blobs to another topic, or with `None` to its own again. The log keeps the
     /// order as the lane's note, so it outlasts a restart.
     pub(crate) fn redirect(&self, lane: pmlog::Lane, topic: Option<String>) -> Result<(), String> {
-        if topic.is_some() && topic == self.shared.progress_topic {
+        if topic.is_some() && topic == self.around.progress_topic {
             return Err("that is the progress topic".to_owned());
         }
-        self.shared.log.set_note(lane, topic.as_deref().unwrap_or_default()).map_err(|error| {
+        self.around.log.set_note(lane, topic.as_deref().unwrap_or_default()).map_err(|error| {
             match error {
                 // The disk may have kept the write whose sync failed, until a recovery undoes it.
                 LaneError::Failed(failure) => format!(
@@ -123,15 +139,21 @@ impl Forwarder {
                 other => other.to_string(),
             }
         })?;
-        self.control(lane).inspect(|control| control.set_redirect(topic));
+        if let Some(control) = self.control(lane) {
+            control.set_redirect(topic);
+        }
         Ok(())
     }
 
     pub(crate) fn pacer(&self) -> &Pacer {
-        &self.shared.pacer
+        &self.outlet.pacer
     }
 
-    /// Tells the lanes to stop, and does not wait: ending a producer has no timeout.
+    pub(crate) fn producers(&self) -> usize {
+        self.outlet.producers()
+    }
+
+    /// Tells the lanes to stop, and does not wait for them.
     pub(crate) fn stop(&self) {
         self.controls().iter().for_each(|control| control.stop());
     }

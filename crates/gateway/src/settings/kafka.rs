@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::sources::Sources;
 use super::{Kafka, SettingsError, parse};
-use crate::forward::check_property;
+use crate::kafka::check_property;
 
 const PROTOCOL: &str = "security.protocol";
 const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];

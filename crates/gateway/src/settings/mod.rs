@@ -23,6 +23,7 @@ use pmlog::MediaKind;
 use thiserror::Error;
 use tracing::level_filters::LevelFilter;
 
+pub use crate::kafka::Kafka;
 use sources::Sources;
 
 /// The stream of a request that names none.
@@ -171,13 +172,6 @@ impl Forwarding {
     pub(crate) fn delivery(&self) -> &'static str {
         if self.progress_topic.is_some() { "exactly-once" } else { "at-least-once" }
     }
-}
-
-/// How to reach Kafka.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Kafka {
-    pub(crate) brokers: String,
-    pub(crate) properties: BTreeMap<String, String>,
 }
 
 impl Settings {

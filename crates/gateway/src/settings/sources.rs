@@ -8,7 +8,7 @@ use clap::ArgMatches;
 use super::table::{Form, SETTINGS, Setting, nearest};
 use super::variables::{self, split_pairs};
 use super::{SettingsError, properties_file};
-use crate::forward::property_name;
+use crate::kafka::property_name;
 
 const THE_DEFAULT: &str = "the default of";
 

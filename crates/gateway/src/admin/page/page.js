@@ -10,6 +10,8 @@
  * @property {number} backlog_records
  * @property {number} backlog_bytes
  * @property {number} backlog_age_seconds
+ * @property {'pace' | 'quota' | 'link' | 'partition' | null} limited_by
+ * @property {number | null} limiting_partition
  */
 
 /**
@@ -231,13 +233,14 @@ function showFill(store, used, size) {
 /** @param {Lane[]} lanes */
 function showLanes(lanes) {
   showRows('#lanes', '#lane-row', lanes, (row, lane) => {
-    const [topic, state, kafka, records, size, age, error] = row.children;
+    const [topic, state, kafka, records, size, age, limit, error] = row.children;
     show(topic, lane.redirected_to ? `${lane.topic} → ${lane.redirected_to}` : lane.topic);
     show(find('.badge', state), lane.state, LANE_TONES[lane.state]);
     show(kafka, lane.kafka_up ? 'up' : 'down', lane.kafka_up ? 'good' : 'bad');
     show(records, count(lane.backlog_records));
     show(size, bytes(lane.backlog_bytes));
     show(age, lane.backlog_records > 0 ? duration(lane.backlog_age_seconds) : '–');
+    show(limit, `${lane.limited_by ?? '–'} ${lane.limiting_partition ?? ''}`.trim());
     show(error, lane.last_error ?? '', isStuck(lane) ? 'bad' : 'plain');
   });
 }

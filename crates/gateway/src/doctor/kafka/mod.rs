@@ -1,6 +1,5 @@
 //! The checks of the brokers and the topics. None writes to a topic, or makes one.
 
-mod operations;
 mod rights;
 mod topic;
 
@@ -17,7 +16,7 @@ use rdkafka::{ClientConfig, ClientContext};
 
 use super::Findings;
 use super::Level::Fail;
-use crate::forward::client_config;
+use crate::kafka::client_config;
 use crate::lock;
 use crate::settings::Settings;
 

@@ -6,11 +6,11 @@ use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, Producer};
 
-use super::operations::{self, Operation};
 use super::{Admin, TIMEOUT};
 use crate::doctor::Findings;
 use crate::doctor::Level::{Fail, Warn};
-use crate::forward::client_config;
+use crate::kafka::admin::{Operation, allowed_on};
+use crate::kafka::client_config;
 use crate::settings::Kafka;
 
 /// It has the prefix of a lane's id and is never one, since taking that would fence the lane.
@@ -22,7 +22,7 @@ const WRITE: (Operation, &str) = (Operation::RD_KAFKA_ACL_OPERATION_WRITE, "Writ
 const READ: (Operation, &str) = (Operation::RD_KAFKA_ACL_OPERATION_READ, "Read");
 
 pub(super) fn on_topic(admin: &Admin, topic: &str, is_progress: bool, findings: &mut Findings) {
-    let allowed = match operations::allowed_on(admin.inner(), topic, TIMEOUT) {
+    let allowed = match allowed_on(admin.inner(), topic, TIMEOUT) {
         Ok(allowed) => allowed,
         Err(cause) => {
             let found = format!("cannot tell whether this client may write {topic}: {cause}");

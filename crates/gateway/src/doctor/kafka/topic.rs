@@ -9,7 +9,6 @@ use super::{Admin, TIMEOUT};
 use crate::doctor::Findings;
 use crate::doctor::Level::{Fail, Warn};
 use crate::envelope;
-use crate::forward::compresses;
 use crate::settings::Settings;
 
 const DAY_MS: i64 = 86_400_000;
@@ -115,7 +114,7 @@ impl Topic<'_> {
         let remedy = format!(
             "The largest blobs would be parked. Raise it to {needed}, or lower --max-body."
         );
-        let level = if compresses(settings.kafka()) { Warn } else { Fail };
+        let level = if settings.kafka().compresses() { Warn } else { Fail };
         findings.expect(limit >= needed as i64, level, "size limit", found, remedy);
 
         let is_brief = (0..DAY_MS).contains(&number("retention.ms"))

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
-use crate::settings::Kafka;
+use super::Kafka;
 
 /// Each property that we read or that has two names: ours, and the other. A topic's property has
 /// a second name even without an alias, since it may begin with `topic.`.
@@ -52,7 +51,9 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("socket.nagle.disable", "true"),
 ];
 
-const TIMEOUT: &str = "message.timeout.ms";
+const PROPAGATION: &str = "topic.metadata.propagation.max.ms";
+/// A batch is handed over a record at a time, and would be sent in pieces without this.
+const LEAST_LINGER: Duration = Duration::from_millis(1);
 
 /// One name for each property, or which of two settings wins would be left to chance.
 pub(crate) fn property_name(name: &str) -> &str {
@@ -63,7 +64,7 @@ pub(crate) fn property_name(name: &str) -> &str {
 }
 
 /// Whether a message of librdkafka is about a property that the gateway has set itself.
-pub(super) fn is_about_ours(message: &str) -> bool {
+pub(crate) fn is_about_ours(message: &str) -> bool {
     FIXED.iter().any(|(name, ..)| message.contains(&format!("property {name} ")))
 }
 
@@ -100,40 +101,61 @@ pub fn client_config(kafka: &Kafka) -> ClientConfig {
     config
 }
 
-pub(super) fn producer_config(kafka: &Kafka, transactional_id: Option<&str>) -> ClientConfig {
+/// The properties of a producer of blobs.
+pub(crate) fn producer_config(kafka: &Kafka) -> ClientConfig {
     let mut config = client_config(kafka);
+    // A batch for a topic that is gone then fails, instead of being retried in silence.
+    if kafka.given(PROPAGATION).is_none() {
+        config.set(PROPAGATION, "0");
+    }
     for (name, values, _) in FIXED {
         if let Some(value) = values.first() {
             config.set(*name, *value);
         }
     }
-    // Or `-X debug` would show nothing.
-    config.set_log_level(RDKafkaLogLevel::Debug);
-    if let Some(id) = transactional_id {
-        // A record then lives as long as its transaction, and one that expires aborts it.
-        config.set("transactional.id", id);
-    } else if given(kafka, TIMEOUT).is_none() {
-        config.set(TIMEOUT, "0");
-    }
     config
 }
 
-fn given<'a>(kafka: &'a Kafka, name: &str) -> Option<&'a str> {
-    kafka.properties.get(name).map(|value| value.trim())
-}
+impl Kafka {
+    pub(crate) fn given(&self, name: &str) -> Option<&str> {
+        self.properties.get(name).map(|value| value.trim())
+    }
 
-/// Whether the client may give up on a record while later ones go on.
-pub(super) fn records_expire(kafka: &Kafka) -> bool {
-    given(kafka, TIMEOUT).is_some_and(|millis| millis != "0")
-}
+    /// A whole number, in any base that librdkafka reads.
+    fn number(&self, name: &str) -> Option<usize> {
+        let mut config = ClientConfig::new();
+        let native = config.set(name, self.given(name)?).create_native_config().ok()?;
+        native.get(name).ok()?.parse().ok()
+    }
 
-/// How long the operator lets the client wait to fill a batch.
-pub(super) fn linger(kafka: &Kafka) -> Duration {
-    let millis = given(kafka, "linger.ms").and_then(|millis| millis.parse::<f64>().ok());
-    Duration::from_millis(millis.unwrap_or(0.0) as u64)
-}
+    /// Whether the client may give up on a record while later ones go on.
+    pub(crate) fn records_expire(&self) -> bool {
+        self.given("message.timeout.ms").is_some_and(|millis| millis != "0")
+    }
 
-/// Whether a record's size in Kafka may differ from its size here.
-pub(crate) fn compresses(kafka: &Kafka) -> bool {
-    given(kafka, "compression.type").is_some_and(|codec| codec != "none")
+    /// How long the client waits for the rest of a batch after its first record.
+    pub(crate) fn linger(&self) -> Duration {
+        let millis = self.given("linger.ms").and_then(|millis| millis.parse::<f64>().ok());
+        Duration::from_secs_f64(millis.unwrap_or(0.0).max(0.0) / 1000.0).max(LEAST_LINGER)
+    }
+
+    /// The most bytes of a batch, unless the topic takes less.
+    pub(crate) fn batch_size(&self) -> usize {
+        self.number("batch.size").unwrap_or(1_000_000)
+    }
+
+    pub(crate) fn batch_records(&self) -> usize {
+        self.number("batch.num.messages").unwrap_or(10_000)
+    }
+
+    /// Whether a record's size in Kafka may differ from its size here.
+    pub(crate) fn compresses(&self) -> bool {
+        self.given("compression.type").is_some_and(|codec| codec != "none")
+    }
+
+    /// What the operator has said about making topics on demand, if anything.
+    pub(crate) fn may_make_topics(&self) -> Option<bool> {
+        let value = self.given("allow.auto.create.topics")?.to_lowercase();
+        Some(["true", "t", "1"].contains(&&value[..]))
+    }
 }

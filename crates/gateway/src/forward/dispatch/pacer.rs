@@ -53,7 +53,8 @@ impl Pacer {
 
     pub(crate) fn set_rate(&self, rate: Option<u64>) {
         let mut schedule = lock(&self.0);
-        (schedule.rate, schedule.free_at) = (rate, None);
+        schedule.rate = rate;
+        schedule.free_at = None;
     }
 
     /// Pays for `bytes`, or says how long to wait before asking again.
@@ -119,7 +120,8 @@ mod tests {
 
     #[test]
     fn holds_the_rate_in_every_second_and_saves_nothing_up_while_idle() {
-        let (pacer, start) = (Pacer::new(Some(RATE)), Instant::now());
+        let pacer = Pacer::new(Some(RATE));
+        let start = Instant::now();
         assert_each_near(&simulate(&pacer, start, &[245_760], 10)[0], RATE);
         assert_each_near(
             &simulate(&pacer, start + Duration::from_secs(3600), &[245_760], 10)[0],
@@ -143,7 +145,8 @@ mod tests {
 
     #[test]
     fn follows_a_new_rate_and_lets_a_record_larger_than_a_second_through() {
-        let (pacer, start) = (Pacer::new(Some(RATE)), Instant::now());
+        let pacer = Pacer::new(Some(RATE));
+        let start = Instant::now();
         pacer.set_rate(Some(1000));
         assert_eq!(simulate(&pacer, start, &[2500], 6)[0], [2500, 0, 2500, 0, 0, 2500]);
         pacer.set_rate(None);

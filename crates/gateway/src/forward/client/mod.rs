@@ -1,0 +1,141 @@
+//! The dispatchers' [ports](super::dispatch::ports) to Kafka, made of librdkafka clients.
+
+mod directory;
+mod ledger;
+mod lookup;
+mod native;
+mod producer;
+mod progress;
+mod records;
+mod sockets;
+mod worker;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+
+use super::dispatch::Tuning;
+use super::dispatch::ports::{Cluster, Lookup, Mailbox, ProducerId, Reach, Role, Spec};
+use crate::kafka::{Kafka, client_config, producer_config};
+use directory::Directory;
+use lookup::Deaf;
+use native::Native;
+use producer::{Producer, Shared};
+pub(super) use records::id_of;
+use worker::{Transactional, Worker};
+
+/// The longest timeout that librdkafka takes for a request. It runs even while bytes move, so the
+/// pool watches for silence instead.
+const LONGEST_TIMEOUT: &str = "300000";
+
+pub(super) struct Brokers {
+    kafka: Kafka,
+    progress_topic: Option<String>,
+    directory: Directory,
+    opened: AtomicU64,
+}
+
+impl Brokers {
+    pub(super) fn new(kafka: Kafka, progress_topic: Option<String>) -> io::Result<Self> {
+        let mut config = client_config(&kafka);
+        config.set("enable.idempotence", "false").remove("enable.gapless.guarantee");
+        config.set("allow.auto.create.topics", makes_topics());
+        Ok(Self {
+            directory: Directory::start(config)?,
+            kafka,
+            progress_topic,
+            opened: AtomicU64::new(0),
+        })
+    }
+
+    /// Whether a producer can be made at all. Only then does librdkafka read its certificates and
+    /// check its properties against each other.
+    pub(super) fn check(kafka: &Kafka, is_exactly_once: bool) -> Result<(), String> {
+        let transactional = Role::Transactional { id: "pmgate".to_owned(), is_link_slow: false };
+        let role = if is_exactly_once { transactional } else { Role::Shared };
+        let mut config =
+            config_for(kafka, &Spec { role, batch_size: kafka.batch_size() }, kafka.linger());
+        config.remove("bootstrap.servers");
+        Native::new(&config, Arc::<Deaf>::default()).map(drop).map_err(|error| error.to_string())
+    }
+
+    pub(super) fn tuning(&self) -> Tuning {
+        Tuning {
+            batch_size: self.kafka.batch_size(),
+            batch_records: self.kafka.batch_records(),
+            linger: self.kafka.linger(),
+            records_expire: self.kafka.records_expire(),
+            compresses: self.kafka.compresses(),
+        }
+    }
+}
+
+/// Only a lookup has a topic made, while nothing is in flight to it. But each client has a mock
+/// broker of its own.
+fn makes_topics() -> &'static str {
+    fail::fail_point!("allow-mock-broker", |_| "true");
+    "false"
+}
+
+fn config_for(kafka: &Kafka, spec: &Spec, linger: Duration) -> ClientConfig {
+    let mut config = producer_config(kafka);
+    config.set("linger.ms", (linger.as_secs_f64() * 1000.0).to_string());
+    config.set("batch.size", spec.batch_size.to_string());
+    config.set("allow.auto.create.topics", makes_topics());
+    let defaults: &[_] = match &spec.role {
+        Role::Shared | Role::Probation => {
+            &[("message.timeout.ms", "0"), ("socket.timeout.ms", LONGEST_TIMEOUT)]
+        }
+        Role::Transactional { id, is_link_slow } => {
+            config.set("transactional.id", id);
+            // The other two timeouts follow this one.
+            if *is_link_slow { &[("transaction.timeout.ms", LONGEST_TIMEOUT)] } else { &[] }
+        }
+    };
+    for (name, value) in defaults.iter().filter(|(name, _)| kafka.given(name).is_none()) {
+        config.set(*name, *value);
+    }
+    config
+}
+
+impl Cluster for Brokers {
+    type Producer = Producer;
+
+    fn open(&self, spec: &Spec, topic: &str, linger: Duration) -> (ProducerId, Producer) {
+        let id = ProducerId(self.opened.fetch_add(1, Ordering::Relaxed));
+        let transactional = match (&spec.role, self.progress_topic.clone()) {
+            (Role::Transactional { id, .. }, Some(progress_topic)) => {
+                Some(Transactional { kafka: self.kafka.clone(), progress_topic, id: id.clone() })
+            }
+            _ => None,
+        };
+        let shared = Arc::new(Shared::new(linger));
+        let config = config_for(&self.kafka, spec, linger);
+        let topic = topic.to_owned();
+        let records_expire = self.kafka.records_expire();
+        let worker = Worker {
+            id,
+            shared: Arc::clone(&shared),
+            config,
+            topic,
+            records_expire,
+            transactional,
+        };
+        if let Err(error) = thread::Builder::new().name("producer".into()).spawn(|| worker.run()) {
+            shared.end(Some(error.to_string()));
+        }
+        (id, Producer(shared))
+    }
+
+    fn look_up(&self, lookup: Lookup, mailbox: &Mailbox) {
+        self.directory.look_up(lookup, mailbox);
+    }
+
+    fn reach(&self) -> Reach {
+        self.directory.reach()
+    }
+}

@@ -1,0 +1,426 @@
+//! Decides which blobs go to Kafka, when, and with which producer.
+//!
+//! ```text
+//! log ──passes──▶ a queue for each partition ──batches──▶ pool of producers ──▶ brokers
+//!  ▲                        ▲                                     │
+//!  └──────── released ──────┴──────── put back ────── reports ────┘
+//! ```
+//!
+//! A dispatcher does no I/O, never waits, and is given the time. It reaches the log and Kafka
+//! through [`ports`], so the simulation runs this same code.
+//!
+//! Invariants, which [`rules`] spells out:
+//! - A blob is released only when a broker has given its offset, or it is parked.
+//! - A vehicle's blobs in flight are its oldest unconfirmed ones, and are all with one producer.
+//! - A failure or a silence ends the producer that met it, and its blobs go again.
+
+mod backoff;
+mod delivered;
+mod outlook;
+mod pacer;
+mod partition;
+mod passes;
+mod pool;
+pub(super) mod ports;
+mod queue;
+mod reading;
+mod refusals;
+mod reports;
+mod rules;
+mod sending;
+#[cfg(test)]
+mod simulation;
+mod sorter;
+mod timestamps;
+mod topic;
+mod transactions;
+mod watching;
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use crate::lock;
+use backoff::Backoff;
+pub(super) use delivered::Delivered;
+use outlook::Holdups;
+pub use outlook::Limit;
+pub(crate) use outlook::Outlook;
+pub(super) use outlook::{Notice, Output};
+pub(super) use pacer::Pacer;
+use pacer::Share;
+use partition::Partition;
+use pool::{LaneId, Pool};
+use ports::{Backlog, Blob, Cluster, Mailbox, Position, Producer, ProducerId, ProducerState};
+use ports::{BatchId, Reach, Trouble};
+use refusals::Refusals;
+use rules::Rule;
+use sorter::Sorter;
+pub(crate) use timestamps::EARLIEST_PLAUSIBLE;
+pub(super) use timestamps::NO_TIMESTAMP;
+use timestamps::Timestamps;
+pub(super) use topic::Destination;
+use topic::Topic;
+use transactions::Transactions;
+
+/// The longest between two steps of a lane that has blobs, and of one that has none.
+const BUSY_WAIT: Duration = Duration::from_millis(250);
+const IDLE_WAIT: Duration = Duration::from_secs(1);
+
+/// What the operator's properties mean for the dispatchers.
+#[derive(Clone, Copy)]
+pub(super) struct Tuning {
+    pub batch_size: usize,
+    pub batch_records: usize,
+    pub linger: Duration,
+    pub records_expire: bool,
+    pub compresses: bool,
+}
+
+/// What the dispatchers of all lanes share.
+pub(super) struct Outlet<C: Cluster> {
+    pub cluster: C,
+    pub pacer: Pacer,
+    pool: Mutex<Pool<C::Producer>>,
+    tuning: Tuning,
+}
+
+impl<C: Cluster> Outlet<C> {
+    pub(super) fn new(cluster: C, tuning: Tuning, rate: Option<u64>) -> Self {
+        Self {
+            cluster,
+            pacer: Pacer::new(rate),
+            pool: Mutex::new(Pool::new(tuning.linger)),
+            tuning,
+        }
+    }
+
+    pub(super) fn producers(&self) -> usize {
+        lock(&self.pool).producers()
+    }
+}
+
+/// What a dispatcher is told at each step.
+#[derive(Clone, Copy)]
+pub(super) struct Input<'a> {
+    pub now: Instant,
+    pub unix_millis: u64,
+    pub destination: Destination<'a>,
+    pub is_paused: bool,
+    pub is_stopping: bool,
+}
+
+pub(super) struct ExactlyOnce {
+    pub transactional_id: String,
+    pub ring_capacity: usize,
+}
+
+pub(super) struct Dispatcher<'a, B: Backlog, C: Cluster> {
+    pub backlog: B,
+    outlet: &'a Outlet<C>,
+    lane: LaneId,
+    mailbox: Mailbox,
+    share: Share,
+    topic: Topic,
+    /// `None` until the topic's partitions are known.
+    sorter: Option<Sorter<B>>,
+    /// Read from the log, and not sorted yet.
+    next: Option<Blob<B::Record>>,
+    delivered: Delivered,
+    refusals: Refusals,
+    timestamps: Timestamps,
+    transactions: Option<Transactions<C::Producer, B::Bookmark>>,
+    /// Nothing is sent, and once every report is in, the lane starts again from its cursor.
+    must_rewind: bool,
+    /// A producer that may still be aborting its transaction.
+    aborting: Option<C::Producer>,
+    /// Set from a failure until the next confirmation, so that a lane which fails on every partition
+    /// does not cost a producer for each.
+    failing: Option<Backoff>,
+    failed_producer: Option<ProducerId>,
+    /// A blob that Kafka refuses and that cannot be parked, with the reason.
+    unparked: Option<(Position, String)>,
+    /// Whether the latest step failed to read.
+    is_unreadable: bool,
+    /// A partition that has kept the others from being read, and since when.
+    hog: Option<(usize, Instant)>,
+    /// The partition of each batch in flight.
+    flights: BTreeMap<BatchId, usize>,
+    in_flight_bytes: usize,
+    holdups: Holdups,
+    confirmed_at: Option<Instant>,
+    watched_at: Option<Instant>,
+    warned_at: Option<Instant>,
+    steps: usize,
+    /// The time of the step, and what it has to tell.
+    now: Instant,
+    unix_millis: u64,
+    output: Output,
+}
+
+impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<'a, B, C> {
+    /// `delivered` is what an earlier run [saved](Self::progress).
+    pub(super) fn new(
+        backlog: B,
+        outlet: &'a Outlet<C>,
+        lane: LaneId,
+        mailbox: Mailbox,
+        delivered: Delivered,
+        exactly_once: Option<ExactlyOnce>,
+        now: Instant,
+    ) -> Self {
+        Self {
+            backlog,
+            outlet,
+            lane,
+            mailbox,
+            share: Share::new(),
+            topic: Topic::default(),
+            sorter: None,
+            next: None,
+            delivered,
+            refusals: Refusals::new(!outlet.tuning.compresses),
+            timestamps: Timestamps::default(),
+            transactions: exactly_once
+                .map(|it| Transactions::new(it.transactional_id, it.ring_capacity)),
+            must_rewind: false,
+            aborting: None,
+            failing: None,
+            failed_producer: None,
+            unparked: None,
+            is_unreadable: false,
+            hog: None,
+            flights: BTreeMap::new(),
+            in_flight_bytes: 0,
+            holdups: Holdups::default(),
+            confirmed_at: None,
+            watched_at: None,
+            warned_at: None,
+            steps: 0,
+            now,
+            unix_millis: 0,
+            output: Output::default(),
+        }
+    }
+
+    /// Takes in what has happened, and sends what can be sent.
+    pub(super) fn step(&mut self, input: Input<'_>) -> Output {
+        self.now = input.now;
+        self.unix_millis = input.unix_millis;
+        self.output.wait = IDLE_WAIT;
+        self.steps += 1;
+        for event in self.mailbox.take() {
+            self.handle(event, input.destination);
+        }
+        if let Some(transactions) = &mut self.transactions {
+            transactions.note_ring(self.backlog.free_bytes());
+        }
+        self.watch(input);
+        self.must_rewind |= input.is_stopping || *self.topic.name != *input.destination.topic;
+        if self.must_rewind {
+            self.rewind_when_quiet(input);
+        }
+        if !self.must_rewind && !input.is_stopping {
+            self.forward(input);
+        }
+        if self.has_blobs() {
+            self.wake_in(BUSY_WAIT);
+        }
+        std::mem::take(&mut self.output)
+    }
+
+    /// The topic to which the deliveries of the latest step went.
+    pub(super) fn topic(&self) -> &str {
+        &self.topic.name
+    }
+
+    /// Whether a lane that is told to stop has nothing more to wait for.
+    pub(super) fn has_stopped(&self) -> bool {
+        let has_ended = |it: &C::Producer| matches!(it.state(), ProducerState::Ended(_));
+        !self.must_rewind && self.aborting.as_ref().is_none_or(has_ended)
+    }
+
+    /// Whether a partition holds the cursor back while others go on.
+    pub(super) fn is_far_ahead_of_cursor(&self) -> bool {
+        self.sorter.as_ref().is_some_and(|sorter| {
+            sorter.passes.count() > 1 || sorter.partitions.iter().any(|it| it.is_stuck(self.now))
+        })
+    }
+
+    /// What Kafka has beyond the cursor. Exactly once, the progress topic has that instead.
+    pub(super) fn progress(&self) -> Option<Delivered> {
+        let mut delivered = self.transactions.is_none().then(|| self.delivered.clone())?;
+        if let Some(sorter) = &self.sorter {
+            delivered.add(sorter.frontier());
+        }
+        Some(delivered)
+    }
+
+    /// Calls `visit` with the log and each record that no producer has.
+    pub(super) fn visit_waiting(&mut self, mut visit: impl FnMut(&mut B, &mut B::Record)) {
+        let partitions = self.sorter.iter_mut().flat_map(|sorter| &mut sorter.partitions);
+        let waiting = partitions.flat_map(|partition| partition.queue.records_mut());
+        for record in waiting.chain(self.next.as_mut().map(|blob| &mut blob.record)) {
+            visit(&mut self.backlog, record);
+        }
+    }
+
+    /// Severs each producer that has a record for which `is_wanted` holds. The next step has them back.
+    pub(super) fn recall(&mut self, is_wanted: impl Fn(&B::Record) -> bool) {
+        let partitions = self.sorter.iter().flat_map(|sorter| &sorter.partitions);
+        for flight in partitions.flat_map(|partition| &partition.flights) {
+            if flight.blobs.iter().any(|blob| is_wanted(&blob.record)) {
+                lock(&self.outlet.pool).sever(flight.producer);
+            }
+        }
+    }
+
+    fn forward(&mut self, input: Input<'_>) {
+        if self.sorter.is_none() {
+            self.sorter = self.topic.metadata.as_ref().map(|it| Sorter::new(&it.leaders));
+        }
+        self.is_unreadable = false;
+        let is_ready = self.sorter.is_some() && self.prepare_producer();
+        if is_ready {
+            self.read_and_send(input.is_paused);
+        } else if !self.has_blobs() {
+            self.look_at_oldest();
+        }
+        self.look_up_if_due(input.destination);
+    }
+
+    /// Returns whether batches can be sent.
+    fn prepare_producer(&mut self) -> bool {
+        let batch_size = self.batch_size();
+        let now = self.now;
+        let Some(transactions) = &mut self.transactions else { return true };
+        if let Some(spec) = transactions.wanted(batch_size, now)
+            && self.outlet.cluster.reach() == Reach::Up
+        {
+            let producer =
+                lock(&self.outlet.pool).open(&self.outlet.cluster, &spec, &self.topic.name, now);
+            transactions.resume(producer, spec, &self.mailbox, now);
+        }
+        let is_between = transactions.open_since().is_none();
+        let is_outdated =
+            transactions.spec().map(|spec| is_between && spec.batch_size != batch_size);
+        let backoff = transactions.backoff;
+        self.wake_after(backoff);
+        if is_outdated == Some(true) {
+            self.must_rewind = true;
+            self.wake_in(Duration::ZERO);
+        }
+        is_outdated == Some(false)
+    }
+
+    fn look_up_if_due(&mut self, destination: Destination<'_>) {
+        let is_urgent = self.sorter.as_ref().map_or(self.next.is_some(), |sorter| {
+            let is_in_trouble = |it: &Partition<_>| it.is_stuck(self.now);
+            sorter.partitions.iter().any(is_in_trouble)
+        });
+        match self.topic.due(is_urgent, self.now) {
+            Some(due) if due <= self.now => {
+                // Nothing is in flight while a topic is made, so nothing can overtake in it.
+                let makes_topic = destination.may_be_made && self.sorter.is_none() && is_urgent;
+                self.outlet.cluster.look_up(self.topic.ask(makes_topic, self.now), &self.mailbox);
+            }
+            Some(due) => self.wake_in(due - self.now),
+            None => {}
+        }
+    }
+
+    /// For a new topic, a new number of partitions, a failed transaction, and the end.
+    fn rewind_when_quiet(&mut self, input: Input<'_>) {
+        let is_committing = self.transactions.as_ref().is_some_and(Transactions::is_committing);
+        if let Some(producer) = self.transactions.as_ref().and_then(Transactions::producer)
+            && !is_committing
+        {
+            lock(&self.outlet.pool).stop(producer, self.now);
+        }
+        let partitions = self.sorter.iter().flat_map(|sorter| &sorter.partitions);
+        let mut flights = partitions.flat_map(|partition| &partition.flights).peekable();
+        if flights.peek().is_some() || is_committing {
+            if self.topic.metadata.is_none() || flights.all(|flight| flight.is_overdue) {
+                self.recall(|_| true);
+            }
+            return;
+        }
+        if let Some(delivered) = self.progress() {
+            self.delivered = delivered;
+        }
+        if let Some(aborting) = self.transactions.as_mut().and_then(Transactions::close) {
+            self.aborting = Some(aborting);
+        }
+        self.sorter = None;
+        self.next = None;
+        self.hog = None;
+        self.must_rewind = false;
+        self.backlog.rewind();
+        self.outlet.pacer.leave(&self.share);
+        // The deliveries of this step went to the old topic, so the next step makes the change.
+        if *self.topic.name != *input.destination.topic && !self.output.deliveries.is_empty() {
+            self.must_rewind = true;
+            self.wake_in(Duration::ZERO);
+        } else if *self.topic.name != *input.destination.topic {
+            self.topic = Topic::new(input.destination.topic);
+            self.refusals = Refusals::new(!self.outlet.tuning.compresses);
+            self.timestamps = Timestamps::default();
+            self.failing = None;
+            self.unparked = None;
+        }
+    }
+
+    fn sorter(&self) -> &Sorter<B> {
+        self.sorter.as_ref().expect("blobs are read and sent only for known partitions")
+    }
+
+    fn partition(&mut self, number: usize) -> &mut Partition<B::Record> {
+        &mut self.sorter.as_mut().expect("as in `sorter`").partitions[number]
+    }
+
+    fn set_frozen(&mut self, frozen: bool) {
+        self.backlog.set_frozen(frozen && Rule::CursorWaitsForCommit.holds());
+    }
+
+    /// The most bytes of a request to the topic.
+    fn batch_size(&self) -> usize {
+        self.outlet.tuning.batch_size.min(self.refusals.batch_limit(self.now)).max(1)
+    }
+
+    /// Whether the lane holds a blob, or has left one behind.
+    fn has_blobs(&self) -> bool {
+        let has_blobs = |it: &Sorter<B>| it.has_waiting() || it.passes.count() > 1;
+        self.next.is_some()
+            || self.in_flight_bytes > 0
+            || self.is_unreadable
+            || self.sorter.as_ref().is_some_and(has_blobs)
+            || self.transactions.as_ref().is_some_and(|it| it.open_since().is_some())
+    }
+
+    fn wake_in(&mut self, time: Duration) {
+        self.output.wait = self.output.wait.min(time);
+    }
+
+    fn wake_after(&mut self, backoff: Option<Backoff>) {
+        if let Some(backoff) = backoff.filter(|backoff| !backoff.is_over(self.now)) {
+            self.wake_in(backoff.until - self.now);
+        }
+    }
+
+    fn note_trouble(&mut self, reason: String) {
+        let trouble = match &self.unparked {
+            Some((_, why)) => Trouble::NeedsOperator(why.clone()),
+            None => Trouble::Passing(reason),
+        };
+        if !self.is_unreadable && !self.transactions.as_ref().is_some_and(|it| it.is_held) {
+            self.output.notices.push(Notice::Trouble(trouble));
+        }
+    }
+
+    fn note_progress(&mut self) {
+        let is_held = self.transactions.as_ref().is_some_and(|it| it.is_held);
+        if self.unparked.is_none() && !self.is_unreadable && !is_held {
+            self.output.notices.push(Notice::Progress);
+        }
+    }
+}

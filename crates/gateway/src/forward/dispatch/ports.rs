@@ -1,0 +1,269 @@
+//! What a dispatcher needs of the log and of Kafka. No call to Kafka waits: its answer comes later,
+//! as an [`Event`].
+
+use std::fmt::Display;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use crate::lock;
+
+/// librdkafka starts a request for a partition only while fewer of its records than this are in
+/// flight, and spins while it holds one that it cannot send.
+pub(crate) const RECORDS_IN_FLIGHT: usize = 5;
+
+/// A record's place in the log.
+pub(crate) type Position = u64;
+pub(crate) type BrokerId = i32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ProducerId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BatchId(pub u64);
+
+/// A record on loan from the log, with what decides where and when it goes.
+pub(crate) struct Blob<R> {
+    pub record: R,
+    pub position: Position,
+    /// The hash of the vehicle's id, which gives its partition. Two vehicles with one hash are kept
+    /// in order as if they were one.
+    pub vehicle: u32,
+    pub payload_len: usize,
+    /// The most that it adds to a batch.
+    pub size: usize,
+    /// In Unix milliseconds.
+    pub accepted: u64,
+    /// Names the request that waits for it.
+    pub ticket: Option<u64>,
+    /// Whether it was parked before.
+    pub is_replayed: bool,
+    /// When its checksum was last found right.
+    pub checked_at: Instant,
+}
+
+/// A blob that Kafka has.
+#[derive(Clone, Copy)]
+pub(crate) struct Delivery {
+    pub ticket: Option<u64>,
+    pub accepted: u64,
+    pub payload_len: usize,
+    pub partition: usize,
+    pub offset: i64,
+}
+
+/// Why a lane cannot go on.
+#[derive(Clone, Debug)]
+pub(crate) enum Trouble {
+    /// Time may cure it.
+    Passing(String),
+    NeedsOperator(String),
+}
+
+pub(crate) enum Read<R> {
+    Blob(Blob<R>),
+    /// The branch has passed all that is durable.
+    End,
+    /// The search is long, and goes on at the next call.
+    Later,
+    Failed(Trouble),
+}
+
+/// A lane's part of the log. The calls are those of [`pmlog::Cursor`].
+pub(crate) trait Backlog {
+    type Record;
+    type Branch: Copy + Ord + Default;
+    type Bookmark: Display;
+
+    fn read(&mut self, branch: Self::Branch, now: Instant) -> Read<Self::Record>;
+    /// Whether the memory that all lanes share allows another blob.
+    fn has_room(&self) -> bool;
+    /// The room that the ring has for new blobs.
+    fn free_bytes(&self) -> usize;
+    /// The branch has read, or passed over as on loan, every record before this.
+    fn position_of(&self, branch: Self::Branch) -> Position;
+    fn branch_at(&mut self, blob: &Blob<Self::Record>) -> Self::Branch;
+    fn end_branch(&mut self, branch: Self::Branch);
+    /// `None` if the blob has been damaged since it was read.
+    fn recheck(&mut self, blob: Blob<Self::Record>) -> Option<Blob<Self::Record>>;
+    fn release(&mut self, blob: Blob<Self::Record>);
+    /// Parks and releases the blob, or returns it with the reason why it cannot.
+    fn park(
+        &mut self,
+        blob: Blob<Self::Record>,
+        refusal: &str,
+    ) -> Result<(), (Blob<Self::Record>, String)>;
+    fn set_frozen(&mut self, frozen: bool);
+    /// Reads again from the cursor. Every blob must have been dropped.
+    fn rewind(&mut self);
+    fn bookmark(&self, blob: &Blob<Self::Record>) -> Self::Bookmark;
+    /// `None` if the bookmark is not from this log's past.
+    fn locate(&self, bookmark: &str) -> Option<Position>;
+}
+
+/// What a producer is for. Lanes share those with equal specifications.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Spec {
+    pub role: Role,
+    pub batch_size: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Shared,
+    /// For what has failed before, so that another failure ends no producer of healthy traffic.
+    Probation,
+    /// For one lane's transactions. On a slow link they get a longer timeout.
+    Transactional {
+        id: String,
+        is_link_slow: bool,
+    },
+}
+
+/// Blobs for one partition, each with its timestamp.
+pub(crate) struct Batch<'a, R> {
+    pub id: BatchId,
+    pub topic: &'a str,
+    pub partition: usize,
+    pub blobs: &'a [Blob<R>],
+    pub timestamps: &'a [i64],
+}
+
+/// The word on one blob.
+#[derive(Clone, Debug)]
+pub(crate) enum Outcome {
+    Offset(i64),
+    /// The client has concluded from a later batch's success that this blob landed.
+    Inferred,
+    Failed(Fault, Arc<str>),
+}
+
+/// Whose fault a failure is, from the least telling to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fault {
+    /// Nobody's: its producer ended for another blob's sake.
+    Bystander,
+    /// The cluster's or the network's.
+    Cluster,
+    NoTopic,
+    Timestamp,
+    /// The blob's, or that of one in its batch.
+    Invalid,
+    TooLarge,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum ProducerState {
+    #[default]
+    Opening,
+    Ready,
+    /// It sends nothing more, but still reports.
+    Stopping,
+    /// With the reason, if it never opened.
+    Ended(Option<String>),
+}
+
+/// A handle to an idempotent producer. It retries by itself, in order, and stops at its first
+/// failure.
+pub(crate) trait Producer: Clone {
+    type Record;
+
+    fn state(&self) -> ProducerState;
+    /// Takes the first blobs of `batch`, as many as it can send without waiting, and returns how
+    /// many. Unless that is none, one [`Event::Report`] follows, and the records must stay on loan
+    /// until then.
+    fn send(&self, batch: Batch<'_, Self::Record>, mailbox: &Mailbox) -> usize;
+    /// Counts the bytes that have left while more were waiting, as they do on a slow link.
+    fn bytes_trickled(&self) -> u64;
+    /// Until when a broker's quota holds it back.
+    fn throttled_until(&self) -> Option<Instant>;
+    /// Its latest error about a broker.
+    fn last_error(&self) -> Option<String>;
+    /// Has it send nothing more, and abort its transaction.
+    fn stop(&self);
+    /// Ends it at once. When this returns, no byte can leave it and every batch has its report.
+    fn sever(&self);
+
+    /// Settles the transaction of the id's last producer, and answers [`Event::Resumed`].
+    fn resume(&self, mailbox: &Mailbox);
+    /// Adds the lane's progress to the transaction.
+    fn send_progress(&self, bookmark: String);
+    /// Answers [`Event::Committed`], and begins the next transaction.
+    fn commit(&self, mailbox: &Mailbox);
+}
+
+/// A question about a topic.
+#[derive(Clone)]
+pub(crate) struct Lookup {
+    pub topic: String,
+    pub makes_topic: bool,
+    pub wants_limits: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Metadata {
+    /// One for each partition.
+    pub leaders: Vec<Option<BrokerId>>,
+    pub brokers: usize,
+    pub round_trip: Duration,
+    /// If they were asked for, and the broker has told.
+    pub limits: Option<TopicLimits>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TopicLimits {
+    pub batch_bytes: Option<usize>,
+    /// How old a timestamp may be, in milliseconds.
+    pub timestamp_age: Option<u64>,
+}
+
+/// Whether any broker answers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Reach {
+    #[default]
+    Unknown,
+    Up,
+    Down(String),
+}
+
+pub(crate) trait Cluster {
+    type Producer: Producer;
+
+    /// A later producer has a greater id. It prepares for `topic`, and sends a batch `linger` after
+    /// it was handed the first blob.
+    fn open(&self, spec: &Spec, topic: &str, linger: Duration) -> (ProducerId, Self::Producer);
+    /// Answers [`Event::Topic`] once a broker can be reached.
+    fn look_up(&self, lookup: Lookup, mailbox: &Mailbox);
+    fn reach(&self) -> Reach;
+}
+
+pub(crate) enum Event {
+    /// An outcome for each blob that the producer took.
+    Report(BatchId, Vec<Outcome>),
+    Topic(String, Result<Metadata, (Fault, String)>),
+    /// With the bookmark of the last committed transaction.
+    Resumed(ProducerId, Result<Option<String>, Trouble>),
+    Committed(ProducerId, Result<(), String>),
+}
+
+/// Where a lane's events wait. Each answers one call, so they are as bounded as those.
+#[derive(Clone)]
+pub(crate) struct Mailbox {
+    events: Arc<Mutex<Vec<Event>>>,
+    lane: Waker,
+}
+
+impl Mailbox {
+    pub(crate) fn new(lane: Waker) -> Self {
+        Self { events: Arc::default(), lane }
+    }
+
+    pub(crate) fn post(&self, event: Event) {
+        lock(&self.events).push(event);
+        self.lane.wake_by_ref();
+    }
+
+    pub(in crate::forward) fn take(&self) -> Vec<Event> {
+        std::mem::take(&mut lock(&self.events))
+    }
+}

@@ -1,0 +1,243 @@
+//! How far a dispatcher reads ahead: until its links are full, and no further than batches gain from.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::ports::{Backlog, Blob, BrokerId, Cluster, Producer, Read, Trouble};
+use super::queue::Load;
+use super::refusals::Verdict;
+use super::rules::Rule;
+use super::sending::{Turn, Urge};
+use super::{Dispatcher, Notice};
+
+/// What a pass may hold beyond what is in flight, however many partitions it serves.
+const READ_AHEAD: usize = 32 << 20;
+const MOST_WAITING_RECORDS: usize = 1 << 16;
+/// After this much, a step ends so that reports are heard. Each record counts for some more.
+const STEP_BYTES: usize = 4 << 20;
+const RECORD_COST: usize = 512;
+/// A partition that is slow but not stuck is left behind once it has held the others up this long,
+/// and only while there are few passes, since each reads the backlog again.
+const HOG_TIME: Duration = Duration::from_secs(1);
+const PASSES_FOR_HOGS: usize = 4;
+
+/// Why a pass reads no further.
+#[derive(PartialEq, Eq)]
+enum Halt {
+    /// None of its partitions could send more.
+    Sated,
+    /// It holds as much as it may.
+    Cramped,
+    End,
+    /// It cannot read on, or the transaction takes no more.
+    Barred,
+    /// It goes on in the next step.
+    Later,
+}
+
+impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<'_, B, C> {
+    /// Gives the backlog its age while nothing can be sent.
+    pub(super) fn look_at_oldest(&mut self) {
+        match self.backlog.read(B::Branch::default(), self.now) {
+            Read::Blob(blob) => (self.next, self.watched_at) = (Some(blob), None),
+            Read::Failed(trouble) => self.note_unreadable(trouble),
+            Read::End => {}
+            Read::Later => self.wake_in(Duration::ZERO),
+        }
+    }
+
+    pub(super) fn read_and_send(&mut self, is_paused: bool) {
+        let mut turn = self.begin_turn();
+        match &mut self.transactions {
+            // What the transaction has taken must still go.
+            Some(transactions) if is_paused => transactions.seal(),
+            None if is_paused => return self.make_room_for_other_lanes(&turn, true),
+            _ => {}
+        }
+        let all = 0..self.sorter().partitions.len();
+        self.sweep(&mut turn, all, Urge::Full);
+
+        let mut branches = self.sorter().passes.branches();
+        // Each pass is first in turn, since the first takes the room that the links have.
+        let first = self.steps % branches.len();
+        branches.rotate_left(first);
+        let mut ended = Vec::new();
+        let mut cramped = Vec::new();
+        for branch in branches {
+            let numbers = Vec::from_iter(self.sorter().passes.partitions_of(branch));
+            let halt =
+                if is_paused { Halt::Barred } else { self.read(&mut turn, branch, &numbers) };
+            if !matches!(halt, Halt::Sated | Halt::Later) {
+                self.sweep(&mut turn, numbers.iter().copied(), Urge::Any);
+            }
+            match halt {
+                Halt::End => ended.push(branch),
+                Halt::Cramped => cramped = numbers,
+                Halt::Later => self.wake_in(Duration::ZERO),
+                Halt::Sated | Halt::Barred => {}
+            }
+        }
+        if !turn.is_paced {
+            self.outlet.pacer.leave(&self.share);
+        }
+        if self.transactions.is_some() {
+            return self.advance_transaction(!ended.is_empty());
+        }
+        if let (Some(sorter), [first, _, ..]) = (&mut self.sorter, &ended[..]) {
+            // The one that met the end first has passed nothing that came since.
+            sorter.merge_passes(&mut self.backlog, &ended, *first);
+        }
+        self.relieve(&turn, &cramped);
+        self.make_room_for_other_lanes(&turn, false);
+        self.delivered.forget_before(self.sorter().passes.rearmost());
+    }
+
+    /// Reads for the partitions `numbers`, and sends each batch as soon as it is full.
+    fn read(&mut self, turn: &mut Turn, branch: B::Branch, numbers: &[usize]) -> Halt {
+        let sorter = self.sorter();
+        let live = numbers.iter().map(|&number| &sorter.partitions[number]);
+        let live = live.filter(|partition| !turn.must_wait(partition, self.now));
+        let leaders =
+            BTreeSet::<BrokerId>::from_iter(live.filter_map(|partition| partition.leader));
+        let partitions = sorter.partitions.len();
+        let batch_size = self.batch_size();
+        let mut waiting = sorter.waiting(numbers);
+        let mut work = 0;
+        let halt = loop {
+            let for_batches =
+                (numbers.len() * batch_size).min(READ_AHEAD.max(3 * self.in_flight_bytes));
+            let most_bytes = for_batches + 2 * batch_size + self.in_flight_bytes;
+            if self
+                .transactions
+                .as_mut()
+                .is_some_and(|it| !it.has_room(partitions, turn.delay, self.now))
+            {
+                break Halt::Barred;
+            } else if turn.is_over() || leaders.is_subset(&turn.full_links) {
+                break Halt::Sated;
+            } else if work > STEP_BYTES {
+                break Halt::Later;
+            } else if waiting.bytes >= most_bytes
+                || waiting.records >= MOST_WAITING_RECORDS
+                || (self.next.is_none() && !self.backlog.has_room())
+            {
+                break Halt::Cramped;
+            }
+            let blob = match self
+                .next
+                .take()
+                .map_or_else(|| self.backlog.read(branch, self.now), Read::Blob)
+            {
+                Read::Blob(blob) => blob,
+                Read::End => break Halt::End,
+                Read::Later => break Halt::Later,
+                Read::Failed(trouble) => {
+                    self.note_unreadable(trouble);
+                    break Halt::Barred;
+                }
+            };
+            work += blob.size + RECORD_COST;
+            let size = blob.size;
+            if let Some(number) = self.sort(turn, branch, blob) {
+                let before = self.sorter().partitions[number].queue.load();
+                self.send_batches(turn, number, Urge::Full);
+                let after = self.sorter().partitions[number].queue.load();
+                waiting = waiting + Load { records: 1, bytes: size } + after - before;
+            }
+        };
+        if let (Some(sorter), None) = (&mut self.sorter, &self.next) {
+            sorter.passes.advance(branch, self.backlog.position_of(branch));
+        }
+        halt
+    }
+
+    fn note_unreadable(&mut self, trouble: Trouble) {
+        self.is_unreadable = true;
+        self.output.notices.push(Notice::Trouble(trouble));
+    }
+
+    /// Queues a blob that was just read, and returns its partition, unless it is not to be sent.
+    fn sort(&mut self, turn: &mut Turn, branch: B::Branch, blob: Blob<B::Record>) -> Option<usize> {
+        let sorter = self.sorter.as_mut()?;
+        let Some(number) = sorter.claim(branch, &blob, &self.delivered) else {
+            self.backlog.release(blob);
+            return None;
+        };
+        if let Some(transactions) = &mut self.transactions {
+            let is_open = transactions.open_since().is_some();
+            // Parking counts at once, so it cannot be part of a transaction.
+            if let Verdict::Park(refusal) = self.refusals.verdict(&blob, self.now) {
+                if is_open {
+                    transactions.seal();
+                    self.next = Some(blob);
+                } else {
+                    self.next = self.park(turn, blob, &refusal).err();
+                }
+                return None;
+            }
+            transactions.add(self.backlog.bookmark(&blob), blob.size, self.now);
+            if !is_open {
+                self.set_frozen(true);
+            }
+        }
+        self.sorter.as_mut()?.partitions[number].queue.push(blob);
+        Some(number)
+    }
+
+    fn advance_transaction(&mut self, is_at_end: bool) {
+        let has_waiting = self.sorter().has_waiting();
+        let has_flights = self.in_flight_bytes > 0;
+        let Some(transactions) = &mut self.transactions else { return };
+        if (is_at_end || self.is_unreadable) && !has_waiting {
+            transactions.note_dry(has_flights, self.now);
+        }
+        let is_whole = !has_flights && (!has_waiting || !Rule::CommitWaitsForAll.holds());
+        if transactions.is_sealed() && is_whole {
+            transactions.commit(&self.mailbox, self.now);
+        }
+    }
+
+    /// Leaves behind what keeps the pass that serves `cramped` from reading on.
+    fn relieve(&mut self, turn: &Turn, cramped: &[usize]) {
+        let hog_before = self.hog.take();
+        if cramped.is_empty() || self.leave_stuck_behind(turn, false) {
+            return;
+        }
+        let Some(sorter) = &mut self.sorter else { return };
+        let share = sorter.waiting(cramped).bytes / 2;
+        let hog = cramped.iter().find(|&&it| sorter.partitions[it].queue.load().bytes > share);
+        let has_room = |number: &usize| {
+            let leader = sorter.partitions[*number].leader;
+            Some(number) != hog && leader.is_some_and(|leader| !turn.full_links.contains(&leader))
+        };
+        let Some(&hog) = hog.filter(|_| !turn.is_paced && cramped.iter().any(has_room)) else {
+            return;
+        };
+        let since = hog_before.filter(|&(before, _)| before == hog).map_or(self.now, |(_, at)| at);
+        if self.now - since < HOG_TIME || sorter.passes.count() >= PASSES_FOR_HOGS {
+            self.hog = Some((hog, since));
+        } else {
+            sorter.leave_behind(&mut self.backlog, &[hog]);
+            self.wake_in(Duration::ZERO);
+        }
+    }
+
+    fn make_room_for_other_lanes(&mut self, turn: &Turn, is_paused: bool) {
+        if !self.backlog.has_room() {
+            self.leave_stuck_behind(turn, is_paused);
+        }
+    }
+
+    /// Returns whether that has freed anything.
+    fn leave_stuck_behind(&mut self, turn: &Turn, are_all_stuck: bool) -> bool {
+        let Some(sorter) = &mut self.sorter else { return false };
+        let mut stuck = Vec::from_iter(0..sorter.partitions.len());
+        stuck.retain(|&it| are_all_stuck || turn.must_wait(&sorter.partitions[it], self.now));
+        let has_freed = sorter.leave_behind(&mut self.backlog, &stuck);
+        if has_freed {
+            sorter.merge_passes_within(&mut self.backlog, &stuck);
+            self.wake_in(Duration::ZERO);
+        }
+        has_freed
+    }
+}

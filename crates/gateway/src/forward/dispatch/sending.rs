@@ -1,0 +1,388 @@
+//! When a partition's blobs make a batch, and handing that to a producer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::backoff::Backoff;
+use super::partition::{Flight, Partition, Shape};
+use super::pool::{LinkView, Request, Wait};
+use super::ports::{
+    Backlog, Batch, Blob, BrokerId, Cluster, Producer, ProducerId, Role, Spec, Trouble,
+};
+use super::queue::Load;
+use super::refusals::Verdict;
+use super::rules::Rule;
+use super::timestamps::{TOO_OLD, Timestamps};
+use super::{Dispatcher, Notice, transactions};
+use crate::lock;
+
+/// What a request holds besides its records.
+const REQUEST_OVERHEAD: usize = 1024;
+/// Under a pace a batch holds only this much time's worth, so that the brokers get an even flow.
+const PACED_BATCH: Duration = Duration::from_millis(20);
+/// While the log has more, a batch waits this long to be filled.
+const LONGEST_FILL: Duration = Duration::from_secs(1);
+/// Behind a batch in flight, a few blobs wait for more for a part of a round trip, or this long.
+const SHORTEST_FILL: Duration = Duration::from_millis(5);
+/// A blob that has waited longer than this has its checksum checked again before it is sent.
+const STALE: Duration = Duration::from_secs(2);
+const WARNING_INTERVAL: Duration = Duration::from_secs(600);
+
+/// Which batches go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urge {
+    /// More blobs may come from the log, so only full ones.
+    Full,
+    Any,
+}
+
+/// What one step has found out.
+pub(super) struct Turn {
+    links: BTreeMap<BrokerId, LinkView>,
+    /// The brokers that take no more.
+    pub full_links: BTreeSet<BrokerId>,
+    /// The longest delay of those links.
+    pub delay: Duration,
+    pace: Option<u64>,
+    pub is_paced: bool,
+    /// Parking waits for a disk, after which the step's time is no longer true.
+    has_parked: bool,
+}
+
+impl Turn {
+    pub(super) fn is_over(&self) -> bool {
+        self.is_paced || self.has_parked
+    }
+
+    /// Whether the partition waits for something that may take long.
+    pub(super) fn must_wait<R>(&self, partition: &Partition<R>, now: Instant) -> bool {
+        let link = partition.leader.and_then(|leader| self.links.get(&leader));
+        partition.is_stuck(now) || link.is_some_and(|link| link.is_silent && !link.has_room)
+    }
+
+    pub(super) fn is_silent<R>(&self, partition: &Partition<R>) -> bool {
+        partition.leader.and_then(|leader| self.links.get(&leader)).is_some_and(|it| it.is_silent)
+    }
+
+    pub(super) fn is_throttled(&self) -> bool {
+        self.links.values().any(|link| link.is_throttled)
+    }
+
+    pub(super) fn known_delay(&self) -> Option<Duration> {
+        self.links.values().filter_map(|link| link.delay).max()
+    }
+}
+
+/// Another blob of the usual size would not fit.
+fn is_full(load: Load, limit: Load) -> bool {
+    load.records >= limit.records || load.bytes + load.bytes / load.records > limit.bytes
+}
+
+impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<'_, B, C> {
+    pub(super) fn begin_turn(&self) -> Turn {
+        let pace = self.outlet.pacer.rate();
+        let mut links = BTreeMap::new();
+        let pool = lock(&self.outlet.pool);
+        for leader in self.sorter().partitions.iter().filter_map(|partition| partition.leader) {
+            links.entry(leader).or_insert_with(|| pool.view(leader, self.lane, pace, self.now));
+        }
+        let turn = Turn {
+            links,
+            full_links: BTreeSet::new(),
+            delay: Duration::ZERO,
+            pace,
+            is_paced: false,
+            has_parked: false,
+        };
+        Turn { delay: turn.known_delay().unwrap_or_default(), ..turn }
+    }
+
+    pub(super) fn sweep(
+        &mut self,
+        turn: &mut Turn,
+        numbers: impl Iterator<Item = usize>,
+        urge: Urge,
+    ) {
+        for number in self.sorter().by_age(numbers, self.now) {
+            self.send_batches(turn, number, urge);
+        }
+    }
+
+    pub(super) fn send_batches(&mut self, turn: &mut Turn, number: usize, urge: Urge) {
+        while !turn.is_over() && self.send_batch(turn, number, urge).is_some() {}
+    }
+
+    /// `None` if the partition can send nothing now.
+    fn send_batch(&mut self, turn: &mut Turn, number: usize, urge: Urge) -> Option<()> {
+        let now = self.now;
+        let probation = self.partition(number).probation;
+        let leader = self.partition(number).leader.filter(|it| !turn.full_links.contains(it))?;
+        if self.partition(number).is_stuck(now) || self.failing.is_some_and(|it| !it.is_over(now)) {
+            self.wake_after(probation);
+            self.wake_after(self.failing);
+            turn.full_links.extend(self.failing.filter(|it| !it.is_over(now)).map(|_| leader));
+            return None;
+        }
+        let is_suspect = match self.verdict_on_first(number) {
+            Verdict::Park(refusal) => return self.park_first(turn, number, &refusal),
+            verdict => verdict == Verdict::SendAlone,
+        };
+        let is_on_trial = is_suspect || probation.is_some() || self.failing.is_some();
+        let limit = self.fill_limit(turn, is_on_trial || turn.links[&leader].is_silent);
+
+        let partition = &self.sorter().partitions[number];
+        let fill_time = match urge {
+            // No blob counts before the commit, so none gains from going early.
+            Urge::Full if self.transactions.is_some() => transactions::LONGEST,
+            Urge::Full => LONGEST_FILL,
+            Urge::Any if partition.flights.is_empty() => Duration::ZERO,
+            Urge::Any => (turn.delay / 4).max(SHORTEST_FILL),
+        };
+        let is_due = |busy: &[u32]| {
+            let available = partition.queue.available(busy);
+            available.is_some_and(|(load, since)| is_full(load, limit) || now >= since + fill_time)
+        };
+        let shape_for = |producer| self.shape_for(number, producer, limit.records > 1);
+        let wants_another = is_due(&[]);
+        let can_follow =
+            |flight: &Flight<_>| shape_for(flight.producer).is_some_and(|it| is_due(&it.busy));
+        if !wants_another && !partition.flights.iter().any(can_follow) {
+            if urge == Urge::Any {
+                self.wait_for_more(number, fill_time, limit);
+            }
+            return None;
+        }
+
+        let role = if is_on_trial { Role::Probation } else { Role::Shared };
+        let spec = self.transactions.as_ref().and_then(|transactions| transactions.spec().cloned());
+        let spec = spec.unwrap_or_else(|| Spec { role, batch_size: self.batch_size() });
+        let is_full = partition.queue.available(&[]).is_some_and(|(load, _)| is_full(load, limit));
+        let is_full = is_full && limit.records > 1;
+        let topic = Arc::clone(&self.topic.name);
+        let request = Request {
+            topic: &topic,
+            lane: self.lane,
+            leader,
+            spec: &spec,
+            pace: turn.pace,
+            wants_another,
+            is_full,
+        };
+        let rank = |producer| {
+            let shape = shape_for(producer).filter(|shape| is_due(&shape.busy))?;
+            Some(if shape.is_behind_another() { 2 } else { u8::from(!shape.is_deep) })
+        };
+        let chosen = lock(&self.outlet.pool).choose(&self.outlet.cluster, &request, rank, now);
+        let (id, producer) = match chosen {
+            Ok(chosen) => chosen,
+            Err(wait) => return self.note_wait(turn, leader, wait),
+        };
+        let shape = shape_for(id)?;
+        let request_limit = Load { records: limit.records, bytes: spec.batch_size };
+        let blobs = self.gather(number, &shape, limit, request_limit, is_suspect);
+        if is_suspect {
+            // Nothing may follow it, or the client could join the two.
+            self.partition(number).probation.get_or_insert(Backoff::after(None, now));
+        }
+        self.hand_over(turn, number, &request, (id, producer), blobs)
+    }
+
+    fn shape_for(&self, number: usize, producer: ProducerId, may_be_deep: bool) -> Option<Shape> {
+        let partition = &self.sorter().partitions[number];
+        let can_expire = self.outlet.tuning.records_expire && Rule::NoDepthIfRecordsExpire.holds();
+        // A gap in a transaction aborts all of it.
+        let is_safe =
+            self.transactions.is_some() || (partition.is_proven(producer, self.now) && !can_expire);
+        let shape = partition.shape_for(producer, may_be_deep && is_safe);
+        shape.filter(|it| !it.is_behind_another() || !self.refusals.needs_sole_batches(self.now))
+    }
+
+    fn fill_limit(&self, turn: &Turn, is_single: bool) -> Load {
+        let paced = turn.pace.map(|rate| (rate as f64 * PACED_BATCH.as_secs_f64()) as usize);
+        let size = self.transactions.as_ref().and_then(|it| it.spec()).map(|spec| spec.batch_size);
+        let bytes = size.unwrap_or_else(|| self.batch_size()).saturating_sub(REQUEST_OVERHEAD);
+        Load {
+            records: if is_single { 1 } else { self.outlet.tuning.batch_records },
+            bytes: bytes.min(paced.unwrap_or(usize::MAX)),
+        }
+    }
+
+    /// Nothing is due although the log has no more for now.
+    fn wait_for_more(&mut self, number: usize, fill_time: Duration, limit: Load) {
+        let now = self.now;
+        let partition = self.partition(number);
+        let load = partition.queue.load();
+        if load.records > 0 && is_full(load, limit) {
+            self.holdups.partition = Some(now);
+        } else if load.records > 0 {
+            self.wake_in(fill_time);
+        }
+    }
+
+    fn note_wait(&mut self, turn: &mut Turn, leader: BrokerId, wait: Wait) -> Option<()> {
+        match wait {
+            Wait::Partition => {
+                self.holdups.partition = Some(self.now);
+                return None;
+            }
+            Wait::Link => self.holdups.link = Some(self.now),
+            Wait::Opening(time) => self.wake_in(time),
+            Wait::CannotOpen(reason) => self.note_trouble(format!("no producer: {reason}")),
+        }
+        turn.full_links.insert(leader);
+        None
+    }
+
+    /// Takes a batch from the queue, a vehicle at a time, so that few vehicles are tied to its producer.
+    fn gather(
+        &mut self,
+        number: usize,
+        shape: &Shape,
+        mut limit: Load,
+        request_limit: Load,
+        is_suspect: bool,
+    ) -> Vec<Blob<B::Record>> {
+        let Some(sorter) = &mut self.sorter else { return Vec::new() };
+        let queue = &mut sorter.partitions[number].queue;
+        let mut blobs = Vec::new();
+        let mut bytes = 0;
+        let mut busy = shape.busy.iter().copied();
+        'vehicles: while let Some(vehicle) = queue.oldest_free_vehicle().or_else(|| busy.next()) {
+            while let Some(first) = queue.first_of(vehicle) {
+                if blobs.is_empty() {
+                    limit.records = shape.most_records(first.payload_len, request_limit);
+                } else if blobs.len() >= limit.records || bytes + first.size > limit.bytes {
+                    break 'vehicles;
+                }
+                match self.refusals.verdict(first, self.now) {
+                    Verdict::Send => {}
+                    Verdict::SendAlone if is_suspect => {}
+                    Verdict::SendAlone | Verdict::Park(_) => break 'vehicles,
+                }
+                let Some(mut blob) = queue.take(vehicle) else { break };
+                if self.now - blob.checked_at > STALE {
+                    let Some(valid) = self.backlog.recheck(blob) else {
+                        queue.land(vehicle);
+                        continue 'vehicles;
+                    };
+                    blob = Blob { checked_at: self.now, ..valid };
+                }
+                bytes += blob.size;
+                blobs.push(blob);
+                if !shape.is_deep {
+                    break;
+                }
+            }
+        }
+        blobs.sort_by_key(|blob| blob.position);
+        blobs
+    }
+
+    fn hand_over(
+        &mut self,
+        turn: &mut Turn,
+        number: usize,
+        request: &Request<'_>,
+        (producer_id, producer): (ProducerId, C::Producer),
+        mut blobs: Vec<Blob<B::Record>>,
+    ) -> Option<()> {
+        let now = self.now;
+        let unix_now = self.unix_millis;
+        let size_of = |blobs: &[Blob<_>]| blobs.iter().map(|blob| blob.size).sum::<usize>();
+        let payload = blobs.iter().map(|blob| blob.payload_len as u64).sum();
+        let oldest = blobs.first()?.accepted;
+        if let Err(wait) = self.outlet.pacer.pay(&mut self.share, payload, now) {
+            blobs.into_iter().for_each(|blob| self.partition(number).queue.put_back(blob));
+            turn.is_paced = true;
+            self.holdups.pace = Some(now);
+            self.wake_in(wait);
+            return None;
+        }
+        if self.timestamps.is_too_old(oldest, unix_now)
+            && self.warned_at.is_none_or(|at| now - at > WARNING_INTERVAL)
+        {
+            self.warned_at = Some(now);
+            self.output.notices.push(Notice::Warning(TOO_OLD.to_owned()));
+        }
+
+        let timestamps =
+            Vec::from_iter(blobs.iter().map(|it| self.timestamps.of(it.accepted, unix_now, now)));
+        let id = lock(&self.outlet.pool).launch(request, producer_id, size_of(&blobs), now);
+        let batch = Batch {
+            id,
+            topic: &self.topic.name,
+            partition: number,
+            blobs: &blobs,
+            timestamps: &timestamps,
+        };
+        let taken = producer.send(batch, &self.mailbox);
+        if taken < blobs.len() {
+            blobs.drain(taken..).for_each(|blob| self.partition(number).queue.put_back(blob));
+            lock(&self.outlet.pool).shorten(id, size_of(&blobs), now);
+        }
+        if taken == 0 {
+            // The producer has stopped since it was chosen.
+            lock(&self.outlet.pool).land(id, false, now);
+            self.wake_in(SHORTEST_FILL);
+            return None;
+        }
+        self.in_flight_bytes += size_of(&blobs);
+        self.flights.insert(id, number);
+        self.partition(number).add_flight(Flight {
+            id,
+            producer: producer_id,
+            blobs,
+            is_sole: true,
+            is_stamped_now: timestamps.iter().all(|&time| Timestamps::is_present(time, unix_now)),
+            is_overdue: false,
+        });
+        Some(())
+    }
+
+    fn verdict_on_first(&mut self, number: usize) -> Verdict {
+        let queue = self.sorter.as_ref().map(|sorter| &sorter.partitions[number].queue);
+        let first = queue.and_then(|queue| queue.first_of(queue.oldest_free_vehicle()?));
+        first.map_or(Verdict::Send, |blob| self.refusals.verdict(blob, self.now))
+    }
+
+    fn park_first(&mut self, turn: &mut Turn, number: usize, refusal: &str) -> Option<()> {
+        let queue = &mut self.partition(number).queue;
+        let vehicle = queue.oldest_free_vehicle()?;
+        let blob = queue.take(vehicle)?;
+        let parked = self.park(turn, blob, refusal);
+        let partition = self.partition(number);
+        match parked {
+            Ok(()) => {
+                partition.queue.land(vehicle);
+                partition.probation = None;
+            }
+            Err(blob) => partition.queue.put_back(blob),
+        }
+        None
+    }
+
+    /// Moves a blob out of the lane's way. If that fails, Kafka is asked for the blob again.
+    pub(super) fn park(
+        &mut self,
+        turn: &mut Turn,
+        blob: Blob<B::Record>,
+        refusal: &str,
+    ) -> Result<(), Blob<B::Record>> {
+        let position = blob.position;
+        turn.has_parked = true;
+        self.wake_in(Duration::ZERO);
+        if let Err((blob, reason)) = self.backlog.park(blob, refusal) {
+            self.refusals.reprieve(position);
+            self.unparked = Some((position, reason.clone()));
+            self.output.notices.push(Notice::Trouble(Trouble::NeedsOperator(reason)));
+            return Err(blob);
+        }
+        self.refusals.forget(position);
+        self.unparked = None;
+        self.failing = None;
+        self.transactions.iter_mut().for_each(|transactions| transactions.backoff = None);
+        self.note_progress();
+        Ok(())
+    }
+}

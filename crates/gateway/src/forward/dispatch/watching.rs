@@ -1,0 +1,111 @@
+//! A dispatcher's regular look at what is overdue, and at what it should tell the operator.
+
+use std::time::Duration;
+
+use super::ports::{Backlog, Cluster, Producer, Reach};
+use super::{Dispatcher, Input, Limit, Outlook};
+use crate::lock;
+
+const INTERVAL: Duration = Duration::from_millis(100);
+/// The client retries many errors without a word. After this long, the status says so.
+const SILENCE: Duration = Duration::from_secs(10);
+/// A lane that has had a confirmation within this time is not in trouble, whatever a client says.
+const RECENT: Duration = Duration::from_secs(2);
+
+impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<'_, B, C> {
+    pub(super) fn watch(&mut self, input: Input<'_>) {
+        if self.watched_at.is_some_and(|at| self.now < at + INTERVAL) {
+            return;
+        }
+        self.watched_at = Some(self.now);
+        let overdue = self.find_overdue();
+        let reach = self.outlet.cluster.reach();
+        self.watch_transactions(&reach);
+
+        let partitions = self.sorter.iter().flat_map(|sorter| &sorter.partitions);
+        let is_moving = partitions.clone().flat_map(|it| &it.flights).any(|it| !it.is_overdue)
+            && overdue.is_none();
+        let leaderless = partitions.enumerate().find(|(_, it)| it.leader.is_none());
+        let leaderless = leaderless.map(|(number, _)| format!("partition {number} has no leader"));
+        let has_blobs = self.has_blobs();
+        if !is_moving && self.confirmed_at.is_none_or(|at| self.now - at > RECENT) {
+            match (reach, overdue.flatten().or(leaderless)) {
+                (Reach::Down(reason), _) => self.note_trouble(reason),
+                (_, Some(reason)) if has_blobs => self.note_trouble(reason),
+                (Reach::Up, _) if !has_blobs && self.is_ready() => self.note_progress(),
+                (Reach::Up | Reach::Unknown, _) => {}
+            }
+        }
+        self.output.outlook = Some(self.outlook(input.is_paused));
+    }
+
+    /// Whether a lane with nothing to send could send if it had.
+    fn is_ready(&self) -> bool {
+        self.transactions.as_ref().is_none_or(|it| self.sorter.is_none() || it.spec().is_some())
+    }
+
+    /// Marks the batches that are overdue. If there are any, returns what there is to say about them.
+    fn find_overdue(&mut self) -> Option<Option<String>> {
+        let mut pool = lock(&self.outlet.pool);
+        pool.watch(self.now);
+        let mut longest = None;
+        for (number, partition) in
+            self.sorter.iter_mut().flat_map(|it| &mut it.partitions).enumerate()
+        {
+            for flight in &mut partition.flights {
+                let silence = pool.overdue_for(flight.id, self.now);
+                flight.is_overdue = silence.is_some();
+                longest = longest.max(silence.map(|silence| (silence, number, flight.producer)));
+            }
+        }
+        let (silence, number, producer) = longest?;
+        let unexplained =
+            format!("partition {number} has confirmed nothing for {} s", silence.as_secs());
+        Some(pool.last_error(producer).or((silence > SILENCE).then_some(unexplained)))
+    }
+
+    fn watch_transactions(&mut self, reach: &Reach) {
+        let Some(transactions) = &mut self.transactions else { return };
+        let Some(producer) = transactions.producer() else { return };
+        if !self.must_rewind || transactions.is_committing() {
+            // A producer that has failed on a batch is explained by that batch's report.
+            if let Some(cause) =
+                transactions.find_failure(self.now).filter(|_| self.flights.is_empty())
+            {
+                return self.fail(producer, cause);
+            }
+        }
+        // Or each idle lane would keep knocking at the brokers.
+        self.must_rewind |= matches!(reach, Reach::Down(_))
+            && transactions.spec().is_some()
+            && transactions.open_since().is_none();
+    }
+
+    fn outlook(&self, is_paused: bool) -> Outlook {
+        let next = self.next.as_ref().map(|blob| blob.accepted);
+        let mut outlook =
+            Outlook { in_flight_bytes: self.in_flight_bytes, oldest: next, ..Outlook::default() };
+        let Some(sorter) = &self.sorter else { return outlook };
+        let turn = self.begin_turn();
+        outlook.oldest = sorter.oldest().or(next);
+        outlook.round_trip = turn.known_delay();
+        if is_paused || !self.has_blobs() {
+            return outlook;
+        }
+        let partitions = sorter.partitions.iter();
+        let stuck = partitions.clone().position(|it| {
+            let has_backlog = it.queue.load().records > 0 || sorter.passes.count() > 1;
+            it.is_stuck(self.now) && (has_backlog || !it.flights.is_empty())
+        });
+        let is_link_silent = partitions.clone().all(|it| turn.is_silent(it));
+        let fullest = || (0..).zip(partitions.clone()).max_by_key(|(_, it)| it.queue.load().bytes);
+        (outlook.limit, outlook.partition) = match self.holdups.limit(turn.is_throttled(), self.now)
+        {
+            _ if is_link_silent => (Some(Limit::Link), None),
+            _ if stuck.is_some() => (Some(Limit::Partition), stuck),
+            Some(Limit::Partition) => (Some(Limit::Partition), fullest().map(|(number, _)| number)),
+            limit => (limit, None),
+        };
+        outlook
+    }
+}
