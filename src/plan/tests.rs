@@ -288,8 +288,7 @@ fn the_least_limit_binds_a_drain() {
 
 #[test]
 fn a_transaction_lasts_a_hundred_round_trips_within_its_bounds() {
-    for (round_trip, lasts, moving) in
-        [("1ms", 0.5, 0.994), ("40ms", 4.0, 0.97), ("1s", 10.0, 0.7)]
+    for (round_trip, lasts, moving) in [("1ms", 0.5, 0.994), ("40ms", 4.0, 0.97), ("1s", 10.0, 0.7)]
     {
         let drain = drain(&format!("--delivery exactly-once --round-trip {round_trip}"));
         assert_eq!(drain.transaction_seconds, Some(lasts));

@@ -101,7 +101,7 @@ impl Lane {
         let Output { deliveries, notices, outlook, wait } = dispatcher.step(Input {
             now: Instant::now(),
             unix_millis: crate::unix_millis(),
-            destination: Destination { topic, may_be_made },
+            destination: Destination { topic, is_redirect: *topic != self.name, may_be_made },
             is_paused: self.control.is_paused(),
             is_stopping,
         });

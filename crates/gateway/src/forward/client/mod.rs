@@ -57,8 +57,8 @@ impl Brokers {
     pub(super) fn check(kafka: &Kafka, is_exactly_once: bool) -> Result<(), String> {
         let transactional = Role::Transactional { id: "pmgate".to_owned(), is_link_slow: false };
         let role = if is_exactly_once { transactional } else { Role::Shared };
-        let mut config =
-            config_for(kafka, &Spec { role, batch_size: kafka.batch_size() }, kafka.linger());
+        let spec = Spec { role, batch_size: kafka.batch_size(), redirected_lane: None };
+        let mut config = config_for(kafka, &spec, kafka.linger());
         config.remove("bootstrap.servers");
         Native::new(&config, Arc::<Deaf>::default()).map(drop).map_err(|error| error.to_string())
     }

@@ -52,7 +52,7 @@ use pacer::Share;
 use partition::Partition;
 use pool::{LaneId, Pool};
 use ports::{Backlog, Blob, Cluster, Mailbox, Position, Producer, ProducerId, ProducerState};
-use ports::{BatchId, Reach, Trouble};
+use ports::{BatchId, Reach, Role, Spec, Trouble};
 use refusals::Refusals;
 use rules::Rule;
 use sorter::Sorter;
@@ -66,6 +66,8 @@ use transactions::Transactions;
 /// The longest between two steps of a lane that has blobs, and of one that has none.
 const BUSY_WAIT: Duration = Duration::from_millis(250);
 const IDLE_WAIT: Duration = Duration::from_secs(1);
+/// Until a blob has been held for this long, the cursor is record enough of what Kafka has.
+const CURSOR_LAG: Duration = Duration::from_millis(500);
 
 /// What the operator's properties mean for the dispatchers.
 #[derive(Clone, Copy)]
@@ -240,10 +242,13 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
         !self.must_rewind && self.aborting.as_ref().is_none_or(has_ended)
     }
 
-    /// Whether a partition holds the cursor back while others go on.
+    /// Whether a partition holds the cursor back, so that Kafka may have much that is beyond it.
     pub(super) fn is_far_ahead_of_cursor(&self) -> bool {
+        let holds_back = |it: &Partition<_>| {
+            it.is_stuck(self.now) || it.held_since().is_some_and(|at| self.now - at > CURSOR_LAG)
+        };
         self.sorter.as_ref().is_some_and(|sorter| {
-            sorter.passes.count() > 1 || sorter.partitions.iter().any(|it| it.is_stuck(self.now))
+            sorter.passes.count() > 1 || sorter.partitions.iter().any(holds_back)
         })
     }
 
@@ -362,7 +367,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
             self.must_rewind = true;
             self.wake_in(Duration::ZERO);
         } else if *self.topic.name != *input.destination.topic {
-            self.topic = Topic::new(input.destination.topic);
+            self.topic = Topic::new(input.destination);
             self.refusals = Refusals::new(!self.outlet.tuning.compresses);
             self.timestamps = Timestamps::default();
             self.failing = None;
@@ -385,6 +390,11 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
     /// The most bytes of a request to the topic.
     fn batch_size(&self) -> usize {
         self.outlet.tuning.batch_size.min(self.refusals.batch_limit(self.now)).max(1)
+    }
+
+    fn spec(&self, role: Role) -> Spec {
+        let redirected_lane = self.topic.is_redirect.then_some(self.lane);
+        Spec { role, batch_size: self.batch_size(), redirected_lane }
     }
 
     /// Whether the lane holds a blob, or has left one behind.

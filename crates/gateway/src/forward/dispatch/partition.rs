@@ -120,6 +120,13 @@ impl<R> Partition<R> {
         self.flights.push(new);
     }
 
+    /// When the first blob that waits or is in flight was read, or last checked.
+    pub(super) fn held_since(&self) -> Option<Instant> {
+        let in_flight = self.flights.iter().filter_map(|flight| flight.blobs.first());
+        let waiting = self.queue.available(&[]).map(|(_, since)| since);
+        in_flight.map(|blob| blob.checked_at).chain(waiting).min()
+    }
+
     /// Every blob that waits or is in flight.
     pub(super) fn held(&self) -> impl Iterator<Item = &Blob<R>> {
         self.flights.iter().flat_map(|flight| &flight.blobs).chain(self.queue.blobs())

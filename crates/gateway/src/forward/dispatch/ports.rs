@@ -106,6 +106,9 @@ pub(crate) trait Backlog {
 pub(crate) struct Spec {
     pub role: Role,
     pub batch_size: usize,
+    /// A redirected lane shares none. Its topic may be another lane's too, and a client would join
+    /// their batches, so that a refusal could be blamed on the wrong blob.
+    pub redirected_lane: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use super::backoff::Backoff;
 use super::partition::Flight;
 use super::pool::Landing;
 use super::ports::{Backlog, BatchId, Blob, Cluster, Delivery, Event, Fault, Metadata, Outcome};
-use super::ports::{Producer, ProducerId, Role, Spec, Trouble};
+use super::ports::{Producer, ProducerId, Role, Trouble};
 use super::rules::Rule;
 use super::{Destination, Dispatcher, Notice};
 use crate::lock;
@@ -172,7 +172,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let mut pool = lock(&self.outlet.pool);
         pool.meet(&metadata, self.now);
         if self.transactions.is_none() {
-            let spec = Spec { role: Role::Shared, batch_size: self.batch_size() };
+            let spec = self.spec(Role::Shared);
             pool.prepare(&self.outlet.cluster, &spec, &self.topic.name, self.now);
         }
         drop(pool);

@@ -7,9 +7,7 @@ use std::time::{Duration, Instant};
 use super::backoff::Backoff;
 use super::partition::{Flight, Partition, Shape};
 use super::pool::{LinkView, Request, Wait};
-use super::ports::{
-    Backlog, Batch, Blob, BrokerId, Cluster, Producer, ProducerId, Role, Spec, Trouble,
-};
+use super::ports::{Backlog, Batch, Blob, BrokerId, Cluster, Producer, ProducerId, Role, Trouble};
 use super::queue::Load;
 use super::refusals::Verdict;
 use super::rules::Rule;
@@ -139,24 +137,26 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             Urge::Any if partition.flights.is_empty() => Duration::ZERO,
             Urge::Any => (turn.delay / 4).max(SHORTEST_FILL),
         };
-        let is_due = |busy: &[u32]| {
-            let available = partition.queue.available(busy);
-            available.is_some_and(|(load, since)| is_full(load, limit) || now >= since + fill_time)
+        let due_at = |busy: &[u32]| {
+            let (load, since) = partition.queue.available(busy)?;
+            Some(if is_full(load, limit) { now } else { since + fill_time })
         };
+        let is_due = |busy: &[u32]| due_at(busy).is_some_and(|at| at <= now);
         let shape_for = |producer| self.shape_for(number, producer, limit.records > 1);
         let wants_another = is_due(&[]);
-        let can_follow =
-            |flight: &Flight<_>| shape_for(flight.producer).is_some_and(|it| is_due(&it.busy));
-        if !wants_another && !partition.flights.iter().any(can_follow) {
+        let followers =
+            partition.flights.iter().filter_map(|it| due_at(&shape_for(it.producer)?.busy));
+        let soonest = if wants_another { Some(now) } else { followers.chain(due_at(&[])).min() };
+        if soonest.is_none_or(|at| at > now) {
             if urge == Urge::Any {
-                self.wait_for_more(number, fill_time, limit);
+                self.wait_for_more(number, soonest, limit);
             }
             return None;
         }
 
         let role = if is_on_trial { Role::Probation } else { Role::Shared };
         let spec = self.transactions.as_ref().and_then(|transactions| transactions.spec().cloned());
-        let spec = spec.unwrap_or_else(|| Spec { role, batch_size: self.batch_size() });
+        let spec = spec.unwrap_or_else(|| self.spec(role));
         let is_full = partition.queue.available(&[]).is_some_and(|(load, _)| is_full(load, limit));
         let is_full = is_full && limit.records > 1;
         let topic = Arc::clone(&self.topic.name);
@@ -208,15 +208,17 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         }
     }
 
-    /// Nothing is due although the log has no more for now.
-    fn wait_for_more(&mut self, number: usize, fill_time: Duration, limit: Load) {
+    /// Nothing is due although the log has no more for now. With no `due_at`, only a report can
+    /// change that.
+    fn wait_for_more(&mut self, number: usize, due_at: Option<Instant>, limit: Load) {
         let now = self.now;
         let partition = self.partition(number);
         let load = partition.queue.load();
         if load.records > 0 && is_full(load, limit) {
             self.holdups.partition = Some(now);
-        } else if load.records > 0 {
-            self.wake_in(fill_time);
+        }
+        if let Some(due_at) = due_at {
+            self.wake_in(due_at - now);
         }
     }
 

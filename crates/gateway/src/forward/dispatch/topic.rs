@@ -17,6 +17,8 @@ const LIMITS_REFRESH: Duration = Duration::from_secs(600);
 #[derive(Clone, Copy)]
 pub(crate) struct Destination<'a> {
     pub topic: &'a str,
+    /// Whether it is another than the lane's own.
+    pub is_redirect: bool,
     /// Whether brokers that make topics on demand may make this one.
     pub may_be_made: bool,
 }
@@ -24,6 +26,7 @@ pub(crate) struct Destination<'a> {
 #[derive(Default)]
 pub(super) struct Topic {
     pub name: Arc<str>,
+    pub is_redirect: bool,
     pub metadata: Option<Metadata>,
     is_asking: bool,
     answered_at: Option<Instant>,
@@ -32,8 +35,8 @@ pub(super) struct Topic {
 }
 
 impl Topic {
-    pub(super) fn new(name: &str) -> Self {
-        Self { name: name.into(), ..Self::default() }
+    pub(super) fn new(Destination { topic, is_redirect, .. }: Destination<'_>) -> Self {
+        Self { name: topic.into(), is_redirect, ..Self::default() }
     }
 
     /// When to ask next. `None` while an answer is awaited.

@@ -105,7 +105,8 @@ impl<P: Producer, Bookmark: Display> Transactions<P, Bookmark> {
     pub(super) fn wanted(&self, batch_size: usize, now: Instant) -> Option<Spec> {
         let role = Role::Transactional { id: self.id.clone(), is_link_slow: self.is_link_slow };
         let is_time = self.backoff.is_none_or(|backoff| backoff.is_over(now));
-        (self.session.is_none() && !self.is_held && is_time).then_some(Spec { role, batch_size })
+        let spec = Spec { role, batch_size, redirected_lane: None };
+        (self.session.is_none() && !self.is_held && is_time).then_some(spec)
     }
 
     pub(super) fn resume(
@@ -249,6 +250,10 @@ impl<P: Producer, Bookmark: Display> Transactions<P, Bookmark> {
         if self.open_since().is_some_and(|since| now - since > TIMED_OUT) {
             self.is_link_slow = true;
             self.most_bytes = Some(FIRST_BYTES);
+        } else if self.session.as_ref().is_some_and(|it| matches!(it.phase, Phase::Resuming { .. }))
+        {
+            // The longer timeout may be over the brokers' `transaction.max.timeout.ms`.
+            self.is_link_slow = false;
         }
         // So that the lane does not wait for the answer to a commit.
         self.session.iter_mut().for_each(|session| session.phase = Phase::Sealed);

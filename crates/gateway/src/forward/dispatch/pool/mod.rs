@@ -285,7 +285,8 @@ impl<P: Producer> Pool<P> {
             leader,
             bytes,
             sent_at: now,
-            alive_at: now,
+            // The client may keep it for this long.
+            alive_at: now + self.linger,
             answers_until: 0,
             trickle_until: 0,
             is_cold: true,

@@ -61,7 +61,7 @@ impl<P: Producer> Pool<P> {
             let is_throttled = member.producer.throttled_until().is_some_and(|until| now < until)
                 && member.answers.get(&flight.leader).is_none_or(|&it| it <= flight.answers_until);
             if is_moving_up || is_trickling || is_throttled {
-                flight.alive_at = now;
+                flight.alive_at = flight.alive_at.max(now);
             }
         }
         self.members.values_mut().for_each(|member| member.heard_from.clear());

@@ -18,11 +18,14 @@ mod storm;
 mod world;
 
 use std::ops::Range;
+use std::task::Waker;
 use std::time::Duration;
 
 use super::Limit;
 use super::pool::LARGEST_WINDOW;
+use super::ports::{Cluster, Mailbox, Role};
 use super::rules::{LEFT_OUT, Rule};
+use super::transactions::Transactions;
 use network::Layout;
 use storm::simulate;
 use world::{Setup, World};
@@ -71,6 +74,7 @@ fn far_world(partitions: usize, link_rate: f64, blobs: u32) -> World {
         may_make_topics: false,
         budget: 1 << 30,
         pace: None,
+        linger: ports::LINGER,
     };
     let mut world = World::new(setup, fastrand::Rng::with_seed(1));
     (0..blobs).for_each(|serial| world.append(0, serial % 256, BLOB, false));
@@ -133,4 +137,71 @@ fn a_partition_without_a_leader_holds_up_no_other_and_is_named() {
         let outlook = run.world.lanes[0].outlook;
         assert_eq!((outlook.limit, outlook.partition), (Some(Limit::Partition), Some(5)));
     });
+}
+
+#[test]
+fn a_blob_behind_a_slow_one_of_its_vehicle_costs_few_steps() {
+    let mut world = far_world(1, 1e5, 0);
+    world.network.borrow_mut().layout.round_trip = Duration::from_millis(1);
+    (0..2).for_each(|_| world.append(0, 7, BLOB, false));
+    world.run(|run| {
+        run.pass(Duration::from_millis(900)).unwrap();
+        assert_eq!(run.world.backlog(), 2);
+        assert!(run.world.steps < 20, "{} steps", run.world.steps);
+    });
+}
+
+#[test]
+fn a_long_linger_is_no_silence() {
+    let mut world = far_world(4, 1e9, 4);
+    world.setup.linger = Duration::from_secs(60);
+    world.run(|run| run.drain()).unwrap();
+    assert_eq!(world.network.borrow().clients.len(), 1);
+}
+
+#[test]
+fn a_lane_that_is_paused_ahead_of_its_cursor_has_its_progress_saved() {
+    far_world(48, 1e8, 2000).run(|run| {
+        run.pass(Duration::from_secs(2)).unwrap();
+        run.world.set_paused(0, true);
+        run.pass(Duration::from_secs(1)).unwrap();
+        let delivered = run.world.network.borrow().brokers.history.len();
+        assert!(delivered > 2000 - run.world.backlog());
+        assert!(run.wants_hints(0));
+    });
+}
+
+#[test]
+fn two_lanes_to_one_topic_park_no_blob_for_the_size_of_both() {
+    let mut setup = Setup { lanes: 2, ..far_world(1, 1e9, 0).setup };
+    setup.layout.tells_limits = false;
+    let mut world = World::new(setup, fastrand::Rng::with_seed(1));
+    world.lanes[1].topic = world.lanes[0].topic.clone();
+    (0..2).for_each(|lane| world.append(lane, 7, brokers::BATCH_LIMIT * 2 / 3, false));
+    world.run(|run| run.drain()).unwrap();
+    assert_eq!(world.network.borrow().brokers.history.len(), 2);
+}
+
+#[test]
+fn a_longer_timeout_for_transactions_is_given_up_if_the_brokers_refuse_it() {
+    let world = far_world(1, 1e9, 0);
+    let cluster = ports::ModelCluster(world.network.clone());
+    let mailbox = Mailbox::new(Waker::noop().clone());
+    let mut transactions = Transactions::new("lane".to_owned(), 1 << 30);
+    let mut now = world.now();
+    let mut fail_after_a_minute = |has_resumed| {
+        now += Duration::from_secs(60);
+        let spec = transactions.wanted(1_000_000, now).unwrap();
+        let was_longer = matches!(spec.role, Role::Transactional { is_link_slow: true, .. });
+        transactions.resume(cluster.open(&spec, "topic", ports::LINGER), spec, &mailbox, now);
+        if has_resumed {
+            transactions.note_resumed();
+            transactions.add("bookmark", BLOB, now);
+        }
+        now += Duration::from_secs(60);
+        transactions.note_failure(now);
+        transactions.close();
+        was_longer
+    };
+    assert_eq!([true, false, true].map(&mut fail_after_a_minute), [false, true, false]);
 }

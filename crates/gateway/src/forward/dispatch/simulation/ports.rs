@@ -14,18 +14,19 @@ pub(super) const LINGER: Duration = Duration::from_millis(1);
 
 pub(super) struct ModelCluster(pub Rc<RefCell<Network>>);
 
+/// With how long it lingers.
 #[derive(Clone)]
-pub(super) struct ModelProducer(Rc<RefCell<Network>>, ProducerId);
+pub(super) struct ModelProducer(Rc<RefCell<Network>>, ProducerId, Duration);
 
 impl Cluster for ModelCluster {
     type Producer = ModelProducer;
 
-    fn open(&self, spec: &Spec, _: &str, _: Duration) -> (ProducerId, ModelProducer) {
+    fn open(&self, spec: &Spec, _: &str, linger: Duration) -> (ProducerId, ModelProducer) {
         let mut network = self.0.borrow_mut();
         let id = ProducerId(network.clients.len() as u64);
         network.clients.insert(id, Client::new(id, spec.clone()));
         network.after(LINGER, Happening::Opens(id));
-        (id, ModelProducer(Rc::clone(&self.0), id))
+        (id, ModelProducer(Rc::clone(&self.0), id, linger))
     }
 
     fn look_up(&self, lookup: Lookup, mailbox: &Mailbox) {
@@ -55,7 +56,7 @@ impl Producer for ModelProducer {
         if taken > 0 {
             network.client(self.1).take(&batch, taken, mailbox);
             network.handed.extend(batch.blobs[..taken].iter().map(|it| it.record.serial));
-            network.after(LINGER, Happening::Wakes(self.1));
+            network.after(self.2, Happening::Wakes(self.1));
         }
         taken
     }

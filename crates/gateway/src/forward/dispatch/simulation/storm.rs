@@ -8,6 +8,7 @@ use super::brokers::{BATCH_LIMIT, PRODUCER_MEMORY};
 use super::check::Verdict;
 use super::faults::Faults;
 use super::network::Layout;
+use super::ports::LINGER;
 use super::world::{Run, Setup, World};
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
@@ -41,6 +42,7 @@ pub(super) fn simulate(seed: u64) -> Verdict {
         may_make_topics: random.bool(),
         budget: pick(&mut random, &[1 << 20, 8 << 20, 160 << 20]),
         pace: pick(&mut random, &[None, None, None, Some(10_000_000)]),
+        linger: LINGER,
     };
     let mut storm = Storm {
         faults: Faults::default(),
@@ -89,7 +91,7 @@ impl Storm {
             19 => run.recall(lane),
             20 => world.set_paused(lane, !world.lanes[lane].is_paused),
             21 if world.random.u8(..4) == 0 => {
-                let topic = format!("topic-{lane}-{}", world.random.u8(..2));
+                let topic = format!("detour-{}", world.random.u8(..2));
                 world.network.borrow_mut().make_topic(&topic);
                 world.lanes[lane].topic = topic;
             }

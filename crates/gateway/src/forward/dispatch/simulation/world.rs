@@ -12,7 +12,7 @@ use fastrand::Rng;
 use super::check::{Checker, Verdict};
 use super::log::{ModelBacklog, Record, Stored};
 use super::network::{Layout, Network};
-use super::ports::{LINGER, ModelCluster};
+use super::ports::ModelCluster;
 use crate::forward::dispatch::ports::Mailbox;
 use crate::forward::dispatch::{Delivered, Destination, Dispatcher, EARLIEST_PLAUSIBLE};
 use crate::forward::dispatch::{ExactlyOnce, Input, Outlet, Outlook, Tuning};
@@ -34,6 +34,7 @@ pub(super) struct Setup {
     /// The bytes that a lane may hold.
     pub budget: usize,
     pub pace: Option<u64>,
+    pub linger: Duration,
 }
 
 /// The part of a lane that outlasts a run of the gateway, and the operator's orders.
@@ -123,11 +124,11 @@ impl World {
 
     /// Starts the gateway, and kills it when `life` returns.
     pub(super) fn run<T>(&mut self, life: impl FnOnce(&mut Run<'_>) -> T) -> T {
-        let Setup { records_expire, is_exactly_once, budget, pace, .. } = self.setup;
+        let Setup { records_expire, is_exactly_once, budget, pace, linger, .. } = self.setup;
         let tuning = Tuning {
             batch_size: 1_000_000,
             batch_records: 10_000,
-            linger: LINGER,
+            linger,
             records_expire,
             compresses: false,
         };
@@ -201,6 +202,7 @@ impl Run<'_> {
             unix_millis: EARLIEST_PLAUSIBLE,
             destination: Destination {
                 topic: &lane.topic,
+                is_redirect: lane.topic != format!("topic-{number}"),
                 may_be_made: self.world.setup.may_make_topics,
             },
             is_paused: lane.is_paused,
@@ -223,6 +225,10 @@ impl Run<'_> {
             let mut stored = lane.stored.borrow_mut();
             stored.checkpoint = stored.cursor;
         }
+    }
+
+    pub(super) fn wants_hints(&self, lane: usize) -> bool {
+        self.dispatchers[lane].0.is_far_ahead_of_cursor()
     }
 
     pub(super) fn save_hints(&mut self) {
