@@ -48,7 +48,12 @@ impl<S: Subscriber> Layer<S> for Repeats {
             return true;
         }
         let mut message = String::new();
-        event.record(&mut |_: &Field, value: &dyn fmt::Debug| message += &format!("{value:?}"));
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            // Those fields say where in a library's source the line is from.
+            if !field.name().starts_with("log.") {
+                message += &format!("{value:?}");
+            }
+        });
         let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
         recent.entry(place.callsite()).or_default().shows(message)
     }

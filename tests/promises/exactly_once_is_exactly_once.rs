@@ -64,6 +64,22 @@ fn and_a_switch_of_mode_with_a_backlog_loses_nothing() {
 }
 
 #[test]
+fn from_a_first_start_with_a_long_linger_and_no_false_alarm() {
+    let topic = Broker::shared().topic();
+    let progress = Topic::new_name();
+    let host = Host::new(&format!("--delivery exactly-once --progress-topic {progress}"));
+    let gateway = host.start(&format!("{} -X linger.ms=30000 -X batch.size=1000", topic.flags()));
+    let acked = gateway.store_many(6, 2000);
+    gateway.wait_until_drained();
+    assert_eq!(assert_delivered(&acked, &topic.read()), 0);
+    let log = gateway.output();
+    assert!(
+        !log.contains("will be ignored") && !log.contains(&format!("progress in {progress}")),
+        "{log}"
+    );
+}
+
+#[test]
 fn and_a_copied_log_skips_nothing() {
     let topic = Broker::shared().topic();
     let [original, copy] =

@@ -65,5 +65,5 @@ fn from_the_ring() {
 
 #[test]
 fn from_the_spill() {
-    give_back_and_read_again(1_100_000, true);
+    give_back_and_read_again(1_040_000, true);
 }

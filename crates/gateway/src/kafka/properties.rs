@@ -36,8 +36,9 @@ const FIXED: &[Fixed] = &[
     ("partitioner", &["murmur2_random", "murmur2"], "a vehicle lands where the Java client would put it"),
     // Far above the largest record of any run, so that only a broker ever calls one too large.
     ("message.max.bytes", &["100000000"], "the client must take every blob that the gateway did; batch.size bounds a batch"),
-    ("queue.buffering.max.kbytes", &["1048576"], "the gateway bounds the bytes in flight itself"),
-    ("queue.buffering.max.messages", &["100000"], "the gateway bounds the records in flight itself"),
+    // No limit: nothing would wake a lane that found the client's queue full.
+    ("queue.buffering.max.kbytes", &["2147483647", "1048576"], "the gateway bounds the bytes in flight itself"),
+    ("queue.buffering.max.messages", &["0", "100000"], "the gateway bounds the records in flight itself"),
     ("retries", &["2147483647"], "a batch that runs out of retries can be overtaken"),
     ("bootstrap.servers", &[], "the brokers are set by --brokers"),
     ("transactional.id", &[], "the gateway names its own transactions"),
@@ -137,6 +138,10 @@ impl Kafka {
     pub(crate) fn linger(&self) -> Duration {
         let millis = self.given("linger.ms").and_then(|millis| millis.parse::<f64>().ok());
         Duration::from_secs_f64(millis.unwrap_or(0.0).max(0.0) / 1000.0).max(LEAST_LINGER)
+    }
+
+    pub(crate) fn transaction_timeout(&self) -> Duration {
+        Duration::from_millis(self.number("transaction.timeout.ms").unwrap_or(60_000) as u64)
     }
 
     /// The most bytes of a batch, unless the topic takes less.

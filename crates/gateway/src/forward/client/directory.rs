@@ -176,7 +176,7 @@ impl Clerk {
         }
         if is_silent {
             let silence = || {
-                (format!("no broker has answered for {} s", self.timeout.as_secs()), now - GRACE)
+                (format!("no broker has answered within {} s", self.timeout.as_secs()), now - GRACE)
             };
             self.trouble = self.trouble.take().or_else(|| Some(silence()));
             self.timeout = LONGEST_TIMEOUT;

@@ -31,6 +31,8 @@ use worker::{Transactional, Worker};
 /// The longest timeout that librdkafka takes for a request. It runs even while bytes move, so the
 /// pool watches for silence instead.
 const LONGEST_TIMEOUT: &str = "300000";
+/// A commit waits for the last record, and the transaction's timeout runs meanwhile.
+const TRANSACTION_LINGER: Duration = Duration::from_millis(100);
 
 pub(super) struct Brokers {
     kafka: Kafka,
@@ -64,10 +66,12 @@ impl Brokers {
     }
 
     pub(super) fn tuning(&self) -> Tuning {
+        let longest = self.progress_topic.as_ref().map_or(Duration::MAX, |_| TRANSACTION_LINGER);
         Tuning {
             batch_size: self.kafka.batch_size(),
             batch_records: self.kafka.batch_records(),
-            linger: self.kafka.linger(),
+            linger: self.kafka.linger().min(longest),
+            transaction_timeout: self.kafka.transaction_timeout(),
             records_expire: self.kafka.records_expire(),
             compresses: self.kafka.compresses(),
         }
@@ -137,5 +141,22 @@ impl Cluster for Brokers {
 
     fn reach(&self) -> Reach {
         self.directory.reach()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::producer::{BaseProducer, BaseRecord};
+
+    use super::*;
+
+    #[test]
+    fn a_producer_takes_as_many_tiny_blobs_as_a_window_holds() {
+        let properties = [("queue.buffering.max.messages".into(), "100000".into())].into();
+        let kafka = Kafka { brokers: String::new(), properties };
+        let spec = Spec { role: Role::Shared, batch_size: 1_000_000, redirected_lane: None };
+        let producer: BaseProducer = config_for(&kafka, &spec, kafka.linger()).create().unwrap();
+        let send = |_: &_| producer.send(BaseRecord::<(), _>::to("topic").payload("")).is_ok();
+        assert_eq!((0..300_000).take_while(send).count(), 300_000);
     }
 }

@@ -18,6 +18,7 @@ const VERSION: u32 = 1;
 /// Several, because an open transaction holds up every reader of its partition.
 const PARTITIONS: i32 = 16;
 const TIMEOUT: Duration = Duration::from_secs(15);
+const NEW_TOPIC_RETRY: Duration = Duration::from_millis(200);
 /// Only closed segments are compacted, so they are kept as small as Confluent Cloud allows.
 const CONFIG: &[(&CStr, &CStr)] =
     &[(c"cleanup.policy", c"compact"), (c"segment.bytes", c"52428800")];
@@ -48,12 +49,13 @@ pub(super) struct Place {
     pub key: String,
 }
 
-/// Finds the place and the last committed value of `key`, and makes the topic if there is none.
-/// The lane's own last transaction must have been settled.
+/// Finds the place and the last committed value of `key`. If there is no such topic, it makes it and
+/// calls `when_made` once that answers. The lane's own last transaction must have been settled.
 pub(super) fn read(
     kafka: &Kafka,
     topic: &str,
     key: &str,
+    when_made: impl FnOnce(),
 ) -> Result<(Place, Option<Vec<u8>>), Error> {
     let consumer = |isolation| -> Result<BaseConsumer, KafkaError> {
         let mut config = client_config(kafka);
@@ -61,22 +63,42 @@ pub(super) fn read(
             .set("group.id", key)
             .set("enable.auto.commit", "false")
             .set("isolation.level", isolation);
+        // Or it would warn that it ignores each of the operator's properties for producers.
+        config.set("log_level", "3");
         // A topic that a broker made by itself would not be compacted.
         config.set("allow.auto.create.topics", "false").set("auto.offset.reset", "earliest");
         config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10").create()
     };
     let everything = consumer("read_uncommitted")?;
     let committed = consumer("read_committed")?;
+    let read = || read_with(&everything, &committed, topic, key);
+    match read() {
+        Err(error) if error.downcast_ref() == Some(&RDKafkaErrorCode::UnknownTopicOrPartition) => {}
+        result => return result,
+    }
+    make_topic(everything.client(), topic, PARTITIONS, CONFIG, TIMEOUT)
+        .map_err(|reason| format!("cannot make it: {reason}"))?;
+    // A new topic takes a moment to get its leaders.
+    let deadline = Instant::now() + TIMEOUT;
+    loop {
+        std::thread::sleep(NEW_TOPIC_RETRY);
+        match read() {
+            Err(_) if Instant::now() < deadline => {}
+            result => return result.inspect(|_| when_made()),
+        }
+    }
+}
+
+fn read_with(
+    everything: &BaseConsumer,
+    committed: &BaseConsumer,
+    topic: &str,
+    key: &str,
+) -> Result<(Place, Option<Vec<u8>>), Error> {
     let metadata = everything.fetch_metadata(Some(topic), TIMEOUT)?;
     let found = metadata.topics().first().ok_or("the brokers did not answer for it")?;
-    match found.error().map(RDKafkaErrorCode::from) {
-        None => {}
-        Some(RDKafkaErrorCode::UnknownTopicOrPartition) => {
-            make_topic(everything.client(), topic, PARTITIONS, CONFIG, TIMEOUT)
-                .map_err(|reason| format!("cannot make it: {reason}"))?;
-            return Err("it was just made".into());
-        }
-        Some(error) => return Err(error.into()),
+    if let Some(error) = found.error() {
+        return Err(RDKafkaErrorCode::from(error).into());
     }
     let place = Place {
         topic: topic.to_owned(),
@@ -98,7 +120,7 @@ pub(super) fn read(
     let mut step = 256;
     while until > start {
         let from = (until - step).max(start);
-        if let Some(value) = last_value(&committed, &place, from, until)? {
+        if let Some(value) = last_value(committed, &place, from, until)? {
             return Ok((place, Some(value)));
         }
         until = from;

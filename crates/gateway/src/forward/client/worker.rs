@@ -129,7 +129,9 @@ impl Worker {
         let Transactional { kafka, progress_topic: topic, id } =
             self.transactional.as_ref().expect("only a transactional producer is resumed");
         self.transact(native, Transact::Init).map_err(Trouble::Passing)?;
-        let (place, value) = progress::read(kafka, topic, id).map_err(|error| {
+        // The client has heard that the topic is absent, and must hear that it is there.
+        let read = progress::read(kafka, topic, id, || self.warm_up(native));
+        let (place, value) = read.map_err(|error| {
             Trouble::Passing(format!("cannot read the progress in {topic}: {error}"))
         })?;
         self.shared.progress.get_or_init(|| place);

@@ -75,6 +75,7 @@ pub(super) struct Tuning {
     pub batch_size: usize,
     pub batch_records: usize,
     pub linger: Duration,
+    pub transaction_timeout: Duration,
     pub records_expire: bool,
     pub compresses: bool,
 }
@@ -183,8 +184,13 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
             delivered,
             refusals: Refusals::new(!outlet.tuning.compresses),
             timestamps: Timestamps::default(),
-            transactions: exactly_once
-                .map(|it| Transactions::new(it.transactional_id, it.ring_capacity)),
+            transactions: exactly_once.map(|it| {
+                Transactions::new(
+                    it.transactional_id,
+                    it.ring_capacity,
+                    outlet.tuning.transaction_timeout,
+                )
+            }),
             must_rewind: false,
             aborting: None,
             failing: None,

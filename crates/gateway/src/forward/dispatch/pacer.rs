@@ -79,6 +79,16 @@ impl Pacer {
         if wait.is_zero() { Ok(()) } else { Err(wait) }
     }
 
+    /// Takes back a payment for what was not sent after all.
+    pub(super) fn refund(&self, share: &mut Share, bytes: u64) {
+        let Schedule { rate: Some(rate), free_at: Some(free_at), .. } = &mut *lock(&self.0) else {
+            return;
+        };
+        let time = Duration::from_secs_f64(bytes as f64 / *rate as f64);
+        *free_at = free_at.checked_sub(time).unwrap_or(*free_at);
+        share.sent = share.sent.saturating_sub(bytes);
+    }
+
     /// The lane has nothing that it could send now.
     pub(super) fn leave(&self, share: &Share) {
         lock(&self.0).waiting.retain(|(other, _)| other.id != share.id);
@@ -127,6 +137,14 @@ mod tests {
             &simulate(&pacer, start + Duration::from_secs(3600), &[245_760], 10)[0],
             RATE,
         );
+    }
+
+    #[test]
+    fn charges_only_for_what_was_sent() {
+        let (pacer, mut share, now) = (Pacer::new(Some(RATE)), Share::new(), Instant::now());
+        pacer.pay(&mut share, 3 * RATE, now).unwrap();
+        pacer.refund(&mut share, 2 * RATE);
+        assert_eq!(pacer.pay(&mut share, 1, now), Err(Duration::from_secs(1)));
     }
 
     #[test]

@@ -175,7 +175,12 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 }
                 return None;
             }
-            transactions.add(self.backlog.bookmark(&blob), blob.size, self.now);
+            // A blob that waited for the pace within a transaction could outlast its timeout.
+            if !self.pay(turn, blob.payload_len as u64) {
+                self.next = Some(blob);
+                return None;
+            }
+            self.transactions.as_mut()?.add(self.backlog.bookmark(&blob), blob.size, self.now);
             if !is_open {
                 self.set_frozen(true);
             }

@@ -19,6 +19,7 @@ use crate::lock;
 const REQUEST_OVERHEAD: usize = 1024;
 /// Under a pace a batch holds only this much time's worth, so that the brokers get an even flow.
 const PACED_BATCH: Duration = Duration::from_millis(20);
+const PACED_FILL_ROUND_TRIPS: u32 = 10;
 /// While the log has more, a batch waits this long to be filled.
 const LONGEST_FILL: Duration = Duration::from_secs(1);
 /// Behind a batch in flight, a few blobs wait for more for a part of a round trip, or this long.
@@ -131,6 +132,10 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
 
         let partition = &self.sorter().partitions[number];
         let fill_time = match urge {
+            // These blobs were paced as they were read, and should arrive about as evenly.
+            Urge::Full if self.transactions.is_some() && turn.pace.is_some() => {
+                (turn.delay * PACED_FILL_ROUND_TRIPS).min(LONGEST_FILL)
+            }
             // No blob counts before the commit, so none gains from going early.
             Urge::Full if self.transactions.is_some() => transactions::LONGEST,
             Urge::Full => LONGEST_FILL,
@@ -292,13 +297,11 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let now = self.now;
         let unix_now = self.unix_millis;
         let size_of = |blobs: &[Blob<_>]| blobs.iter().map(|blob| blob.size).sum::<usize>();
-        let payload = blobs.iter().map(|blob| blob.payload_len as u64).sum();
+        let payload_of = |blobs: &[Blob<_>]| blobs.iter().map(|it| it.payload_len as u64).sum();
+        let is_paid = self.transactions.is_some();
         let oldest = blobs.first()?.accepted;
-        if let Err(wait) = self.outlet.pacer.pay(&mut self.share, payload, now) {
+        if !is_paid && !self.pay(turn, payload_of(&blobs)) {
             blobs.into_iter().for_each(|blob| self.partition(number).queue.put_back(blob));
-            turn.is_paced = true;
-            self.holdups.pace = Some(now);
-            self.wake_in(wait);
             return None;
         }
         if self.timestamps.is_too_old(oldest, unix_now)
@@ -320,6 +323,9 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         };
         let taken = producer.send(batch, &self.mailbox);
         if taken < blobs.len() {
+            if !is_paid {
+                self.outlet.pacer.refund(&mut self.share, payload_of(&blobs[taken..]));
+            }
             blobs.drain(taken..).for_each(|blob| self.partition(number).queue.put_back(blob));
             lock(&self.outlet.pool).shorten(id, size_of(&blobs), now);
         }
@@ -340,6 +346,17 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             is_overdue: false,
         });
         Some(())
+    }
+
+    /// Returns whether the pace lets `bytes` go now.
+    pub(super) fn pay(&mut self, turn: &mut Turn, bytes: u64) -> bool {
+        let Err(wait) = self.outlet.pacer.pay(&mut self.share, bytes, self.now) else {
+            return true;
+        };
+        turn.is_paced = true;
+        self.holdups.pace = Some(self.now);
+        self.wake_in(wait);
+        false
     }
 
     fn verdict_on_first(&mut self, number: usize) -> Verdict {

@@ -15,7 +15,6 @@ use super::ports::{Delivery, Mailbox, Producer, ProducerId, ProducerState, Role,
 /// ends with a batch for each partition that is not full.
 const ROUND_TRIPS: u32 = 100;
 const SHORTEST: Duration = Duration::from_millis(500);
-/// Well within a transaction's timeout, after which all of it would be sent again.
 pub(super) const LONGEST: Duration = Duration::from_secs(10);
 /// With nothing more to send, one that is this old does not wait to see whether more comes.
 const LINGER: Duration = Duration::from_millis(100);
@@ -25,8 +24,6 @@ const FIRST_BYTES: usize = 256 << 10;
 const FIRST_BYTES_A_PARTITION: usize = 128 << 10;
 const MOST_FIRST_BYTES: usize = 16 << 20;
 const GROWTH: f64 = 8.0;
-/// One that fails after this long has probably met its timeout.
-const TIMED_OUT: Duration = Duration::from_secs(45);
 /// How long a producer may take to resume or to commit. Resuming gets more each time that it fails.
 const CALL_TIMEOUT: Duration = Duration::from_secs(25);
 const LONGEST_RESUME: Duration = Duration::from_secs(200);
@@ -34,6 +31,8 @@ const LONGEST_RESUME: Duration = Duration::from_secs(200);
 pub(super) struct Transactions<P, Bookmark> {
     id: String,
     ring: Ring,
+    /// After this long the brokers abort a transaction, and all of it is sent again.
+    timeout: Duration,
     most_bytes: Option<usize>,
     is_link_slow: bool,
     resume_timeout: Duration,
@@ -88,10 +87,11 @@ struct Open<Bookmark> {
 }
 
 impl<P: Producer, Bookmark: Display> Transactions<P, Bookmark> {
-    pub(super) fn new(id: String, ring_capacity: usize) -> Self {
+    pub(super) fn new(id: String, ring_capacity: usize, timeout: Duration) -> Self {
         Self {
             id,
             ring: Ring { capacity: ring_capacity, free: 0, free_before: 0 },
+            timeout,
             most_bytes: None,
             is_link_slow: false,
             resume_timeout: CALL_TIMEOUT,
@@ -159,7 +159,7 @@ impl<P: Producer, Bookmark: Display> Transactions<P, Bookmark> {
     pub(super) fn has_room(&mut self, partitions: usize, delay: Duration, now: Instant) -> bool {
         let first = (FIRST_BYTES + partitions * FIRST_BYTES_A_PARTITION).min(MOST_FIRST_BYTES);
         let most_bytes = *self.most_bytes.get_or_insert(first);
-        let longest = (delay * ROUND_TRIPS).clamp(SHORTEST, LONGEST);
+        let longest = (delay * ROUND_TRIPS).max(SHORTEST).min(self.longest());
         let open = self.session.as_ref().and_then(|session| session.open.as_ref());
         let is_large = |bytes| bytes >= most_bytes || self.ring.wants_back(bytes);
         if open.is_some_and(|open| is_large(open.bytes) || now - open.since >= longest) {
@@ -207,12 +207,13 @@ impl<P: Producer, Bookmark: Display> Transactions<P, Bookmark> {
 
     /// Returns what the transaction has delivered.
     pub(super) fn note_committed(&mut self, now: Instant) -> Vec<Delivery> {
+        let longest = self.longest();
         let Some(session) = &mut self.session else { return Vec::new() };
         let Some(Open { since, bytes, deliveries, .. }) = session.open.take() else {
             return Vec::new();
         };
         session.phase = Phase::Filling;
-        let factor = LONGEST.div_duration_f64(now - since).min(GROWTH);
+        let factor = longest.div_duration_f64(now - since).min(GROWTH);
         let fitting = ((bytes as f64 * factor) as usize).max(FIRST_BYTES);
         let least = self.most_bytes.filter(|_| factor >= 1.0);
         self.most_bytes = Some(fitting.max(least.unwrap_or(0)));
@@ -247,7 +248,8 @@ impl<P: Producer, Bookmark: Display> Transactions<P, Bookmark> {
 
     pub(super) fn note_failure(&mut self, now: Instant) {
         self.backoff = Some(Backoff::after(self.backoff, now));
-        if self.open_since().is_some_and(|since| now - since > TIMED_OUT) {
+        // One that fails this late has probably met its timeout.
+        if self.open_since().is_some_and(|since| now - since > self.timeout * 3 / 4) {
             self.is_link_slow = true;
             self.most_bytes = Some(FIRST_BYTES);
         } else if self.session.as_ref().is_some_and(|it| matches!(it.phase, Phase::Resuming { .. }))
@@ -257,6 +259,10 @@ impl<P: Producer, Bookmark: Display> Transactions<P, Bookmark> {
         }
         // So that the lane does not wait for the answer to a commit.
         self.session.iter_mut().for_each(|session| session.phase = Phase::Sealed);
+    }
+
+    fn longest(&self) -> Duration {
+        LONGEST.min(self.timeout / 6)
     }
 
     /// Ends the session, and returns its producer if that has a transaction to abort.

@@ -14,8 +14,9 @@ const RECENT: Duration = Duration::from_secs(2);
 
 impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<'_, B, C> {
     pub(super) fn watch(&mut self, input: Input<'_>) {
-        if self.watched_at.is_some_and(|at| self.now < at + INTERVAL) {
-            return;
+        if let Some(due) = self.watched_at.map(|at| at + INTERVAL).filter(|&due| self.now < due) {
+            // Or the status would miss this step until the next one.
+            return self.wake_in(due - self.now);
         }
         self.watched_at = Some(self.now);
         let overdue = self.find_overdue();
@@ -29,14 +30,14 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let leaderless = leaderless.map(|(number, _)| format!("partition {number} has no leader"));
         let has_blobs = self.has_blobs();
         if !is_moving && self.confirmed_at.is_none_or(|at| self.now - at > RECENT) {
-            match (reach, overdue.flatten().or(leaderless)) {
-                (Reach::Down(reason), _) => self.note_trouble(reason),
+            match (&reach, overdue.flatten().or(leaderless)) {
+                (Reach::Down(reason), _) => self.note_trouble(reason.clone()),
                 (_, Some(reason)) if has_blobs => self.note_trouble(reason),
                 (Reach::Up, _) if !has_blobs && self.is_ready() => self.note_progress(),
                 (Reach::Up | Reach::Unknown, _) => {}
             }
         }
-        self.output.outlook = Some(self.outlook(input.is_paused));
+        self.output.outlook = Some(self.outlook(input.is_paused, &reach));
     }
 
     /// Whether a lane with nothing to send could send if it had.
@@ -81,11 +82,14 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             && transactions.open_since().is_none();
     }
 
-    fn outlook(&self, is_paused: bool) -> Outlook {
+    fn outlook(&self, is_paused: bool, reach: &Reach) -> Outlook {
         let next = self.next.as_ref().map(|blob| blob.accepted);
         let mut outlook =
             Outlook { in_flight_bytes: self.in_flight_bytes, oldest: next, ..Outlook::default() };
-        let Some(sorter) = &self.sorter else { return outlook };
+        let is_cut_off = matches!(reach, Reach::Down(_)) && !is_paused && self.has_blobs();
+        let Some(sorter) = &self.sorter else {
+            return Outlook { limit: is_cut_off.then_some(Limit::Link), ..outlook };
+        };
         let turn = self.begin_turn();
         outlook.oldest = sorter.oldest().or(next);
         outlook.round_trip = turn.known_delay();
@@ -101,7 +105,9 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let fullest = || (0..).zip(partitions.clone()).max_by_key(|(_, it)| it.queue.load().bytes);
         (outlook.limit, outlook.partition) = match self.holdups.limit(turn.is_throttled(), self.now)
         {
-            _ if is_link_silent => (Some(Limit::Link), None),
+            _ if is_link_silent || (is_cut_off && self.in_flight_bytes == 0) => {
+                (Some(Limit::Link), None)
+            }
             _ if stuck.is_some() => (Some(Limit::Partition), stuck),
             Some(Limit::Partition) => (Some(Limit::Partition), fullest().map(|(number, _)| number)),
             limit => (limit, None),

@@ -110,6 +110,10 @@ impl Brokers {
         Answer::Stored
     }
 
+    pub(super) fn has_open_transaction(&self) -> bool {
+        self.transactions.values().any(|transaction| !transaction.open.is_empty())
+    }
+
     /// Fences the id's earlier producers, aborts their transaction, and returns the last bookmark.
     pub(super) fn resume(&mut self, id: &str, producer: ProducerId) -> Option<String> {
         let transaction = self.transactions.entry(id.to_owned()).or_default();

@@ -75,6 +75,7 @@ fn far_world(partitions: usize, link_rate: f64, blobs: u32) -> World {
         budget: 1 << 30,
         pace: None,
         linger: ports::LINGER,
+        transaction_timeout: Duration::from_secs(60),
     };
     let mut world = World::new(setup, fastrand::Rng::with_seed(1));
     (0..blobs).for_each(|serial| world.append(0, serial % 256, BLOB, false));
@@ -187,7 +188,8 @@ fn a_longer_timeout_for_transactions_is_given_up_if_the_brokers_refuse_it() {
     let world = far_world(1, 1e9, 0);
     let cluster = ports::ModelCluster(world.network.clone());
     let mailbox = Mailbox::new(Waker::noop().clone());
-    let mut transactions = Transactions::new("lane".to_owned(), 1 << 30);
+    let mut transactions =
+        Transactions::new("lane".to_owned(), 1 << 30, world.setup.transaction_timeout);
     let mut now = world.now();
     let mut fail_after_a_minute = |has_resumed| {
         now += Duration::from_secs(60);
@@ -204,4 +206,47 @@ fn a_longer_timeout_for_transactions_is_given_up_if_the_brokers_refuse_it() {
         was_longer
     };
     assert_eq!([true, false, true].map(&mut fail_after_a_minute), [false, true, false]);
+}
+
+#[test]
+fn no_transaction_outlasts_its_timeout_under_a_slow_pace_or_a_long_backlog() {
+    for (pace, blobs) in [(Some(10_000), 4), (None, 4000)] {
+        let mut world = far_world(4, 1e8, blobs);
+        let transaction_timeout = Duration::from_secs(5);
+        world.setup = Setup { is_exactly_once: true, pace, transaction_timeout, ..world.setup };
+        world.run(|run| {
+            let mut closed_at = run.world.now();
+            for _ in 0..5000 {
+                run.pass(Duration::from_millis(20)).unwrap();
+                if !run.world.network.borrow().brokers.has_open_transaction() {
+                    closed_at = run.world.now();
+                }
+                assert!(run.world.now() - closed_at < transaction_timeout, "at the pace {pace:?}");
+            }
+            assert_eq!(run.world.backlog(), 0);
+        });
+    }
+}
+
+#[test]
+fn a_far_link_keeps_up_with_the_pace_in_either_mode() {
+    for is_exactly_once in [false, true] {
+        let mut world = far_world(48, 1e9, 4000);
+        world.setup = Setup { is_exactly_once, pace: Some(20_000_000), ..world.setup };
+        let time = world.run(|run| run.drain()).unwrap();
+        let share = 4000.0 * BLOB as f64 / time.as_secs_f64() / 20e6;
+        assert!(
+            (0.85..=1.0).contains(&share),
+            "{share} of the pace; exactly once: {is_exactly_once}"
+        );
+    }
+}
+
+#[test]
+fn brokers_that_are_away_from_the_start_count_as_the_link() {
+    let mut world = far_world(4, 1e9, 4);
+    let until = world.now() + Duration::from_secs(60);
+    world.network.borrow_mut().weather.away_until = Some(until);
+    world.run(|run| run.pass(Duration::from_secs(1))).unwrap();
+    assert_eq!(world.lanes[0].outlook.limit, Some(Limit::Link));
 }

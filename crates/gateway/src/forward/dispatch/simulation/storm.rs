@@ -43,6 +43,7 @@ pub(super) fn simulate(seed: u64) -> Verdict {
         budget: pick(&mut random, &[1 << 20, 8 << 20, 160 << 20]),
         pace: pick(&mut random, &[None, None, None, Some(10_000_000)]),
         linger: LINGER,
+        transaction_timeout: Duration::from_secs(60),
     };
     let mut storm = Storm {
         faults: Faults::default(),

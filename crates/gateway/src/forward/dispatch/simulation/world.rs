@@ -35,6 +35,7 @@ pub(super) struct Setup {
     pub budget: usize,
     pub pace: Option<u64>,
     pub linger: Duration,
+    pub transaction_timeout: Duration,
 }
 
 /// The part of a lane that outlasts a run of the gateway, and the operator's orders.
@@ -129,6 +130,7 @@ impl World {
             batch_size: 1_000_000,
             batch_records: 10_000,
             linger,
+            transaction_timeout: self.setup.transaction_timeout,
             records_expire,
             compresses: false,
         };
