@@ -26,9 +26,8 @@ fn numbers(records: &[Record]) -> Vec<u8> {
 fn give_back_and_read_again(len: usize, is_spilled: bool) {
     let folder = tempfile::tempdir().unwrap();
     let options = Options::new().size(16 << 20).media(MediaKind::Emulated);
-    let log =
-        Log::open(folder.path().join("log"), &options.spill(folder.path().join("spill"), 1 << 30))
-            .unwrap();
+    let spill = tempfile::tempdir().unwrap();
+    let log = Log::open(folder.path().join("log"), &options.spill(spill.path(), 1 << 30)).unwrap();
     let lane = log.lane("a").unwrap();
     for number in 0..RECORDS {
         let payload = vec![number; len];
