@@ -147,7 +147,20 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             Some(if is_full(load, limit) { now } else { since + fill_time })
         };
         let is_due = |busy: &[u32]| due_at(busy).is_some_and(|at| at <= now);
-        let shape_for = |producer| self.shape_for(number, producer, limit.records > 1);
+        let request_limit = Load { records: limit.records, bytes: self.request_size() };
+        // Behind a short batch only a short one fits, and so on for ever, unless one waits.
+        let is_cut_short = |shape: &Shape| {
+            let available = partition.queue.available(&shape.busy);
+            available.filter(|&(load, _)| is_full(load, limit)).is_some_and(|(load, _)| {
+                let size = load.bytes / load.records;
+                let records = shape.most_records(size, request_limit);
+                !is_full(Load { records, bytes: records * size }, limit)
+            })
+        };
+        let shape_for = |producer| {
+            let shape = self.shape_for(number, producer, limit.records > 1);
+            shape.filter(|shape| !shape.is_behind_another() || !is_cut_short(shape))
+        };
         let wants_another = is_due(&[]);
         let followers =
             partition.flights.iter().filter_map(|it| due_at(&shape_for(it.producer)?.busy));
@@ -184,7 +197,6 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             Err(wait) => return self.note_wait(turn, leader, wait),
         };
         let shape = shape_for(id)?;
-        let request_limit = Load { records: limit.records, bytes: spec.batch_size };
         let blobs = self.gather(number, &shape, limit, request_limit, is_suspect);
         if is_suspect {
             // Nothing may follow it, or the client could join the two.
@@ -203,10 +215,15 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         shape.filter(|it| !it.is_behind_another() || !self.refusals.needs_sole_batches(self.now))
     }
 
+    /// The most bytes that the next batch's producer puts into a request.
+    fn request_size(&self) -> usize {
+        let spec = self.transactions.as_ref().and_then(|it| it.spec());
+        spec.map_or_else(|| self.batch_size(), |spec| spec.batch_size)
+    }
+
     fn fill_limit(&self, turn: &Turn, is_single: bool) -> Load {
         let paced = turn.pace.map(|rate| (rate as f64 * PACED_BATCH.as_secs_f64()) as usize);
-        let size = self.transactions.as_ref().and_then(|it| it.spec()).map(|spec| spec.batch_size);
-        let bytes = size.unwrap_or_else(|| self.batch_size()).saturating_sub(REQUEST_OVERHEAD);
+        let bytes = self.request_size().saturating_sub(REQUEST_OVERHEAD);
         Load {
             records: if is_single { 1 } else { self.outlet.tuning.batch_records },
             bytes: bytes.min(paced.unwrap_or(usize::MAX)),
