@@ -19,6 +19,7 @@ use crate::lock;
 const REQUEST_OVERHEAD: usize = 1024;
 /// Under a pace a batch holds only this much time's worth, so that the brokers get an even flow.
 const PACED_BATCH: Duration = Duration::from_millis(20);
+/// And it waits only this long to be filled, or the cursor would move in jerks.
 const PACED_FILL_ROUND_TRIPS: u32 = 10;
 /// While the log has more, a batch waits this long to be filled.
 const LONGEST_FILL: Duration = Duration::from_secs(1);
@@ -132,9 +133,8 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
 
         let partition = &self.sorter().partitions[number];
         let fill_time = match urge {
-            // These blobs were paced as they were read, and should arrive about as evenly.
-            Urge::Full if self.transactions.is_some() && turn.pace.is_some() => {
-                (turn.delay * PACED_FILL_ROUND_TRIPS).min(LONGEST_FILL)
+            Urge::Full if turn.pace.is_some() => {
+                (turn.delay * PACED_FILL_ROUND_TRIPS).clamp(PACED_BATCH, LONGEST_FILL)
             }
             // No blob counts before the commit, so none gains from going early.
             Urge::Full if self.transactions.is_some() => transactions::LONGEST,
