@@ -108,6 +108,7 @@ fn a_broker_that_takes_seconds_over_every_answer_is_still_served() {
     let gateway = host.start("");
     let acked = gateway.store_many(3, 1000);
     gateway.wait_until_drained();
+    assert!(!gateway.output().contains("within 20 s"), "a lookup outlasted its longest timeout");
     cluster.broker_round_trip_time(1, Duration::ZERO).unwrap();
     assert_delivered(&acked, &topic.read());
 }

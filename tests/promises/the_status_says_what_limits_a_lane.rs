@@ -42,7 +42,7 @@ fn a_brokers_quota() {
 fn the_link_with_its_round_trip_and_the_bytes_on_it() {
     let (network, topic) = (Pair::shared().network(), Pair::shared().topic(4, &[]));
     network.delay_ms(100);
-    network.relays()[0].limit_rate(1_000_000);
+    network.relays().iter().for_each(|relay| relay.limit_rate(500_000));
     let host = Host::new(&format!("{} --topic {}", network.flags(), topic.name));
     let gateway = host.start("--log-size 64MiB");
     gateway.store_rounds(32, 10, 100_000);

@@ -23,18 +23,21 @@ pub(super) fn ask(
     maker: &ClientConfig,
     timeout: Duration,
 ) -> Option<Answer> {
+    let deadline = Instant::now() + timeout;
+    // An answer that came too late would be thrown away, for ever if each is as slow.
+    let spare_time = || deadline.saturating_duration_since(Instant::now()) / 2;
     let mut answer = describe(native, &lookup.topic, timeout)?;
     if lookup.makes_topic && matches!(answer, Err((Fault::NoTopic, _))) {
         // A client that lived on would have the topic made again whenever it is deleted.
         if let Ok(maker) = Native::new(maker, Arc::<Deaf>::default())
-            && let Some(Err(refusal)) = describe(&maker, &lookup.topic, timeout / 2)
+            && let Some(Err(refusal)) = describe(&maker, &lookup.topic, spare_time())
         {
             answer = Err(refusal);
         }
     }
     if let (Ok(metadata), true) = (&mut answer, lookup.wants_limits) {
-        metadata.limits =
-            limits_of(native, &lookup.topic, LIMITS_TIMEOUT.max(8 * metadata.round_trip));
+        let timeout = LIMITS_TIMEOUT.max(8 * metadata.round_trip).min(spare_time());
+        metadata.limits = limits_of(native, &lookup.topic, timeout);
     }
     Some(answer)
 }

@@ -26,6 +26,7 @@ pub(super) struct Flight<R> {
     pub id: BatchId,
     pub producer: ProducerId,
     pub blobs: Vec<Blob<R>>,
+    pub sent_at: Instant,
     /// Whether the producer had no other for the partition meanwhile, with which to join it.
     pub is_sole: bool,
     /// Whether each of its timestamps was the present time.

@@ -358,6 +358,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             id,
             producer: producer_id,
             blobs,
+            sent_at: now,
             is_sole: true,
             is_stamped_now: timestamps.iter().all(|&time| Timestamps::is_present(time, unix_now)),
             is_overdue: false,

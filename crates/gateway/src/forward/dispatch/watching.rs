@@ -11,6 +11,8 @@ const INTERVAL: Duration = Duration::from_millis(100);
 const SILENCE: Duration = Duration::from_secs(10);
 /// A lane that has had a confirmation within this time is not in trouble, whatever a client says.
 const RECENT: Duration = Duration::from_secs(2);
+/// A batch that takes this long shows that the link is the limit, even while the window has room.
+const SLOW: Duration = Duration::from_secs(1);
 
 impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<'_, B, C> {
     pub(super) fn watch(&mut self, input: Input<'_>) {
@@ -102,6 +104,8 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             it.is_stuck(self.now) && (has_backlog || !it.flights.is_empty())
         });
         let is_link_silent = partitions.clone().all(|it| turn.is_silent(it));
+        let mut flights = partitions.clone().flat_map(|it| &it.flights);
+        let is_slow = flights.any(|it| self.now - it.sent_at > SLOW + self.outlet.tuning.linger);
         let fullest = || (0..).zip(partitions.clone()).max_by_key(|(_, it)| it.queue.load().bytes);
         (outlook.limit, outlook.partition) = match self.holdups.limit(turn.is_throttled(), self.now)
         {
@@ -109,6 +113,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 (Some(Limit::Link), None)
             }
             _ if stuck.is_some() => (Some(Limit::Partition), stuck),
+            None | Some(Limit::Partition) if is_slow => (Some(Limit::Link), None),
             Some(Limit::Partition) => (Some(Limit::Partition), fullest().map(|(number, _)| number)),
             limit => (limit, None),
         };

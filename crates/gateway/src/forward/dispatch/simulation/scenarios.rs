@@ -217,3 +217,10 @@ fn a_short_batch_does_not_shorten_all_that_follow_it() {
         assert!(blobs_in_a_round_trip > 7.0, "{blobs_in_a_round_trip}, of two full batches' 8");
     });
 }
+
+#[test]
+fn a_slow_link_is_the_limit_even_if_the_window_holds_the_whole_backlog() {
+    let mut world = far_world(1, 4e6, 60);
+    world.run(|run| run.pass(Duration::from_millis(3000))).unwrap();
+    assert_eq!(world.lanes[0].outlook.limit, Some(Limit::Link));
+}
