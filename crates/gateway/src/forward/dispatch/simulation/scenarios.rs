@@ -220,7 +220,8 @@ fn a_short_batch_does_not_shorten_all_that_follow_it() {
 
 #[test]
 fn a_slow_link_is_the_limit_even_if_the_window_holds_the_whole_backlog() {
-    let mut world = far_world(1, 4e6, 60);
-    world.run(|run| run.pass(Duration::from_millis(3000))).unwrap();
+    let mut world = far_world(1, 5e5, 0);
+    (0..60).for_each(|_| world.append(0, 7, BLOB, false));
+    world.run(|run| run.pass(Duration::from_secs(10))).unwrap();
     assert_eq!(world.lanes[0].outlook.limit, Some(Limit::Link));
 }
