@@ -15,6 +15,8 @@ from support.http import ask
 from support.kafka import Broker, Record
 
 READY = re.compile(r"accepting on (https?://([\d.:]+)), admin on http://([\d.:]+)\s")
+# With `--mqtt-listen`, this line comes before that one.
+MQTT_READY = re.compile(r"MQTT is on mqtts?://[\d.]+:(\d+)")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,13 @@ class Gateway:
     state_dir: Path
     broker: Broker
     topic: str
+    output: Path
+
+    @property
+    def mqtt_port(self) -> int:
+        found = MQTT_READY.search(self.output.read_text())
+        assert found, "the gateway does not listen for MQTT"
+        return int(found[1])
 
     def status(self) -> Any:
         return ask(self.admin, "GET", "/v1/status").json()
@@ -71,7 +80,7 @@ def running_gateway(
 
     try:
         url, address, admin = wait_for("the gateway to listen", ready).groups()
-        yield Gateway(process, url, address, admin, state_dir, broker, topic)
+        yield Gateway(process, url, address, admin, state_dir, broker, topic, log)
     finally:
         process.kill()
         process.wait()
