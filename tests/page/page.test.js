@@ -3,7 +3,7 @@ import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, afterEach, test } from 'node:test';
 
-import { NO_BROKERS, freePorts, pmgate, setting, startGateway, startKafka, stopAll } from './servers.js';
+import { NO_BROKERS, connectMqtt, freePorts, pmgate, setting, startGateway, startKafka, stopAll } from './servers.js';
 import { Viewer, launchBrowser } from './viewer.js';
 import { eventually } from './wait.js';
 
@@ -13,6 +13,7 @@ const DURATION = String.raw`(\d+ (h|min) )?\d+ (min|s)`;
 
 const folder = (/** @type {string} */ name) => join(setting('PAGE_WORK'), name);
 const lane = (/** @type {string} */ topic) => `#lanes tr:has(th:text-is("${topic}"))`;
+const protocol = (/** @type {string} */ name) => `#protocols tr:has(th:text-is("${name}"))`;
 const latest = (/** @type {number[]} */ heights) => heights[heights.length - 1];
 
 const browser = await launchBrowser();
@@ -86,6 +87,26 @@ test('follows the backlog through an outage of Kafka', async () => {
   assert.deepEqual(viewer.complaints, []);
 });
 
+test('counts connections, blobs and refusals by protocol', async () => {
+  const gateway = await startGateway({ 'state-dir': folder('protocols'), brokers: NO_BROKERS, 'log-size': '16MiB', 'mqtt-listen': '127.0.0.1:0' });
+  const [, port] = await gateway.process.says(/MQTT is on mqtt:\/\/127\.0\.0\.1:(\d+)/);
+  const viewer = await Viewer.open(browser, gateway.admin);
+  await viewer.sees('#protocols', /^HTTP 0 0 0 B 0 gRPC with HTTP 0 0 B 0 MQTT 0 0 0 B 0$/);
+
+  assert.equal((await gateway.post('TT0124', 'x'.repeat(2048))).status, 202);
+  const vehicle = await connectMqtt(Number(port));
+  for (const blob of ['one', 'two', 'three']) assert.equal(await vehicle.publish('v1/vehicles/TT0125', blob), 0);
+  for (const topic of ['elsewhere', 'v1/vehicles/TT0125/unknown']) assert.equal(await vehicle.publish(topic, 'refused'), 0x90);
+  await viewer.sees(protocol('MQTT'), /^MQTT 1 3 11 B 2$/);
+  await viewer.sees(protocol('HTTP'), /^HTTP [01] 1 2 KiB 0$/);
+  await viewer.sees('#accepted', /^4$/);
+  await viewer.look('protocols');
+
+  vehicle.close();
+  await viewer.sees(protocol('MQTT'), /^MQTT 0 3 /);
+  assert.deepEqual(viewer.complaints, []);
+});
+
 test('warns of a gateway that is not durable, failed to reload, is full or drains', async () => {
   await mkdir(folder('secrets'));
   const tokens = join(folder('secrets'), MARKUP);
@@ -94,6 +115,7 @@ test('warns of a gateway that is not durable, failed to reload, is full or drain
   const viewer = await Viewer.open(browser, gateway.admin);
   await viewer.sees('#warnings strong', /^Not durable$/);
   await viewer.sees('#spill .amount', /^off$/);
+  await viewer.sees('#protocols th', /^HTTP gRPC$/);
 
   await rm(tokens);
   gateway.process.child.kill('SIGHUP');

@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { createServer } from 'node:net';
+import { connect, createServer } from 'node:net';
 import { fileURLToPath } from 'node:url';
 
 import { eventually } from './wait.js';
@@ -78,6 +78,45 @@ export async function startKafka(port, folder) {
   const kafka = new Process(script, ['--port', String(port), '--dir', folder]);
   await eventually(async () => assert(!(await isFree(port)), kafka.output));
   return kafka;
+}
+
+/**
+ * An MQTT packet whose rest is shorter than 128 bytes. A string gets its length in front.
+ * @param {number} type
+ * @param {(string | Iterable<number>)[]} fields
+ */
+function packet(type, ...fields) {
+  const rest = fields.flatMap((field) => (typeof field === 'string' ? [0, field.length, ...Buffer.from(field)] : [...field]));
+  return Buffer.from([type, rest.length, ...rest]);
+}
+
+/**
+ * A vehicle that speaks MQTT 5.
+ * @param {number} port
+ */
+export async function connectMqtt(port) {
+  const socket = connect(port, '127.0.0.1').unref();
+  const ask = async (/** @type {Buffer} */ request) => {
+    socket.write(request);
+    const [answer] = await once(socket, 'data');
+    return answer;
+  };
+  const [version, cleanStart, noKeepAlive, noProperties, packetId] = [[5], [2], [0, 0], [0], [0, 1]];
+  const connack = await ask(packet(0x10, 'MQTT', version, cleanStart, noKeepAlive, noProperties, 'page-test'));
+  assert.equal(connack[3], 0);
+  return {
+    /**
+     * Publishes with QoS 1.
+     * @param {string} topic
+     * @param {string} body
+     * @returns {Promise<number>} The PUBACK's reason code.
+     */
+    async publish(topic, body) {
+      const puback = await ask(packet(0x32, topic, packetId, noProperties, Buffer.from(body)));
+      return puback[4] ?? 0;
+    },
+    close: () => socket.destroy(),
+  };
 }
 
 /** @param {Record<string, string>} settings Flags of `pmgate serve`, without their dashes. */

@@ -15,6 +15,15 @@
  */
 
 /**
+ * @typedef {object} Protocol
+ * @property {'http' | 'grpc' | 'mqtt'} protocol
+ * @property {number | null} connections Null for gRPC, which shares the port of HTTP.
+ * @property {number} accepted_records
+ * @property {number} accepted_bytes
+ * @property {number} refused_requests
+ */
+
+/**
  * What `GET /v1/status` answers, as far as the page reads it.
  * @typedef {object} Status
  * @property {string} version
@@ -54,6 +63,7 @@
  * @property {number} parked_disk_bytes
  * @property {number} parked_size_bytes
  * @property {{id: string, topic: string, bytes: number, reason: string}[]} parked_latest
+ * @property {Protocol[]} protocols
  * @property {Lane[]} lanes
  */
 
@@ -113,6 +123,9 @@ function duration(seconds) {
 
 /** @type {Record<Lane['state'], Tone>} */
 const LANE_TONES = { idle: 'plain', forwarding: 'good', retrying: 'warn', held: 'bad', paused: 'warn' };
+
+/** @type {Record<Protocol['protocol'], string>} */
+const PROTOCOL_NAMES = { http: 'HTTP', grpc: 'gRPC', mqtt: 'MQTT' };
 
 /** @param {Lane} lane */
 const isStuck = (lane) => lane.state !== 'idle' && lane.state !== 'forwarding';
@@ -245,6 +258,18 @@ function showLanes(lanes) {
   });
 }
 
+/** @param {Protocol[]} protocols */
+function showProtocols(protocols) {
+  showRows('#protocols', '#protocol-row', protocols, (row, protocol) => {
+    const [name, connections, records, size, refused] = row.children;
+    show(name, PROTOCOL_NAMES[protocol.protocol]);
+    show(connections, protocol.connections === null ? 'with HTTP' : count(protocol.connections));
+    show(records, count(protocol.accepted_records));
+    show(size, bytes(protocol.accepted_bytes));
+    show(refused, count(protocol.refused_requests));
+  });
+}
+
 /** @param {Status} status */
 function showParked({ parked_records: records, parked_latest: latest, parked_disk_bytes: used, parked_size_bytes: size }) {
   const excerpt = records > latest.length ? `. The latest ${latest.length}:` : '';
@@ -286,6 +311,7 @@ function showStatus(status) {
   showFill(find('#ring'), status.ring_used_bytes, status.ring_bytes);
   showFill(find('#spill'), status.spill_disk_bytes, status.spill_size_bytes);
   showLanes(status.lanes);
+  showProtocols(status.protocols);
   showParked(status);
   find('#report').hidden = false;
   find('#report').classList.remove('stale');
