@@ -51,7 +51,7 @@ mod status;
 pub use error::{AppendError, FormatError, LaneError, MediaFailure, OpenError, ReadError};
 pub use format::{Bookmark, Lane, LogId, RecordId};
 pub use inspection::Inspection;
-pub use log::Log;
+pub use log::{Log, NewRecord};
 pub use media::{MediaInfo, MediaKind, Probe};
 pub use options::Options;
 pub use position::{Position, Tally};

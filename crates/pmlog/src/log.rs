@@ -10,7 +10,7 @@ use crate::create::{self, create_file, format_device, is_blank, random, random_i
 use crate::error::while_trying_to;
 use crate::format::RunId;
 use crate::media::Place;
-use crate::ring::{CHECKPOINT_INTERVAL, Claim, Entering, Plan, Ring};
+use crate::ring::{CHECKPOINT_INTERVAL, Claim, Entering, Plan, Ring, Shape};
 use crate::spill::DiskFolder;
 use crate::{
     AppendError, Bookmark, Cursor, FormatError, Keyed, Lane, LaneError, LogId, MediaFailure,
@@ -30,6 +30,30 @@ pub struct Log {
     media: MediaInfo,
     closing: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
+}
+
+/// One record for [`Log::append_batch`].
+#[derive(Clone, Copy, Debug)]
+pub struct NewRecord<'a> {
+    /// The lane that it goes to.
+    pub lane: Lane,
+    /// With a key it is stored once, as by [`Log::append_once`].
+    pub key: Option<&'a [u8]>,
+    /// Its metadata.
+    pub meta: &'a [u8],
+    /// The parts of its payload, which are joined.
+    pub payload: &'a [&'a [u8]],
+}
+
+impl NewRecord<'_> {
+    fn shape(&self) -> Shape {
+        Shape {
+            lane: self.lane,
+            keyed: self.key.is_some(),
+            meta_len: self.meta.len(),
+            payload_len: self.payload.iter().map(|part| part.len()).sum(),
+        }
+    }
 }
 
 impl Log {
@@ -204,7 +228,9 @@ impl Log {
         meta: &[u8],
         payload: &[&[u8]],
     ) -> Result<Pending<'_>, AppendError> {
-        Ok(self.claim(lane, false, meta, payload).await?.commit(None, meta, payload))
+        let mut claim = self.claim(NewRecord { lane, key: None, meta, payload }).await?;
+        claim.fill(None, meta, payload);
+        Ok(claim.commit())
     }
 
     /// Like [`append`](Self::append), unless a record with this `key` is among the last so many
@@ -219,25 +245,61 @@ impl Log {
         meta: &[u8],
         payload: &[&[u8]],
     ) -> Result<Keyed<'_>, AppendError> {
+        let record = NewRecord { lane, key: Some(key), meta, payload };
         let key = self.ring.key(key, unix_millis());
         Ok(match self.ring.reserve(key, payload).await? {
             Ok(reservation) => {
-                let claim = self.claim(lane, true, meta, payload).await?;
-                Keyed::New(claim.commit(Some((key, reservation)), meta, payload))
+                let mut claim = self.claim(record).await?;
+                claim.fill(Some((key, reservation)), meta, payload);
+                Keyed::New(claim.commit())
             }
             Err(known) => known,
         })
     }
 
-    async fn claim(
+    /// Appends the first of `records`, and as many of the others as can follow it at once. They
+    /// share one claim and one fence or sync, which is most of what a small record costs.
+    ///
+    /// It returns an outcome for each record that it took, in order, and the caller offers the
+    /// rest again. A record whose key is known is taken only as the first, and then alone, so no
+    /// record is ever stored ahead of an earlier one. A batch is not atomic: a crash may keep only
+    /// its first records. It waits as [`append_once`](Self::append_once) does, and cancelled, it
+    /// has stored nothing.
+    ///
+    /// # Errors
+    /// Those of the first record. Nothing is stored then.
+    pub async fn append_batch(
         &self,
-        lane: Lane,
-        keyed: bool,
-        meta: &[u8],
-        payload: &[&[u8]],
-    ) -> Result<Claim<'_>, AppendError> {
-        let lengths = (meta.len(), payload.iter().map(|part| part.len()).sum());
-        poll_fn(|context| self.ring.poll_claim(lane, keyed, lengths, context.waker())).await
+        records: &[NewRecord<'_>],
+    ) -> Result<Vec<Keyed<'_>>, AppendError> {
+        let mut keys = Vec::with_capacity(records.len());
+        for record in records {
+            let Some(key) = record.key.map(|key| self.ring.key(key, unix_millis())) else {
+                keys.push(None);
+                continue;
+            };
+            match self.ring.reserve(key, record.payload).await {
+                Ok(Ok(reservation)) => keys.push(Some((key, reservation))),
+                _ if !keys.is_empty() => break,
+                Ok(Err(known)) => return Ok(vec![known]),
+                Err(error) => return Err(error),
+            }
+        }
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let shapes = Vec::from_iter(records[..keys.len()].iter().map(NewRecord::shape));
+        let mut claims =
+            poll_fn(|context| self.ring.poll_claim_batch(&shapes, context.waker())).await?;
+        for ((claim, key), record) in claims.iter_mut().zip(keys).zip(records) {
+            claim.fill(key, record.meta, record.payload);
+        }
+        Ok(Claim::commit_batch(claims).map(Keyed::New).collect())
+    }
+
+    async fn claim(&self, record: NewRecord<'_>) -> Result<Claim<'_>, AppendError> {
+        let shape = record.shape();
+        poll_fn(|context| self.ring.poll_claim(shape, context.waker())).await
     }
 
     /// Keeps up to 255 bytes with a lane, durably.

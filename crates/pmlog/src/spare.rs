@@ -4,7 +4,9 @@
 //! that each hold one copy would cost several hundred MiB.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+
+use crate::lock;
 
 /// A smaller buffer is left to the allocator.
 const LARGE: usize = 32 << 10;
@@ -21,7 +23,7 @@ impl Buffer {
     pub(crate) fn of_len(len: usize) -> Self {
         let fits = |buffer: &Vec<u8>| (len..len + len / 2).contains(&buffer.capacity());
         let spare = (len >= LARGE).then(|| {
-            let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut spare = lock(&SPARE);
             spare.iter().rposition(fits).map(|index| spare.remove(index))
         });
         // With some room, since records of one kind differ a little in size.
@@ -36,7 +38,7 @@ impl Drop for Buffer {
         if !(LARGE..MOST_BYTES).contains(&self.0.capacity()) {
             return;
         }
-        let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spare = lock(&SPARE);
         spare.push(std::mem::take(&mut self.0));
         while spare.iter().map(Vec::capacity).sum::<usize>() > MOST_BYTES {
             spare.remove(0);

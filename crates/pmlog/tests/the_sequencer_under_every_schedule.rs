@@ -25,7 +25,9 @@ use loom::cell::UnsafeCell;
 use loom::future::block_on;
 use loom::thread::{self, JoinHandle};
 use position::{Account, BLOCK, Mark, Position, Tally};
-use sequencer::{Group, Limits, Sequencer, Snapshot};
+use sequencer::{Grant, Group, Limits, Need, Sequencer, Snapshot};
+
+const RECORD: Need = Need { lane: 0, span: BLOCK, bytes: 1 };
 
 /// A ring of one lane whose records are one block each.
 struct Ring {
@@ -64,17 +66,34 @@ impl Ring {
 
     /// Returns the record's serial once it is acknowledged.
     fn append(&self) -> Result<u64, AppendError> {
-        let grant =
-            block_on(poll_fn(|context| self.sequencer.claim(0, BLOCK, 1, context.waker())))?;
-        assert_eq!(grant.padding.end, Position(grant.serial * BLOCK));
-        // SAFETY: loom fails the test if any access can race with this.
-        self.block(grant.serial).with_mut(|cell| unsafe { *cell = grant.serial + 1 });
-        if !self.sequencer.commit(grant.serial) {
-            block_on(poll_fn(|context| {
-                self.sequencer.poll_durable(grant.serial, context.waker())
-            }))?;
+        let grant = block_on(poll_fn(|context| self.sequencer.claim(RECORD, context.waker())))?;
+        self.write(&[grant])
+    }
+
+    /// Appends two records, in as many batches as the ring makes of them.
+    fn append_two_after_all_before(&self) {
+        let mut left = &[RECORD; 2][..];
+        while !left.is_empty() {
+            let claim = poll_fn(|context| self.sequencer.claim_batch(left, context.waker()));
+            let grants = block_on(claim).unwrap();
+            left = &left[grants.len()..];
+            (0..=self.write(&grants).unwrap()).for_each(|serial| self.assert_written(serial));
         }
-        Ok(grant.serial)
+    }
+
+    /// Returns the last record's serial once it is acknowledged.
+    fn write(&self, grants: &[Grant]) -> Result<u64, AppendError> {
+        let serials = grants[0].serial..grants[0].serial + grants.len() as u64;
+        for (grant, serial) in grants.iter().zip(serials.clone()) {
+            assert_eq!((grant.serial, grant.padding.end), (serial, Position(serial * BLOCK)));
+            // SAFETY: loom fails the test if any access can race with this.
+            self.block(serial).with_mut(|cell| unsafe { *cell = serial + 1 });
+        }
+        let last = serials.end - 1;
+        if !self.sequencer.commit(serials) {
+            block_on(poll_fn(|context| self.sequencer.poll_durable(last, context.waker())))?;
+        }
+        Ok(last)
     }
 
     fn append_after_all_before(&self) {
@@ -122,7 +141,7 @@ impl Ring {
     fn sync(&self, group: &Group) {
         for serial in group.stage.start.0 / BLOCK..group.padding.end.0 / BLOCK {
             self.assert_written(serial);
-            // SAFETY: as in `append`.
+            // SAFETY: as in `write`.
             self.block(serial).with_mut(|cell| unsafe { *cell = serial + 1 });
         }
     }
@@ -201,6 +220,30 @@ fn a_group_is_synced_only_when_written_and_acknowledged_only_when_synced() {
         let writer = spawn(&ring, Ring::append_after_all_before);
         ring.append_after_all_before();
         join([writer]);
+        ring.sequencer.close();
+        join([committer]);
+    });
+}
+
+#[test]
+fn a_batch_is_unbroken_and_acknowledged_only_after_all_before_it() {
+    model(|| {
+        let ring = Ring::new(4, 4 * BLOCK, false);
+        let batch = spawn(&ring, Ring::append_two_after_all_before);
+        let lone = spawn(&ring, Ring::append_after_all_before);
+        (0..3).for_each(|serial| ring.read(serial));
+        join([batch, lone]);
+    });
+}
+
+#[test]
+fn a_batch_that_the_window_cuts_short_goes_on_in_the_next_group() {
+    model(|| {
+        let ring = Ring::new(4, BLOCK, true);
+        let committer = spawn(&ring, Ring::run_committer);
+        let lone = spawn(&ring, Ring::append_after_all_before);
+        ring.append_two_after_all_before();
+        join([lone]);
         ring.sequencer.close();
         join([committer]);
     });

@@ -3,16 +3,26 @@
 use std::future::poll_fn;
 use std::iter::once;
 use std::ops::Range;
+use std::slice;
 use std::task::{Poll, Waker};
 
 use siphasher::sip128::SipHasher13;
 
 use super::Ring;
 use super::keys::{Lookup, Reservation};
-use super::sequencer::{Grant, Stage};
+use super::sequencer::{Grant, Need, Stage};
 use crate::format::{Fingerprint, HEADER_LEN, Header, Key, KeyEntry, Kind, Run, span_of};
 use crate::media::Streaming;
 use crate::{AppendError, Lane, MediaFailure, Position, RecordId, Tally};
+
+/// What a claim must know of its record.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub lane: Lane,
+    pub keyed: bool,
+    pub meta_len: usize,
+    pub payload_len: usize,
+}
 
 /// Room for one record. Nothing after it becomes durable until it is committed or dropped, so it
 /// is never held across a wait. Dropped, it becomes padding.
@@ -57,32 +67,57 @@ impl Ring {
 
     pub(crate) fn poll_claim(
         &self,
-        lane: Lane,
-        keyed: bool,
-        (meta_len, payload_len): (usize, usize),
+        shape: Shape,
         waker: &Waker,
     ) -> Poll<Result<Claim<'_>, AppendError>> {
-        self.span_for(meta_len as u64 + payload_len as u64)?;
-        let mut header = Header {
+        self.sequencer.claim(self.need(shape)?, waker).map_ok(|grant| self.claim(shape, grant))
+    }
+
+    /// Claims room for the first record, and for as many of the others as can follow it at once.
+    pub(crate) fn poll_claim_batch(
+        &self,
+        shapes: &[Shape],
+        waker: &Waker,
+    ) -> Poll<Result<Vec<Claim<'_>>, AppendError>> {
+        let mut needs = Vec::with_capacity(shapes.len());
+        needs.push(self.need(shapes[0])?);
+        needs.extend(shapes[1..].iter().map_while(|&shape| self.need(shape).ok()));
+        self.sequencer.claim_batch(&needs, waker).map_ok(|grants| {
+            grants.into_iter().zip(shapes).map(|(grant, &shape)| self.claim(shape, grant)).collect()
+        })
+    }
+
+    fn need(&self, shape: Shape) -> Result<Need, AppendError> {
+        let bytes = shape.payload_len as u64;
+        self.span_for(shape.meta_len as u64 + bytes)?;
+        Ok(Need { lane: shape.lane.index(), span: self.header(shape).span(), bytes })
+    }
+
+    /// The header of a record that has neither a place nor a body yet.
+    fn header(&self, shape: Shape) -> Header {
+        Header {
             position: Position(0),
             run: self.run.id,
             epoch: self.run.epoch,
             durable: Position(0),
-            meta_len: meta_len as u32,
-            payload_len: payload_len as u32,
-            lane,
+            meta_len: shape.meta_len as u32,
+            payload_len: shape.payload_len as u32,
+            lane: shape.lane,
             kind: Kind::Abandoned,
-            keyed,
+            keyed: shape.keyed,
             before: Tally::default(),
             body_checksum: 0,
+        }
+    }
+
+    fn claim(&self, shape: Shape, grant: Grant) -> Claim<'_> {
+        let header = Header {
+            position: grant.padding.end,
+            durable: grant.durable,
+            before: grant.before,
+            ..self.header(shape)
         };
-        self.sequencer.claim(lane.index(), header.span(), payload_len as u64, waker).map_ok(
-            |grant| {
-                (header.position, header.durable, header.before) =
-                    (grant.padding.end, grant.durable, grant.before);
-                Claim { ring: self, grant, header, finished: false }
-            },
-        )
+        Claim { ring: self, grant, header, finished: false }
     }
 
     pub(crate) fn key(&self, bytes: &[u8], time: u64) -> Key {
@@ -168,12 +203,12 @@ impl<'a> Claim<'a> {
     }
 
     /// Copies and checksums the record in one pass. Its lengths must be those claimed.
-    pub(crate) fn commit(
-        mut self,
+    pub(crate) fn fill(
+        &mut self,
         key: Option<(Key, Reservation<'_>)>,
         meta: &[u8],
         payload: &[&[u8]],
-    ) -> Pending<'a> {
+    ) {
         let Header { keyed, meta_len, payload_len, .. } = self.header;
         let given = (key.is_some(), meta.len(), payload.iter().map(|part| part.len()).sum());
         assert_eq!(
@@ -201,30 +236,45 @@ impl<'a> Claim<'a> {
                 payload: Fingerprint { len: payload_len, checksum },
             });
         }
+    }
 
-        let durable = self.finish();
+    /// Commits a claim that is filled.
+    pub(crate) fn commit(mut self) -> Pending<'a> {
+        let durable = Self::finish(slice::from_mut(&mut self));
+        self.pending(durable)
+    }
+
+    /// Commits the filled claims of one batch, under one fence.
+    pub(crate) fn commit_batch(mut claims: Vec<Self>) -> impl Iterator<Item = Pending<'a>> {
+        let durable = Self::finish(&mut claims);
+        claims.into_iter().map(move |claim| claim.pending(durable))
+    }
+
+    fn pending(&self, durable: bool) -> Pending<'a> {
         Pending { ring: self.ring, id: self.id(), serial: self.grant.serial, durable }
     }
 
-    /// Returns whether the record is durable already.
-    fn finish(&mut self) -> bool {
-        self.finished = true;
-        let (ring, grant) = (self.ring, &self.grant);
-        let lap_padding = padding(ring.run, grant.padding.clone(), grant.durable);
-        for header in lap_padding.iter().chain([&self.header]) {
-            // SAFETY: both places belong to this claim, which is committed only below.
-            unsafe { ring.write_header(grant.stage, header) };
+    /// `claims` were granted together. Returns whether all are durable already.
+    fn finish(claims: &mut [Self]) -> bool {
+        for Self { ring, grant, header, finished } in &mut *claims {
+            *finished = true;
+            let lap_padding = padding(ring.run, grant.padding.clone(), grant.durable);
+            for header in lap_padding.iter().chain([&*header]) {
+                // SAFETY: both places belong to this claim, which is committed only below.
+                unsafe { ring.write_header(grant.stage, header) };
+            }
         }
+        let Self { ring, grant: first, header, .. } = &claims[0];
         // A fence covers only its own thread's stores, so no later writer can do this for us.
-        ring.target(grant.stage, self.header.position).0.fence();
-        ring.sequencer.commit(grant.serial)
+        ring.target(first.stage, header.position).0.fence();
+        ring.sequencer.commit(first.serial..first.serial + claims.len() as u64)
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         if !self.finished {
-            self.finish();
+            Self::finish(slice::from_mut(self));
         }
     }
 }

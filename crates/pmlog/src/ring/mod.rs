@@ -38,7 +38,7 @@ mod walk;
 
 use std::sync::Mutex;
 
-pub(crate) use append::Claim;
+pub(crate) use append::{Claim, Shape};
 pub use append::{Keyed, Pending};
 pub(crate) use area::Area;
 pub use cursor::{Branch, Cursor};

@@ -11,7 +11,7 @@ use super::device::{Device, Hardware, INDEX_BLOCKS, SLOTS};
 use super::world::Shared;
 use crate::format::{LogId, Superblock};
 use crate::position::BLOCK;
-use crate::ring::{self, Entering, Plan, Ring};
+use crate::ring::{self, Entering, Plan, Ring, Shape};
 use crate::{Keyed, RecordId};
 
 const SIZE: u64 = 64 * BLOCK;
@@ -35,9 +35,12 @@ fn append(ring: &Ring, key: Option<&[u8]>) -> RecordId {
     let key = key.map(|key| ring.key(key, 1));
     let reservation = key.and_then(|key| block_on(ring.reserve(key, &[])).unwrap().ok());
     let lane = ring.lane("lane").unwrap();
-    let claim = ring.poll_claim(lane, key.is_some(), (0, PAYLOAD.len()), Waker::noop());
-    let Poll::Ready(Ok(claim)) = claim else { panic!("the ring has room") };
-    let pending = claim.commit(key.zip(reservation), &[], &[PAYLOAD]);
+    let shape = Shape { lane, keyed: key.is_some(), meta_len: 0, payload_len: PAYLOAD.len() };
+    let Poll::Ready(Ok(mut claim)) = ring.poll_claim(shape, Waker::noop()) else {
+        panic!("the ring has room")
+    };
+    claim.fill(key.zip(reservation), &[], &[PAYLOAD]);
+    let pending = claim.commit();
     if ring.area.commits_in_groups() {
         ring.commit_group(ring.sequencer.seal());
     }

@@ -12,9 +12,9 @@ use super::check::{MAX_RECORD, check, plan, verify};
 use super::device::{Device, Hardware, INDEX_BLOCKS, SLOTS, Threads};
 use super::promises::{Claimed, Fate};
 use super::world::{Shared, Site};
-use crate::format::{LogId, Superblock};
+use crate::format::{Key, LogId, Superblock};
 use crate::position::BLOCK;
-use crate::ring::{self, Claim, Group, Reservation, Ring};
+use crate::ring::{self, Claim, Group, Reservation, Ring, Shape};
 use crate::{Cursor, Lane, Pending, Record, RecordId};
 
 const PROCESSES: usize = 12;
@@ -117,12 +117,20 @@ fn run_process(
     Ok(())
 }
 
+/// A record that a writer is about to claim room for.
+struct Draft {
+    shape: Shape,
+    content: Vec<u8>,
+    key: Option<Key>,
+}
+
 struct Process<'a> {
     machine: &'a Shared,
     ring: &'a Arc<Ring>,
     random: &'a mut Rng,
     ids: &'a mut HashSet<RecordId>,
-    claims: [Option<(Claim<'a>, Claimed, Option<Reservation<'a>>)>; WRITERS],
+    /// The batch that each writer has claimed.
+    claims: [Vec<(Claim<'a>, Claimed, Option<Reservation<'a>>)>; WRITERS],
     pending: Vec<Pending<'a>>,
     sealed: Option<Group>,
     /// Each lane's cursor and its loans.
@@ -216,65 +224,76 @@ impl Process<'_> {
         }
     }
 
-    /// One writer's next move: it claims, or it finishes its claim.
+    /// One writer's next move: it claims a record or a batch, or it finishes its claims.
     fn write(&mut self) -> Result<(), String> {
         let writer = self.random.usize(..WRITERS);
         self.machine.lock().thread = 1 << writer;
-        match self.claims[writer].take() {
-            Some((claim, record, _)) if self.abandons && self.random.u8(..8) == 0 => {
+        let batch = std::mem::take(&mut self.claims[writer]);
+        if batch.is_empty() {
+            return self.claim(writer);
+        }
+        if self.abandons && self.random.u8(..8) == 0 {
+            for (claim, record, _) in batch {
                 self.machine.lock().promises.set_fate(record.id, Fate::InFlight, Fate::Abandoned);
                 drop(claim);
             }
-            Some((claim, record, reservation)) => {
-                let (meta, payload) = record.content.split_at(record.meta_len);
-                let (first, second) = payload.split_at(self.random.usize(..=payload.len()));
-                self.pending.push(claim.commit(
-                    record.key.zip(reservation),
-                    meta,
-                    &[first, second],
-                ));
-            }
-            None => return self.claim(writer),
+            return Ok(());
         }
+        let mut claims = Vec::new();
+        for (mut claim, record, reservation) in batch {
+            let (meta, payload) = record.content.split_at(record.meta_len);
+            let (first, second) = payload.split_at(self.random.usize(..=payload.len()));
+            claim.fill(record.key.zip(reservation), meta, &[first, second]);
+            claims.push(claim);
+        }
+        self.pending.extend(Claim::commit_batch(claims));
         Ok(())
     }
 
-    fn claim(&mut self, writer: usize) -> Result<(), String> {
+    /// `number` counts the records of the history.
+    fn draft(&mut self, number: usize) -> Draft {
         let most = self.random.choice([100, 1000, MAX_RECORD]).unwrap_or_default();
         let mut content = vec![0; self.random.usize(..=most)];
         // Zeroes are what a missing write most often looks like.
         if self.random.u8(..8) > 0 {
             self.random.fill(&mut content);
         }
-        let (lane, meta_len) =
-            (self.random.usize(..self.lanes.len()), self.random.usize(..=content.len().min(80)));
+        let lane = Lane(self.random.usize(..self.lanes.len()) as u16);
+        let meta_len = self.random.usize(..=content.len().min(80));
         // So few that the index never has to forget one.
-        let has_key = self.ids.len().is_multiple_of(3) && self.ids.len() < 300;
-        let key = has_key.then(|| self.ring.key(&self.random.u64(..).to_le_bytes(), 1));
-        let reservation =
-            key.and_then(|key| pollster::block_on(self.ring.reserve(key, &[])).ok()?.ok());
-        let lengths = (meta_len, content.len() - meta_len);
-        let claim = self.ring.poll_claim(Lane(lane as u16), has_key, lengths, Waker::noop());
-        if let Poll::Ready(Ok(claim)) = claim {
+        let keyed = number.is_multiple_of(3) && number < 300;
+        let key = keyed.then(|| self.ring.key(&self.random.u64(..).to_le_bytes(), 1));
+        let shape = Shape { lane, keyed, meta_len, payload_len: content.len() - meta_len };
+        Draft { shape, content, key }
+    }
+
+    fn claim(&mut self, writer: usize) -> Result<(), String> {
+        let count = self.random.choice([1, 1, 1, 2, 5]).unwrap_or(1);
+        let drafts = Vec::from_iter((self.ids.len()..).take(count).map(|it| self.draft(it)));
+        let shapes = Vec::from_iter(drafts.iter().map(|draft| draft.shape));
+        let reserve = |key| pollster::block_on(self.ring.reserve(key, &[])).ok()?.ok();
+        let reservations = Vec::from_iter(drafts.iter().map(|draft| draft.key.and_then(reserve)));
+        let Poll::Ready(Ok(claims)) = self.ring.poll_claim_batch(&shapes, Waker::noop()) else {
+            return Ok(());
+        };
+        let mut are_new = true;
+        for ((claim, draft), reservation) in claims.into_iter().zip(drafts).zip(reservations) {
             let record = Claimed {
                 id: claim.id(),
-                lane,
-                content: content.into(),
-                meta_len,
-                key,
+                lane: draft.shape.lane.index(),
+                content: draft.content.into(),
+                meta_len: draft.shape.meta_len,
+                key: draft.key,
                 fate: Fate::InFlight,
             };
             let promises = &mut self.machine.lock().promises;
             promises.records.push(record.clone());
-            promises.keyed.extend(has_key.then(|| record.clone()));
+            promises.keyed.extend(record.key.map(|_| record.clone()));
             promises.keyed.drain(..promises.keyed.len().saturating_sub(12));
-            let is_new = self.ids.insert(record.id);
-            self.claims[writer] = Some((claim, record, reservation));
-            if !is_new {
-                return Err("an id recurs".into());
-            }
+            are_new &= self.ids.insert(record.id);
+            self.claims[writer].push((claim, record, reservation));
         }
-        Ok(())
+        if are_new { Ok(()) } else { Err("an id recurs".into()) }
     }
 
     fn collect_acknowledgements(&mut self) {

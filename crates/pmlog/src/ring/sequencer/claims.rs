@@ -1,37 +1,63 @@
 //! The writers' side: claims, commits, and the moving of the durable end.
 
+use std::ops::Range;
 use std::task::{Poll, Waker};
 
-use super::{Claimed, Grant, MutexGuard, Sequencer, State};
+use super::{Claimed, Grant, MutexGuard, Need, Sequencer, State};
 use crate::error::{AppendError, MediaFailure};
 use crate::position::{Account, Position};
 
 impl Sequencer {
-    /// Claims `span` bytes for a record with `bytes` of payload.
-    pub(crate) fn claim(
+    /// Claims room for one record.
+    pub(crate) fn claim(&self, need: Need, waker: &Waker) -> Poll<Result<Grant, AppendError>> {
+        self.grant_or_stall(&mut self.lock(), need, waker)
+    }
+
+    /// Claims room for the first record, and for as many of the others as have it now. They follow
+    /// each other in the ring. Each passes the checks of a lone claim, so the same bounds hold.
+    pub(crate) fn claim_batch(
         &self,
-        lane: usize,
-        span: u64,
-        bytes: u64,
+        needs: &[Need],
+        waker: &Waker,
+    ) -> Poll<Result<Vec<Grant>, AppendError>> {
+        let mut grants = Vec::with_capacity(needs.len());
+        let mut state = self.lock();
+        self.grant_or_stall(&mut state, needs[0], waker).map_ok(|first| {
+            grants.push(first);
+            grants.extend(needs[1..].iter().map_while(|&need| self.grant(&mut state, need)));
+            grants
+        })
+    }
+
+    fn grant_or_stall(
+        &self,
+        state: &mut State,
+        need: Need,
         waker: &Waker,
     ) -> Poll<Result<Grant, AppendError>> {
-        let mut state = self.lock();
         state.check()?;
-        let start = self.place(state.head, span);
-        let has_room = self.fits(start + span, state.tail);
-        if !has_room {
-            if self.fits(start + span, state.behind_pins(state.oldest_in_ring())) {
-                self.request_checkpoint(&mut state);
+        if let Some(grant) = self.grant(state, need) {
+            return Poll::Ready(Ok(grant));
+        }
+        let end = self.place(state.head, need.span) + need.span;
+        if !self.fits(end, state.tail) {
+            if self.fits(end, state.behind_pins(state.oldest_in_ring())) {
+                self.request_checkpoint(state);
             } else if !state.relief {
                 return Poll::Ready(Err(AppendError::Full));
             }
             state.starved = true;
         }
-        if !has_room || state.head - state.durable > self.limits.window {
-            state.stalled.push(waker.clone());
-            return Poll::Pending;
-        }
+        state.stalled.push(waker.clone());
+        Poll::Pending
+    }
 
+    /// `None` while the ring has no room or the window is full.
+    fn grant(&self, state: &mut State, Need { lane, span, bytes }: Need) -> Option<Grant> {
+        let start = self.place(state.head, span);
+        if !self.fits(start + span, state.tail) || state.head - state.durable > self.limits.window {
+            return None;
+        }
         let before = state.lanes[lane].claimed;
         let grant = Grant {
             serial: state.first_serial + state.claims.len() as u64,
@@ -44,7 +70,7 @@ impl Sequencer {
         state.claims.push_back(Claimed { start, end, lane, tally, written: false, waker: None });
         state.lanes[lane].claimed = tally;
         state.head = end;
-        Poll::Ready(Ok(grant))
+        Some(grant)
     }
 
     /// Whether a claim of `span` bytes would be granted, now or after a short wait.
@@ -68,11 +94,12 @@ impl Sequencer {
         end - tail.block_start() <= self.limits.capacity
     }
 
-    /// Notes that a claim is written and fenced. Returns whether it is durable already.
-    pub(crate) fn commit(&self, serial: u64) -> bool {
+    /// Notes that claims are written and fenced. Returns whether all are durable already.
+    pub(crate) fn commit(&self, serials: Range<u64>) -> bool {
         let mut state = self.lock();
-        let index = (serial - state.first_serial) as usize;
-        state.claims[index].written = true;
+        let index = |serial| (serial - state.first_serial) as usize;
+        let indices = index(serials.start)..index(serials.end);
+        state.claims.range_mut(indices).for_each(|claim| claim.written = true);
         if self.limits.grouped {
             let wake = std::mem::take(&mut state.committer_waits);
             drop(state);
@@ -83,7 +110,7 @@ impl Sequencer {
         }
         let unbroken = state.claims.iter().take_while(|claim| claim.written).last();
         match unbroken.map(|claim| claim.end) {
-            Some(end) if state.failure.is_none() => self.advance(state, end) > serial,
+            Some(end) if state.failure.is_none() => self.advance(state, end) >= serials.end,
             _ => false,
         }
     }

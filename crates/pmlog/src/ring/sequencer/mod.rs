@@ -98,6 +98,16 @@ pub(crate) struct Stage {
     pub start: Position,
 }
 
+/// What one record asks for.
+#[derive(Clone, Copy)]
+pub(crate) struct Need {
+    pub lane: usize,
+    /// Its bytes in the ring.
+    pub span: u64,
+    /// Those of its payload.
+    pub bytes: u64,
+}
+
 /// Room for one record.
 pub(crate) struct Grant {
     pub serial: u64,
