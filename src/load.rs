@@ -19,7 +19,7 @@ const PERCENTILES: [(&str, f64); 5] =
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The gateway. With a path, blobs go to that path, and {vehicle} in it is replaced
+    /// The gateway. With a path, blobs go to that path or MQTT topic, and {vehicle} in it is replaced
     #[arg(long)]
     url: Target,
     /// How many vehicles take turns
@@ -31,9 +31,12 @@ pub(crate) struct Args {
     /// Posts this file as every blob
     #[arg(long, value_name = "FILE", conflicts_with = "size")]
     payload: Option<PathBuf>,
-    /// How many requests are under way at once
+    /// How many connections send at once
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u64).range(1..=100_000))]
     connections: u64,
+    /// How many blobs each connection has under way, over MQTT
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=4096))]
+    in_flight: u16,
     /// Blobs a second, as in 500 or 500/s; latency then counts from when each was due [default: as fast as answered]
     #[arg(long, value_parser = rate)]
     rate: Option<f64>,
@@ -72,10 +75,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     };
     ensure!(!content.is_empty(), "the payload is empty, and a blob has at least 1 byte");
     let Args { url: target, vehicles, connections, rate, count, .. } = args;
+    let access = args.access.access(&target)?;
+    ensure!(args.in_flight == 1 || access.is_mqtt(), "--in-flight needs --mqtt");
     let plan = Plan {
-        access: args.access.access(target.is_tls)?,
+        vehicles: if access.binds_connections() { vehicles.min(connections) } else { vehicles },
+        in_flight: args.in_flight.into(),
+        access,
         target,
-        vehicles,
         connections,
         rate,
         count,
@@ -85,7 +91,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     };
 
     let start = Instant::now();
-    let (total, timeline) = watch(&Fleet::start(plan), args.duration).await?;
+    let (total, timeline) = watch(&Fleet::start([plan]), args.duration).await?;
     let seconds = start.elapsed().as_secs_f64();
     if args.json {
         print_json(&total, seconds, &timeline)

@@ -22,6 +22,9 @@ async fn serve(settings: Settings, sockets: Sockets) -> anyhow::Result<()> {
     let (mut interrupted, mut hangups) =
         (pin!(crate::interruption()?), signal(SignalKind::hangup())?);
     let gateway = Gateway::start(settings, sockets)?;
+    if let Some(url) = gateway.mqtt_url() {
+        tracing::info!("MQTT is on {url}");
+    }
     tracing::info!("accepting on {}, admin on {}", gateway.url(), gateway.admin_url());
     systemd::ready();
     let reloading = async {

@@ -9,7 +9,8 @@ use sd_notify::NotifyState;
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 
-/// The sockets named `vehicles` and `admin`. Of those with other names, the first is the vehicles'.
+/// The sockets named `vehicles`, `mqtt` and `admin`. Of those with other names, the first is the
+/// vehicles'.
 pub(crate) fn sockets() -> anyhow::Result<Sockets> {
     let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
     let (mut given, mut sockets) = (ListenFd::from_env(), Sockets::default());
@@ -18,6 +19,7 @@ pub(crate) fn sockets() -> anyhow::Result<Sockets> {
             given.take_tcp_listener(index).context("a socket from systemd is not for TCP")?;
         let place = match names.split(':').nth(index) {
             Some("vehicles") => &mut sockets.vehicles,
+            Some("mqtt") => &mut sockets.mqtt,
             Some("admin") => &mut sockets.admin,
             _ if sockets.vehicles.is_none() => &mut sockets.vehicles,
             _ => &mut sockets.admin,

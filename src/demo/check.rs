@@ -97,6 +97,7 @@ mod tests {
             target,
             vehicles: 1,
             connections: 1,
+            in_flight: 1,
             rate: None,
             count: None,
             content,

@@ -52,8 +52,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         format!("--topic={}", cluster.topic),
     ];
     flags.extend(
-        ["--log-size=256MiB", "--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]
-            .map(String::from),
+        [
+            "--log-size=256MiB",
+            "--listen=127.0.0.1:0",
+            "--mqtt-listen=127.0.0.1:0",
+            "--admin-listen=127.0.0.1:0",
+        ]
+        .map(String::from),
     );
     flags.extend(args.kafka.iter().map(|property| format!("-X{property}")));
     let settings = Settings::from_flags(&flags)?;
@@ -82,25 +87,37 @@ async fn show(gateway: &Gateway, cluster: &Cluster, config: &ClientConfig) -> an
         ByteSize(log_bytes)
     );
     println!("Kafka  {}", cluster.describe());
-    println!("Fleet  {VEHICLES} vehicles, posting {BLOBS_A_SECOND} blobs of 240 KiB a second\n");
+    println!(
+        "Fleet  {VEHICLES} vehicles, half on HTTP and half on MQTT, sending {BLOBS_A_SECOND} blobs of 240 KiB a second\n"
+    );
 
     let plan = Plan {
         target: gateway.url().parse()?,
         access: Access::default(),
         vehicles: VEHICLES,
         connections: 10,
+        in_flight: 1,
         rate: Some(BLOBS_A_SECOND as f64),
         count: Some(BLOBS),
         content: Plan::random_content(BLOB_BYTES),
         stamped: true,
         key_prefix: None,
     };
-    let fleet = Fleet::start(plan.clone());
+    let over_mqtt = Plan {
+        target: gateway.mqtt_url().context("MQTT is off")?.parse()?,
+        access: Access::anonymous_mqtt(),
+        ..plan.clone()
+    };
+    let fleet = Fleet::start([plan.clone(), over_mqtt]);
     let played = play(gateway, cluster, &fleet).await;
     fleet.stop();
     let [with_kafka, without] = played?;
 
-    println!("\nReading every blob back from Kafka ...");
+    let accepted = gateway.report().protocols.into_iter().filter(|it| it.accepted_records > 0);
+    let shares =
+        accepted.map(|it| format!("{} over {}", it.accepted_records, it.protocol.to_uppercase()));
+    println!("\nThe gateway took {}.", Vec::from_iter(shares).join(" and "));
+    println!("Reading every blob back from Kafka ...");
     let repeats = check::read_back(config, cluster, &plan, BLOBS)?;
     println!("\nAcknowledged with Kafka up in    {}", latencies(&with_kafka));
     println!("Acknowledged with Kafka away in  {}", latencies(&without));

@@ -11,6 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::rustls;
 
+use super::target::Target;
 use crate::admin_client::read_tokens;
 
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
@@ -23,7 +24,10 @@ pub(crate) struct Flags {
     /// Posts over HTTP/2
     #[arg(long, conflicts_with = "grpc")]
     http2: bool,
-    /// The authority of the gateway's certificate, for an https URL [default: the system's]
+    /// Publishes by MQTT 5 with QoS 1, as an mqtt or mqtts URL does by itself
+    #[arg(long, conflicts_with_all = ["grpc", "http2"])]
+    mqtt: bool,
+    /// The authority of the gateway's certificate, for an https or mqtts URL [default: the system's]
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
     /// Shows this client certificate, and posts as the vehicles that it names
@@ -46,6 +50,7 @@ pub(super) enum Protocol {
     Http1,
     Http2,
     Grpc,
+    Mqtt,
 }
 
 #[derive(Clone, Default)]
@@ -54,8 +59,23 @@ pub(crate) struct Access {
     pub(super) tls: Option<Arc<ClientConfig>>,
     /// The vehicles that the credentials name. With none, any may be made up.
     pub(super) vehicles: Vec<String>,
-    /// The `Authorization` of each of them, or one for all.
-    pub(super) authorizations: Vec<String>,
+    /// The token of each of them, or one for all.
+    pub(super) tokens: Vec<String>,
+}
+
+impl Access {
+    pub(crate) fn anonymous_mqtt() -> Self {
+        Self { protocol: Protocol::Mqtt, ..Self::default() }
+    }
+
+    pub(crate) fn is_mqtt(&self) -> bool {
+        self.protocol == Protocol::Mqtt
+    }
+
+    /// Whether a connection can send for one vehicle only, since it shows one token for good.
+    pub(crate) fn binds_connections(&self) -> bool {
+        self.is_mqtt() && self.tokens.len() > 1
+    }
 }
 
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
@@ -68,8 +88,13 @@ fn subject_of(jwt: &str) -> Option<String> {
 }
 
 impl Flags {
-    pub(crate) fn access(&self, is_tls: bool) -> anyhow::Result<Access> {
+    pub(crate) fn access(
+        &self,
+        &Target { is_tls, is_mqtt, .. }: &Target,
+    ) -> anyhow::Result<Access> {
+        ensure!(!is_mqtt || !(self.grpc || self.http2), "--grpc and --http2 need an http URL");
         let protocol = match self {
+            _ if self.mqtt || is_mqtt => Protocol::Mqtt,
             Self { grpc: true, .. } => Protocol::Grpc,
             Self { http2: true, .. } => Protocol::Http2,
             _ => Protocol::Http1,
@@ -77,12 +102,15 @@ impl Flags {
         let mut access = Access { protocol, ..Access::default() };
         ensure!(
             is_tls || (self.tls_ca.is_none() && self.tls_cert.is_none()),
-            "--tls-ca and --tls-cert need an https URL"
+            "--tls-ca and --tls-cert need an https or mqtts URL"
         );
         if is_tls {
             let mut config = self.tls_config(&mut access.vehicles)?;
-            config.alpn_protocols =
-                vec![if protocol == Protocol::Http1 { "http/1.1" } else { "h2" }.into()];
+            config.alpn_protocols = match protocol {
+                Protocol::Http1 => vec!["http/1.1".into()],
+                Protocol::Http2 | Protocol::Grpc => vec!["h2".into()],
+                Protocol::Mqtt => Vec::new(),
+            };
             access.tls = Some(Arc::new(config));
         }
         let mut tokens = Vec::new();
@@ -95,7 +123,7 @@ impl Flags {
             tokens.push(read_tokens(path)?.swap_remove(0));
             access.vehicles.clear();
         }
-        access.authorizations = tokens.iter().map(|token| format!("Bearer {token}")).collect();
+        access.tokens = tokens;
         Ok(access)
     }
 

@@ -11,7 +11,7 @@ pub(crate) type Payload = bytes::buf::Chain<Bytes, Bytes>;
 
 pub(super) struct Blob<'a> {
     pub vehicle: String,
-    pub authorization: Option<&'a str>,
+    pub token: Option<&'a str>,
     pub key: Option<String>,
     pub payload: Payload,
 }

@@ -11,8 +11,8 @@ use hyper::{HeaderMap, Request, StatusCode};
 use prost::Message;
 use tonic::{Code, Status};
 
-use super::Target;
 use super::exchange::{Answer, Blob};
+use super::target::Target;
 
 /// The key of the field `payload`.
 const PAYLOAD: u8 = 3 << 3 | 2;
@@ -20,7 +20,7 @@ const PAYLOAD: u8 = 3 << 3 | 2;
 const PREFIX_LEN: usize = 5;
 
 pub(super) struct Call {
-    authorization: Option<String>,
+    token: Option<String>,
     requests: SendStream<Bytes>,
     /// Until its head has come.
     response: ResponseFuture,
@@ -36,10 +36,10 @@ impl Call {
         blob: Blob<'_>,
     ) -> anyhow::Result<Answer> {
         let mut call = match open.take() {
-            Some(call) if call.authorization.as_deref() == blob.authorization => call,
+            Some(call) if call.token.as_deref() == blob.token => call,
             other => {
                 other.map(|mut call| call.requests.send_data(Bytes::new(), true));
-                Self::start(sender, target, blob.authorization)?
+                Self::start(sender, target, blob.token)?
             }
         };
         // If this fails, the answer says why.
@@ -56,20 +56,16 @@ impl Call {
     fn start(
         sender: &mut SendRequest<Bytes>,
         target: &Target,
-        authorization: Option<&str>,
+        token: Option<&str>,
     ) -> anyhow::Result<Self> {
         let request = Request::post(target.url(APPEND_STREAM))
             .header("content-type", "application/grpc")
             .header("te", "trailers");
-        let request =
-            authorization.into_iter().fold(request, |it, value| it.header("authorization", value));
+        let request = token
+            .iter()
+            .fold(request, |it, token| it.header("authorization", format!("Bearer {token}")));
         let (response, requests) = sender.send_request(request.body(())?, false)?;
-        Ok(Self {
-            authorization: authorization.map(str::to_owned),
-            requests,
-            response,
-            answers: None,
-        })
+        Ok(Self { token: token.map(str::to_owned), requests, response, answers: None })
     }
 
     fn send(&mut self, Blob { vehicle, key, payload, .. }: Blob<'_>) -> anyhow::Result<()> {

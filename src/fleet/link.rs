@@ -2,23 +2,20 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 use bytes::{Buf, Bytes};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
 use hyper::http::request;
 use hyper::{Request, header};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Plan;
 use super::access::Protocol;
 use super::exchange::{Answer, Blob, Payload};
 use super::grpc::Call;
+use super::plan::Plan;
+use super::stream;
 
 const LARGEST_ANSWER: usize = 64 << 10;
 /// After an early refusal, hyper goes on writing the body, and then never says that it is ready.
@@ -54,9 +51,7 @@ impl Link {
         };
         let mut connection = match idle.filter(|_| is_open) {
             Some(connection) => connection,
-            None => Box::pin(connect(plan))
-                .await
-                .with_context(|| format!("cannot reach {}", plan.target.authority))?,
+            None => Box::pin(connect(plan)).await?,
         };
         let answer = match &mut connection {
             Connection::Http1 { sender, .. } => {
@@ -84,8 +79,9 @@ fn head(uri: String, blob: &Blob<'_>) -> request::Builder {
     let request = Request::post(uri)
         .header(header::CONTENT_TYPE, "application/octet-stream")
         .header(header::CONTENT_LENGTH, blob.payload.remaining());
+    let authorization = blob.token.map(|token| format!("Bearer {token}"));
     let optional =
-        [("authorization", blob.authorization), ("idempotency-key", blob.key.as_deref())];
+        [("authorization", authorization.as_deref()), ("idempotency-key", blob.key.as_deref())];
     let given = optional.into_iter().filter_map(|(name, value)| Some((name, value?)));
     given.fold(request, |request, (name, value)| request.header(name, value))
 }
@@ -114,19 +110,8 @@ async fn post_http2(
 }
 
 async fn connect(Plan { target, access, .. }: &Plan) -> anyhow::Result<Connection> {
-    let socket = TcpStream::connect((&target.host[..], target.port)).await?;
-    socket.set_nodelay(true)?;
-    let Some(config) = access.tls.clone() else { return greet(socket, access.protocol).await };
-    let stream =
-        TlsConnector::from(config).connect(target.host.clone().try_into()?, socket).await?;
-    greet(stream, access.protocol).await
-}
-
-async fn greet(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    protocol: Protocol,
-) -> anyhow::Result<Connection> {
-    if protocol == Protocol::Http1 {
+    let stream = stream::connect(target, access).await?;
+    if access.protocol == Protocol::Http1 {
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         let _task = AbortOnDropHandle::new(tokio::spawn(connection));
         return Ok(Connection::Http1 { sender, _task });

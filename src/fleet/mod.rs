@@ -1,127 +1,61 @@
 //! A simulated fleet, for `load` and `demo`.
-//!
-//! Blobs are numbered from 0. With `c` connections, connection `i` sends the blobs `i`, `i + c`
-//! and so on, one at a time, and each vehicle keeps to one connection if there are enough of them.
 
 mod access;
 mod exchange;
 mod grpc;
 mod link;
+mod mqtt;
+mod plan;
+mod run;
+mod stream;
 mod tally;
 mod target;
+mod window;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
-use hyper::StatusCode;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use access::Protocol;
 pub(crate) use access::{Access, Flags as AccessFlags};
-use exchange::Blob;
-pub(crate) use exchange::Payload;
 use link::Link;
+pub(crate) use plan::Plan;
+use run::{REQUEST_TIMEOUT, Run};
 pub(crate) use tally::Tally;
 pub(crate) use target::Target;
-
-/// The wait before a blob is sent again, where no `Retry-After` says.
-const RETRY: Duration = Duration::from_millis(250);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-
-#[derive(Clone)]
-pub(crate) struct Plan {
-    pub target: Target,
-    pub access: Access,
-    pub vehicles: u64,
-    pub connections: u64,
-    /// Blobs a second. With none, each connection sends as fast as it is answered.
-    pub rate: Option<f64>,
-    pub count: Option<u64>,
-    pub content: Bytes,
-    /// Whether each blob's number replaces its first bytes.
-    pub stamped: bool,
-    /// With one, each blob has this and its number as its idempotency key.
-    pub key_prefix: Option<u64>,
-}
-
-impl Plan {
-    pub(crate) fn random_content(len: usize) -> Bytes {
-        let mut content = vec![0; len];
-        fastrand::fill(&mut content);
-        content.into()
-    }
-
-    fn vehicle_number(&self, blob: u64) -> usize {
-        let (connection, round) = (blob % self.connections, blob / self.connections);
-        let own = self.vehicles.saturating_sub(connection).div_ceil(self.connections);
-        let number = if own == 0 {
-            connection % self.vehicles
-        } else {
-            connection + round % own * self.connections
-        };
-        number as usize
-    }
-
-    pub(crate) fn vehicle(&self, blob: u64) -> String {
-        let number = self.vehicle_number(blob);
-        in_turn(&self.access.vehicles, number)
-            .map_or_else(|| format!("car-{number:06}"), str::to_owned)
-    }
-
-    fn blob(&self, blob: u64) -> Blob<'_> {
-        Blob {
-            vehicle: self.vehicle(blob),
-            authorization: in_turn(&self.access.authorizations, self.vehicle_number(blob)),
-            key: self.key_prefix.map(|prefix| format!("{prefix:x}-{blob}")),
-            payload: self.payload(blob),
-        }
-    }
-
-    pub(crate) fn payload(&self, blob: u64) -> Payload {
-        let len = if self.stamped { self.content.len().min(size_of::<u64>()) } else { 0 };
-        Bytes::copy_from_slice(&blob.to_le_bytes()[..len]).chain(self.content.slice(len..))
-    }
-}
-
-fn in_turn(all: &[String], number: usize) -> Option<&str> {
-    Some(&all[number.checked_rem(all.len())?])
-}
+use window::Window;
 
 /// A fleet under way.
 pub(crate) struct Fleet {
-    shared: Arc<Shared>,
+    /// They share one stop and one tally.
+    runs: Vec<Arc<Run>>,
     connections: TaskTracker,
 }
 
-struct Shared {
-    plan: Plan,
-    start: Instant,
-    stop: CancellationToken,
-    tally: Mutex<Tally>,
-}
-
 impl Fleet {
-    pub(crate) fn start(plan: Plan) -> Self {
-        let (stop, tally) = Default::default();
-        let shared = Arc::new(Shared { plan, start: Instant::now(), stop, tally });
+    /// The connections take the plans in turn, which differ only in their targets and access.
+    pub(crate) fn start<const N: usize>(plans: [Plan; N]) -> Self {
+        let (start, stop, tally) = (Instant::now(), CancellationToken::new(), Arc::default());
+        let run = |plan| Run { plan, start, stop: stop.clone(), tally: Arc::clone(&tally) };
+        let runs = Vec::from(plans.map(run).map(Arc::new));
         let connections = TaskTracker::new();
-        for first in 0..shared.plan.connections {
-            connections.spawn(Arc::clone(&shared).drive(first));
+        for (number, run) in (0..runs[0].plan.connections).zip(runs.iter().cycle()) {
+            connections.spawn(drive(Arc::clone(run), number));
         }
         connections.close();
-        Self { shared, connections }
+        Self { runs, connections }
     }
 
     /// What has happened since the last call.
     pub(crate) fn take_tally(&self) -> Tally {
-        std::mem::take(&mut self.shared.tally())
+        std::mem::take(&mut self.runs[0].tally())
     }
 
     /// Lets the requests under way finish, and starts no more.
     pub(crate) fn stop(&self) {
-        self.shared.stop.cancel();
+        self.runs[0].stop.cancel();
     }
 
     pub(crate) async fn finished(&self) {
@@ -129,57 +63,39 @@ impl Fleet {
     }
 }
 
-impl Shared {
-    fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+async fn drive(run: Arc<Run>, connection: u64) {
+    let Plan { count, connections, .. } = run.plan;
+    let blobs = (connection..count.unwrap_or(u64::MAX)).step_by(connections as usize);
+    match run.plan.access.protocol {
+        Protocol::Mqtt => Window::new(&run, blobs).drive(connection).await,
+        _ => post_one_at_a_time(&run, blobs).await,
     }
+}
 
-    async fn drive(self: Arc<Self>, first: u64) {
-        let ahead =
-            self.stop.run_until_cancelled(timeout(REQUEST_TIMEOUT, Link::ahead(&self.plan)));
-        let mut link = ahead.await.and_then(Result::ok).unwrap_or_default();
-        for blob in
-            (first..self.plan.count.unwrap_or(u64::MAX)).step_by(self.plan.connections as usize)
-        {
-            // A late request counts from when it was due, or a slow server would flatter itself.
-            let mut due =
-                self.plan.rate.map(|rate| self.start + Duration::from_secs_f64(blob as f64 / rate));
-            // One that is on time counts from the wake-up, since the timer is a millisecond coarse.
-            if let Some(due) = due.take_if(|due| *due > Instant::now()) {
-                self.stop.run_until_cancelled(sleep_until(due)).await;
-            }
-            let due = due.unwrap_or_else(Instant::now);
-            loop {
-                if self.stop.is_cancelled() {
-                    return;
-                }
-                let Some(wait) = self.attempt(&mut link, blob, due).await else { break };
-                self.stop.run_until_cancelled(sleep(wait)).await;
-            }
+async fn post_one_at_a_time(run: &Run, blobs: impl Iterator<Item = u64>) {
+    let Run { plan, stop, .. } = run;
+    let ahead = stop.run_until_cancelled(timeout(REQUEST_TIMEOUT, Link::ahead(plan)));
+    let mut link = ahead.await.and_then(Result::ok).unwrap_or_default();
+    for blob in blobs {
+        let mut due = run.due(blob);
+        // One that is on time counts from the wake-up, since the timer is a millisecond coarse.
+        if let Some(due) = due.take_if(|due| *due > Instant::now()) {
+            stop.run_until_cancelled(sleep_until(due)).await;
         }
-    }
-
-    /// Returns how long to wait before sending the blob again, if it is to be sent again.
-    async fn attempt(&self, link: &mut Link, blob: u64, due: Instant) -> Option<Duration> {
-        let answer = timeout(REQUEST_TIMEOUT, link.post(&self.plan, self.plan.blob(blob))).await;
-        let mut tally = self.tally();
-        match answer.unwrap_or_else(|_| Err(anyhow::anyhow!("no answer in {REQUEST_TIMEOUT:?}"))) {
-            Ok(answer) if answer.status.is_success() => {
-                tally.accept(self.plan.content.len(), due.elapsed());
-                None
+        let due = due.unwrap_or_else(Instant::now);
+        loop {
+            if stop.is_cancelled() {
+                return;
             }
-            Ok(answer) => {
-                *tally.refused.entry(answer.status.as_u16()).or_default() += 1;
-                tally.last_problem = Some(format!("{}: {}", answer.status, answer.detail));
-                let passing = answer.status.is_server_error()
-                    || answer.status == StatusCode::TOO_MANY_REQUESTS;
-                answer.retry_after.or(passing.then_some(RETRY))
-            }
-            Err(error) => {
-                tally.unanswered += 1;
-                tally.last_problem = Some(format!("{error:#}"));
-                Some(RETRY)
-            }
+            let answer = timeout(REQUEST_TIMEOUT, link.post(plan, plan.blob(blob))).await;
+            let wait = match answer.unwrap_or_else(|_| Err(run::no_answer())) {
+                Ok(answer) if answer.status.is_success() => {
+                    break run.tally().accept(plan.content.len(), due.elapsed());
+                }
+                failure => run.count_failure(failure),
+            };
+            let Some(wait) = wait else { break };
+            stop.run_until_cancelled(sleep(wait)).await;
         }
     }
 }

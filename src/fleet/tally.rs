@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
+use super::exchange::Answer;
+
 #[derive(Clone)]
 pub(crate) struct Tally {
     pub accepted: u64,
@@ -36,6 +38,11 @@ impl Tally {
         self.accepted += 1;
         self.bytes += bytes as u64;
         self.latencies.record(latency.as_micros() as u64).expect("the histogram grows to fit");
+    }
+
+    pub(super) fn refuse(&mut self, answer: &Answer) {
+        *self.refused.entry(answer.status.as_u16()).or_default() += 1;
+        self.last_problem = Some(format!("{}: {}", answer.status, answer.detail));
     }
 
     pub(crate) fn add(&mut self, later: &Self) {

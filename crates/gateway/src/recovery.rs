@@ -9,14 +9,14 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use crate::admin::Admin;
+use crate::parts::Parts;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// After so many a drain ends all the same, since a dead disk must not keep a gateway in service.
 const ATTEMPTS_IN_A_DRAIN: u32 = 10;
 
 /// Runs for as long as the gateway does.
-pub(crate) async fn run(parts: Weak<Admin>) {
+pub(crate) async fn run(parts: Weak<Parts>) {
     while let Some(parts) = parts.upgrade() {
         if parts.log.status().failure.is_some() {
             let _ = spawn_blocking(move || recover(&parts)).await;
@@ -28,7 +28,7 @@ pub(crate) async fn run(parts: Weak<Admin>) {
 }
 
 /// Makes one attempt to end the log's failure. It blocks on the disk.
-fn recover(Admin { log, parked, forwarder, drain, .. }: &Admin) {
+fn recover(Parts { log, parked, forwarder, drain, .. }: &Parts) {
     let _recovering = drain.recovering.blocking_lock();
     // The first error has been logged, and the status shows it.
     if drain.done.is_cancelled() || log.recover().is_err() {
@@ -42,7 +42,7 @@ fn recover(Admin { log, parked, forwarder, drain, .. }: &Admin) {
 
 /// Ends the drain if the log is empty and a checkpoint has saved that. Otherwise it gives the
 /// recovery a turn, and returns false.
-pub(crate) async fn end_drain(parts: &Admin, is_empty: impl Fn() -> bool, attempt: u32) -> bool {
+pub(crate) async fn end_drain(parts: &Parts, is_empty: impl Fn() -> bool, attempt: u32) -> bool {
     let no_recovery = parts.drain.recovering.lock().await;
     if is_empty() {
         let log = Arc::clone(&parts.log);

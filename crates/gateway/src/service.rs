@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use pmlog::{LaneStatus, Options, Status};
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
@@ -17,12 +18,14 @@ use crate::confirmations::Confirmations;
 use crate::error::StartError;
 use crate::forward::Forwarder;
 use crate::identity::Gate;
-use crate::ingest::Ingest;
+use crate::ingest::{Ingest, Mqtt};
+use crate::listener::{self, Listener, Places, Protocol};
 use crate::parked::Parked;
-use crate::server::{self, Routes, Server};
+use crate::parts::Parts;
+use crate::server::{self, Server};
 use crate::settings::{ConnectionLimits, Settings, SettingsError};
 use crate::storage::{self, PARKED_DIR};
-use crate::{host, lock, recovery};
+use crate::{host, recovery};
 
 /// The steps of stopping. Together they leave room for a checkpoint within ten seconds.
 const FINISH_REQUESTS: Duration = Duration::from_secs(4);
@@ -42,52 +45,77 @@ const OPERATORS: ConnectionLimits = ConnectionLimits {
 pub struct Sockets {
     /// For `--listen`.
     pub vehicles: Option<std::net::TcpListener>,
+    /// For `--mqtt-listen`. It turns MQTT on.
+    pub mqtt: Option<std::net::TcpListener>,
     /// For `--admin-listen`.
     pub admin: Option<std::net::TcpListener>,
 }
 
 /// A running gateway.
 pub struct Gateway {
-    parts: Arc<Admin>,
-    vehicles: Port,
-    admin: Port,
+    parts: Arc<Parts>,
+    admin: Arc<Admin>,
+    http_port: Port,
+    mqtt_port: Option<Port>,
+    admin_port: Port,
+}
+
+/// A socket that listens, and whose connections wait until it is served.
+struct Bound {
+    socket: TcpListener,
+    address: SocketAddr,
+}
+
+struct AllBound {
+    http: Bound,
+    mqtt: Option<Bound>,
+    admin: Bound,
 }
 
 struct Port {
     address: SocketAddr,
-    server: Arc<Server>,
+    listener: Arc<Listener>,
     closed: CancellationToken,
 }
 
-impl Port {
-    fn bind(
-        given: Option<std::net::TcpListener>,
-        address: SocketAddr,
-    ) -> Result<(TcpListener, SocketAddr), StartError> {
-        let listener = match given {
+impl Bound {
+    fn new(given: Option<std::net::TcpListener>, address: SocketAddr) -> Result<Self, StartError> {
+        let socket = match given {
             Some(given) => given.set_nonblocking(true).and_then(|()| TcpListener::from_std(given)),
-            None => server::bind(address),
+            None => listener::bind(address),
         };
-        let bound =
-            listener.and_then(|listener| listener.local_addr().map(|address| (listener, address)));
+        let bound = socket.and_then(|socket| Ok(Self { address: socket.local_addr()?, socket }));
         bound.map_err(StartError::failed(format!("listen on {address}")))
     }
 
-    fn serve(
-        (listener, address): (TcpListener, SocketAddr),
-        server: Arc<Server>,
-        routes: Routes,
-    ) -> Self {
+    fn serve(self, listener: &Arc<Listener>, protocol: Arc<impl Protocol>) -> Port {
         let closed = CancellationToken::new();
-        let (serving, on_end) =
-            (Arc::clone(&server).serve(listener, routes), closed.clone().drop_guard());
-        tokio::spawn(serving.map(|()| drop(on_end)));
-        Self { address, server, closed }
+        let on_end = closed.clone().drop_guard();
+        tokio::spawn(Arc::clone(listener).serve(self.socket, protocol).map(|()| drop(on_end)));
+        Port { address: self.address, listener: Arc::clone(listener), closed }
+    }
+}
+
+impl AllBound {
+    fn new(settings: &Settings, given: Sockets) -> Result<Self, StartError> {
+        let given_for_mqtt = given.mqtt.as_ref().and_then(|socket| socket.local_addr().ok());
+        let mqtt_address = given_for_mqtt.or(settings.mqtt.listen);
+        Ok(Self {
+            http: Bound::new(given.vehicles, settings.listen)?,
+            mqtt: mqtt_address.map(|address| Bound::new(given.mqtt, address)).transpose()?,
+            admin: Bound::new(given.admin, settings.admin_listen)?,
+        })
     }
 
+    fn of_vehicles(&self) -> impl Iterator<Item = SocketAddr> {
+        [&self.http].into_iter().chain(&self.mqtt).map(|bound| bound.address)
+    }
+}
+
+impl Port {
     /// Returns once the requests under way are answered.
     async fn close(&self) {
-        self.server.stop();
+        self.listener.stop();
         self.closed.cancelled().await;
     }
 }
@@ -136,11 +164,12 @@ impl Gateway {
     /// It blocks while it opens the log, and must be called within a tokio runtime of several threads.
     pub fn start(settings: Settings, sockets: Sockets) -> Result<Self, StartError> {
         let gate = read_files(&settings)?;
+        let ports = AllBound::new(&settings, sockets);
         let Settings { storage, mut limits, mut connections, forwarding, credentials, .. } =
             settings;
-        let ports = Port::bind(sockets.vehicles, settings.listen)
-            .and_then(|vehicles| Ok((vehicles, Port::bind(sockets.admin, settings.admin_listen)?)));
-        ports.as_ref().map_or(Ok(()), |((_, address), _)| credentials.check_address(*address))?;
+        let mut addresses = ports.iter().flat_map(AllBound::of_vehicles);
+        addresses.try_for_each(|address| credentials.check_address(address))?;
+        drop(addresses);
         // A busy port makes no new log. But if the port's owner has this log, its lock says more.
         let ports = if storage.log.exists() { ports } else { Ok(ports?) };
         let no_port = ports.as_ref().err().map(ToString::to_string);
@@ -148,9 +177,11 @@ impl Gateway {
             no_port.map_or(Ok(()), |problem| Err(StartError::Failed(problem)))?;
             check_lanes(log, settings.routes.values())
         })?);
-        let (vehicles, admin) = ports?;
-        if credentials.warning_at(settings.listen).is_none() {
-            credentials.warning_at(vehicles.1).inspect(|warning| tracing::warn!("{warning}"));
+        let ports = ports?;
+        // A socket from systemd can be more exposed than the settings knew.
+        let warning = ports.of_vehicles().find_map(|address| credentials.warning_at(address));
+        if let Some(warning) = warning.filter(|it| !settings.warnings.contains(&it.to_string())) {
+            tracing::warn!("{warning}");
         }
 
         let mut streams = HashMap::new();
@@ -176,55 +207,79 @@ impl Gateway {
         let gate = Arc::new(gate);
         let ingest =
             Ingest::new(Arc::clone(&log), streams, limits, Arc::clone(&gate), confirmations);
+        let ingest = Arc::new(ingest);
         let volatile = storage::volatile_folders(&storage);
         volatile.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let parts = Arc::new(Admin {
+        let places = Places::new(connections);
+        let for_vehicles = || Listener::new(Arc::clone(&places), Some(Arc::clone(&gate)));
+        let parts = Parts {
             is_durable: log.media().durable && volatile.is_empty(),
             log,
-            log_path: storage.log.clone(),
+            log_path: storage.log,
             spill_size: storage.spill_size,
-            vehicles: Server::new(connections, Some(Arc::clone(&gate))),
+            http_listener: for_vehicles(),
+            mqtt_listener: ports.mqtt.is_some().then(for_vehicles),
+            mqtt: Mqtt::new(Arc::clone(&ingest), settings.mqtt, connections.most),
+            places,
             gate,
-            ingest: Arc::new(ingest),
+            ingest,
             forwarder,
             delivery,
             parked,
             drain: Default::default(),
-            trend: Default::default(),
-        });
-        tokio::spawn(follow_the_trend(Arc::downgrade(&parts)));
-        tokio::spawn(recovery::run(Arc::downgrade(&parts)));
-
-        let Report { media, media_method, backlog_records, backlog_bytes, .. } = parts.report();
-        tracing::info!(
-            "the log {} is on {media} ({media_method}), with a backlog of {backlog_records} blobs, {backlog_bytes} bytes",
-            storage.log.display(),
-        );
-        Ok(Self {
-            vehicles: Port::serve(vehicles, Arc::clone(&parts.vehicles), parts.ingest.routes()),
-            admin: Port::serve(
-                admin,
-                Server::new(OPERATORS, None),
-                server::routed(admin::router(Arc::clone(&parts))),
-            ),
-            parts,
-        })
+        };
+        Ok(Self::serve(Arc::new(parts), ports))
     }
 
-    /// Where vehicles connect.
+    fn serve(parts: Arc<Parts>, ports: AllBound) -> Self {
+        let admin = Admin::start(Arc::clone(&parts));
+        tokio::spawn(recovery::run(Arc::downgrade(&parts)));
+        let Report { media, media_method, backlog_records, backlog_bytes, .. } = admin.report();
+        tracing::info!(
+            "the log {} is on {media} ({media_method}), with a backlog of {backlog_records} blobs, {backlog_bytes} bytes",
+            parts.log_path.display(),
+        );
+        let mqtt = ports.mqtt.zip(parts.mqtt_listener.as_ref());
+        let admin_server = Server::new(server::routed(admin::router(Arc::clone(&admin))));
+        Self {
+            http_port: ports.http.serve(&parts.http_listener, Server::new(parts.ingest.routes())),
+            mqtt_port: mqtt.map(|(port, listener)| port.serve(listener, Arc::clone(&parts.mqtt))),
+            admin_port: ports
+                .admin
+                .serve(&Listener::new(Places::new(OPERATORS), None), admin_server),
+            admin,
+            parts,
+        }
+    }
+
+    /// Where vehicles connect over HTTP and gRPC.
     pub fn url(&self) -> String {
-        let scheme = if self.parts.gate.tls().is_some() { "https" } else { "http" };
-        format!("{scheme}://{}", self.vehicles.address)
+        self.url_for_vehicles("http", &self.http_port)
+    }
+
+    /// Where they connect over MQTT, if that is on.
+    pub fn mqtt_url(&self) -> Option<String> {
+        Some(self.url_for_vehicles("mqtt", self.mqtt_port.as_ref()?))
+    }
+
+    fn url_for_vehicles(&self, scheme: &str, port: &Port) -> String {
+        format!("{scheme}{}://{}", if self.parts.gate.has_tls() { "s" } else { "" }, port.address)
     }
 
     /// Where the admin routes are.
     pub fn admin_url(&self) -> String {
-        format!("http://{}", self.admin.address)
+        format!("http://{}", self.admin_port.address)
     }
 
     /// What `GET /v1/status` would answer.
     pub fn report(&self) -> Report {
-        self.parts.report()
+        self.admin.report()
+    }
+
+    /// Returns once the requests under way are answered.
+    async fn close_to_vehicles(&self) {
+        self.parts.ingest.stop();
+        join_all([&self.http_port].into_iter().chain(&self.mqtt_port).map(Port::close)).await;
     }
 
     /// Pauses or resumes every lane.
@@ -257,15 +312,14 @@ impl Gateway {
 
     /// Ends when an operator has ordered a drain, and nothing is left to deliver.
     pub async fn drained(&self) {
-        let Admin { log, ingest, drain, .. } = &*self.parts;
+        let Parts { log, ingest, drain, .. } = &*self.parts;
         // In the order in which a blob passes through, so that none slips between two looks.
         let is_empty = || ingest.inflight_bytes() == 0 && holds_nothing(&log.status());
         drain.ordered.cancelled().await;
         tracing::info!("draining, as ordered");
-        // The port stays open meanwhile, to send vehicles elsewhere with a 503.
+        // The ports stay open meanwhile, to send vehicles elsewhere with a 503.
         wait_until(is_empty).await;
-        ingest.stop();
-        self.vehicles.close().await;
+        self.close_to_vehicles().await;
         for attempt in 0.. {
             wait_until(is_empty).await;
             if recovery::end_drain(&self.parts, is_empty, attempt).await {
@@ -278,15 +332,14 @@ impl Gateway {
     /// Finishes the requests under way, forwards for a few seconds and saves the cursors. A lane
     /// that hangs on its broker is left behind, so the caller should exit.
     pub async fn stop(self) -> Result<(), pmlog::MediaFailure> {
-        let Admin { log, ingest, forwarder, .. } = &*self.parts;
-        ingest.stop();
-        let _ = timeout(FINISH_REQUESTS, self.vehicles.close()).await;
+        let Parts { log, forwarder, .. } = &*self.parts;
+        let _ = timeout(FINISH_REQUESTS, self.close_to_vehicles()).await;
         let _ = timeout(KEEP_FORWARDING, wait_until(|| log.status().backlog().records == 0)).await;
         forwarder.stop();
         let _ = timeout(COLLECT_REPORTS, wait_until(|| forwarder.has_stopped())).await;
         log.wait_for_index();
         let (saved, backlog) = (log.checkpoint(), log.status().backlog().records);
-        self.admin.server.stop();
+        self.admin_port.listener.stop();
         match saved {
             // A failure would have the gateway started again, and it is to stay retired.
             Err(error) if self.parts.drain.done.is_cancelled() => {
@@ -298,13 +351,6 @@ impl Gateway {
         }
         tracing::info!("stopped, with a backlog of {backlog} blobs");
         Ok(())
-    }
-}
-
-async fn follow_the_trend(parts: Weak<Admin>) {
-    while let Some(report) = parts.upgrade().map(|parts| parts.report()) {
-        parts.upgrade().inspect(|parts| lock(&parts.trend).record(&report));
-        sleep(Duration::from_secs(1)).await;
     }
 }
 

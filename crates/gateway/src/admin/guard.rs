@@ -11,8 +11,9 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::Shared;
-use crate::identity::{Gate, Peer};
+use crate::identity::Gate;
 use crate::problem::problem;
+use crate::server::{Origin, bearer};
 
 fn judge(
     gate: &Gate,
@@ -21,7 +22,7 @@ fn judge(
     headers: &HeaderMap,
 ) -> Result<(), (StatusCode, &'static str)> {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-    if gate.is_operator(headers) {
+    if gate.is_operator(bearer(headers)) {
         return Ok(());
     }
     // A page can point a name of its own at loopback, but its requests then carry that name.
@@ -46,20 +47,21 @@ fn judge(
 
 pub(super) async fn check(
     State(admin): Shared,
-    Extension(peer): Extension<Arc<Peer>>,
+    Extension(origin): Extension<Arc<Origin>>,
     request: Request,
     next: Next,
 ) -> Response {
+    let peer = origin.peer.address.ip();
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
     match judge(
-        &admin.gate,
-        peer.address.ip(),
+        &admin.parts.gate,
+        peer,
         host.or(request.uri().host()).unwrap_or_default(),
         request.headers(),
     ) {
         Ok(()) => next.run(request).await,
         Err((status, detail)) => {
-            tracing::warn!("refused an admin request from {}: {detail}", peer.address.ip());
+            tracing::warn!("refused an admin request from {peer}: {detail}");
             let mut response = problem(status, detail);
             response
                 .headers_mut()

@@ -55,8 +55,8 @@ async fn steer(
 }
 
 fn obey(admin: &Admin, topic: &str, order: &str, body: &[u8]) -> Result<(), Problem> {
-    let lane = admin.log.status().lanes.into_iter().find(|lane| lane.name == topic);
-    let found = lane.and_then(|lane| Some((lane.lane, admin.forwarder.control(lane.lane)?)));
+    let lane = admin.parts.log.status().lanes.into_iter().find(|lane| lane.name == topic);
+    let found = lane.and_then(|lane| Some((lane.lane, admin.parts.forwarder.control(lane.lane)?)));
     let (lane, control) =
         found.ok_or_else(|| (StatusCode::NOT_FOUND, format!("there is no lane {topic:?}")))?;
     match order {
@@ -68,7 +68,8 @@ fn obey(admin: &Admin, topic: &str, order: &str, body: &[u8]) -> Result<(), Prob
             let Redirect { topic: to } = read(body)?;
             parse::topic(&to)
                 .map_err(|problem| (StatusCode::BAD_REQUEST, format!("{to:?} {problem}")))?;
-            let redirected = admin.forwarder.redirect(lane, Some(to).filter(|to| to != topic));
+            let redirected =
+                admin.parts.forwarder.redirect(lane, Some(to).filter(|to| to != topic));
             redirected.map_err(|error| (StatusCode::CONFLICT, error))?;
         }
         _ => {
@@ -85,7 +86,7 @@ fn obey(admin: &Admin, topic: &str, order: &str, body: &[u8]) -> Result<(), Prob
 async fn set_rate(State(admin): Shared, body: Bytes) -> Response {
     let outcome = read(&body).map(|Rate { bytes_per_second }| {
         tracing::info!("an operator's forward rate, in bytes a second: {bytes_per_second:?}");
-        admin.forwarder.pacer().set_rate(bytes_per_second.map(u64::from));
+        admin.parts.forwarder.pacer().set_rate(bytes_per_second.map(u64::from));
     });
     answer(&admin, outcome)
 }

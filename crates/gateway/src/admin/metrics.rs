@@ -11,9 +11,10 @@ use prometheus_client::registry::Registry;
 
 use super::{Admin, LaneReport, Report};
 use crate::forward::{LaneState, Limit};
-use crate::ingest::Count;
+use crate::ingest::{Count, MqttCount, Refusal, Via};
+use crate::listener::Dropped;
 use crate::measure::{DROPPED_LOG_LINES, Histogram};
-use crate::server::Dropped;
+use crate::parts::Parts;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -45,10 +46,14 @@ const OF_THE_REPORT: &[Metric<Report>] = &[
 ];
 
 #[rustfmt::skip]
-const OF_THE_PARTS: &[Metric<Admin>] = &[
-    ("duplicates", Counter, "Repeats of an idempotency key, which were not stored", |it| it.ingest.counted(Count::Duplicates)),
-    ("connections_limit", Gauge, "The most connections of vehicles", |it| it.vehicles.connections().1),
+const OF_THE_PARTS: &[Metric<Parts>] = &[
+    ("duplicates", Counter, "Repeats of an idempotency key, which were not stored", |it| Via::ALL.map(|via| it.ingest.tally(via).counted(Count::Duplicates)).iter().sum()),
+    ("connections_limit", Gauge, "The most connections of vehicles", |it| it.places.limits.most),
     ("inflight_limit_bytes", Gauge, "Memory for bodies still arriving", |it| it.ingest.limits.max_inflight),
+    ("mqtt_sessions", Gauge, "MQTT sessions, with or without a connection", |it| it.mqtt.sessions()),
+    ("mqtt_empty_publishes", Counter, "Publishes with no payload, which were acknowledged and not stored", |it| it.mqtt.counted(MqttCount::Empty)),
+    ("mqtt_refused_qos0", Counter, "Publishes of QoS 0 and wills that were refused, which nobody sends again", |it| it.mqtt.counted(MqttCount::RefusedQos0)),
+    ("mqtt_wills", Counter, "Wills stored", |it| it.mqtt.counted(MqttCount::Wills)),
     ("dropped_log_lines", Counter, "Messages that standard error did not take", |_| DROPPED_LOG_LINES.load(Relaxed)),
 ];
 
@@ -80,14 +85,14 @@ impl fmt::Debug for Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let (admin, report, mut page) = (&*self.0, self.0.report(), Page(encoder));
+        let (parts, report, mut page) = (&*self.0.parts, self.0.report(), Page(encoder));
         let build = [("version", &report.version[..]), ("media", &report.media[..])];
         page.family("build_info", Gauge, "The version and the media", [(build, 1)])?;
         for &(name, kind, help, value) in OF_THE_REPORT {
             page.single(name, kind, help, value(&report))?;
         }
         for &(name, kind, help, value) in OF_THE_PARTS {
-            page.single(name, kind, help, value(admin))?;
+            page.single(name, kind, help, value(parts))?;
         }
         if let Some(seconds) = report.seconds_until_full {
             page.single(
@@ -97,24 +102,22 @@ impl Collector for Scrape {
                 seconds,
             )?;
         }
-        page.ingest(admin)?;
-        page.lanes(admin, &report.lanes)
+        page.ingest(parts)?;
+        page.protocols(parts)?;
+        page.lanes(parts, &report.lanes)
     }
 }
 
 struct Page<'a>(DescriptorEncoder<'a>);
 
 impl Page<'_> {
-    fn ingest(&mut self, admin: &Admin) -> fmt::Result {
-        let refusals = admin.ingest.refusals().map(|(reason, count)| ([("reason", reason)], count));
-        self.family("refused_requests", Counter, "Requests refused", refusals)?;
+    fn ingest(&mut self, parts: &Parts) -> fmt::Result {
         let causes = [
             ("limit", Dropped::Limit),
             ("handshake", Dropped::Handshake),
             ("slow_head", Dropped::SlowHead),
         ];
-        let dropped =
-            causes.map(|(reason, why)| ([("reason", reason)], admin.vehicles.dropped(why)));
+        let dropped = causes.map(|(reason, why)| ([("reason", reason)], parts.places.dropped(why)));
         self.family(
             "dropped_connections",
             Counter,
@@ -122,14 +125,14 @@ impl Page<'_> {
             dropped,
         )?;
         let expiries =
-            admin.gate.expiries().into_iter().map(|(setting, time)| ([("setting", setting)], time));
+            parts.gate.expiries().into_iter().map(|(setting, time)| ([("setting", setting)], time));
         self.family(
             "certificate_expiry_timestamp_seconds",
             Gauge,
             "When a setting's file runs out",
             expiries,
         )?;
-        let authorities = admin.gate.authorities();
+        let authorities = parts.gate.authorities();
         if !authorities.is_empty() {
             self.family(
                 "authority_expiry_timestamp_seconds",
@@ -143,11 +146,44 @@ impl Page<'_> {
         let help = "From a whole body in memory to its being durable";
         histogram(
             self.0.encode_descriptor("ack_seconds", help, None, MetricType::Histogram)?,
-            &admin.ingest.ack_times,
+            &parts.ingest.ack_times,
         )
     }
 
-    fn lanes(&mut self, admin: &Admin, lanes: &[LaneReport]) -> fmt::Result {
+    fn protocols(&mut self, parts: &Parts) -> fmt::Result {
+        let tallies = Via::ALL.map(|via| (via.name(), parts.ingest.tally(via)));
+        for (name, help, count) in [
+            ("protocol_accepted_records", "Blobs stored, by protocol", Count::Records),
+            ("protocol_accepted_bytes", "Payload bytes stored, by protocol", Count::Bytes),
+        ] {
+            let samples = tallies.map(|(via, tally)| ([("protocol", via)], tally.counted(count)));
+            self.family(name, Counter, help, samples)?;
+        }
+
+        let refusals = tallies.map(|(via, tally)| (via, tally.refusals()));
+        let reasons = || Refusal::REASONS.into_iter().enumerate();
+        let of_all = reasons().map(|(index, reason)| {
+            ([("reason", reason)], refusals.iter().map(|(_, counts)| counts[index]).sum())
+        });
+        self.family("refused_requests", Counter, "Requests refused", of_all)?;
+        let of_each = refusals.iter().flat_map(|&(via, counts)| {
+            reasons().map(move |(index, it)| ([("protocol", via), ("reason", it)], counts[index]))
+        });
+        self.family(
+            "protocol_refused_requests",
+            Counter,
+            "Requests refused, by protocol",
+            of_each,
+        )?;
+
+        let ports = [("http", Some(&parts.http_listener)), ("mqtt", parts.mqtt_listener.as_ref())];
+        let open = ports.map(|(port, it)| ([("port", port)], it.map_or(0, |it| it.connections())));
+        self.family("port_connections", Gauge, "Open connections of vehicles, by port", open)?;
+        let ended = parts.mqtt.disconnects().map(|(reason, count)| ([("reason", reason)], count));
+        self.family("mqtt_disconnects", Counter, "MQTT connections that have ended", ended)
+    }
+
+    fn lanes(&mut self, parts: &Parts, lanes: &[LaneReport]) -> fmt::Result {
         for &(name, kind, help, value) in OF_EACH_LANE {
             self.family(
                 name,
@@ -172,10 +208,10 @@ impl Page<'_> {
         });
         self.family("lane_limited", Gauge, "1 for what keeps the lane from going faster", limits)?;
 
-        let all = admin.log.status().lanes;
+        let all = parts.log.status().lanes;
         let controls =
             Vec::from_iter(all.iter().filter_map(|it| {
-                Some(([("topic", &it.name[..])], admin.forwarder.control(it.lane)?))
+                Some(([("topic", &it.name[..])], parts.forwarder.control(it.lane)?))
             }));
         let delivered = || controls.iter().map(|(topic, it)| (*topic, it.condition().delivered));
         self.family(

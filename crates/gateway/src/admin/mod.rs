@@ -9,8 +9,7 @@ mod parked;
 mod report;
 mod trend;
 
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use axum::extract::State;
@@ -19,36 +18,39 @@ use axum::middleware::{from_fn_with_state, map_request_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use pmlog::Log;
+use tokio::time::sleep;
 
-use crate::forward::Forwarder;
-use crate::identity::Gate;
-use crate::ingest::Ingest;
-use crate::parked::Parked;
+use crate::lock;
+use crate::parts::Parts;
 use crate::problem::problem;
-use crate::server::{Server, bound_body};
-use drain::Drain;
-pub use report::{LaneReport, Report};
+use crate::server::bound_body;
+pub use report::{LaneReport, ProtocolReport, Report};
 use trend::Trend;
 
 /// For a head and for a body, which here are small.
 pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The parts of a running gateway, for those who watch or steer it.
+/// Shows and steers a running gateway.
 pub(crate) struct Admin {
-    pub log: Arc<Log>,
-    pub log_path: PathBuf,
-    /// Whether the log, and every folder that its blobs can move to, survives a power cut.
-    pub is_durable: bool,
-    pub spill_size: u64,
-    pub vehicles: Arc<Server>,
-    pub gate: Arc<Gate>,
-    pub ingest: Arc<Ingest>,
-    pub forwarder: Forwarder,
-    pub delivery: &'static str,
-    pub parked: Arc<Parked>,
-    pub drain: Drain,
-    pub trend: Mutex<Trend>,
+    parts: Arc<Parts>,
+    trend: Mutex<Trend>,
+}
+
+impl Admin {
+    pub(crate) fn start(parts: Arc<Parts>) -> Arc<Self> {
+        let admin = Arc::new(Self { parts, trend: Mutex::default() });
+        tokio::spawn(follow_the_trend(Arc::downgrade(&admin)));
+        admin
+    }
+}
+
+async fn follow_the_trend(admin: Weak<Admin>) {
+    while let Some(admin) = admin.upgrade() {
+        let report = admin.report();
+        lock(&admin.trend).record(&report);
+        drop(admin);
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 type Shared = State<Arc<Admin>>;
@@ -74,7 +76,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> Router {
 }
 
 async fn readiness(State(admin): Shared) -> Response {
-    match admin.ingest.readiness() {
+    match admin.parts.ingest.readiness() {
         Ok(()) => "ready\n".into_response(),
         Err(refusal) => problem(StatusCode::SERVICE_UNAVAILABLE, refusal),
     }

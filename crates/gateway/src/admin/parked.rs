@@ -16,7 +16,7 @@ pub(super) fn routes() -> Router<Arc<Admin>> {
     Router::new()
         .route(
             "/v1/parked",
-            get(async |State(admin): Shared| on_disk(|| admin.parked.list().map(Json))),
+            get(async |State(admin): Shared| on_disk(|| admin.parts.parked.list().map(Json))),
         )
         .route("/v1/parked/{id}", delete(remove))
         .route("/v1/parked/{id}/blob", get(blob))
@@ -42,12 +42,12 @@ async fn blob(State(admin): Shared, Path(id): Path<String>) -> Response {
         (header::CONTENT_TYPE, "application/octet-stream"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    on_disk(|| Ok((headers, admin.parked.blob(&id)?)))
+    on_disk(|| Ok((headers, admin.parts.parked.blob(&id)?)))
 }
 
 async fn remove(State(admin): Shared, Path(id): Path<String>) -> Response {
     on_disk(|| {
-        admin.parked.remove(&id)?;
+        admin.parts.parked.remove(&id)?;
         tracing::info!("an operator dropped the parked blob {id}");
         Ok(StatusCode::NO_CONTENT)
     })
@@ -55,9 +55,9 @@ async fn remove(State(admin): Shared, Path(id): Path<String>) -> Response {
 
 async fn replay(State(admin): Shared, Path(id): Path<String>) -> Response {
     on_disk(|| {
-        let replayed = admin.parked.replay(&id, &admin.log);
+        let replayed = admin.parts.parked.replay(&id, &admin.parts.log);
         // A blob that was parked under an earlier log may have needed a new lane.
-        admin.forwarder.start_new_lanes(&[])?;
+        admin.parts.forwarder.start_new_lanes(&[])?;
         replayed.map(|()| StatusCode::NO_CONTENT)
     })
 }

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Admin;
 use crate::forward::{Control, LaneState, Limit};
-use crate::ingest::{Count, Refusal};
+use crate::ingest::{Count, Refusal, Via};
 use crate::parked::ParkedReport;
+use crate::parts::Parts;
 use crate::{lock, storage};
 
 /// What a gateway holds and how its lanes fare. Backlogs count payload bytes.
@@ -95,8 +96,26 @@ pub struct Report {
     pub damaged_slots: u64,
     /// Whether this start found that the hardware had lost its caches at a power cut.
     pub unsafe_shutdown: bool,
+    /// One for each protocol that vehicles can use.
+    #[serde(default)]
+    pub protocols: Vec<ProtocolReport>,
     /// One for each topic.
     pub lanes: Vec<LaneReport>,
+}
+
+/// What has come in over one protocol since the gateway started.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProtocolReport {
+    /// `http`, `grpc` or `mqtt`.
+    pub protocol: String,
+    /// Those open on its port. gRPC has none of its own, and its connections count as HTTP's.
+    pub connections: Option<u64>,
+    /// Blobs stored.
+    pub accepted_records: u64,
+    /// Their bytes.
+    pub accepted_bytes: u64,
+    /// Requests or publishes refused.
+    pub refused_requests: u64,
 }
 
 /// The forwarding of one topic.
@@ -139,37 +158,39 @@ pub struct LaneReport {
 
 impl Admin {
     pub(crate) fn report(&self) -> Report {
-        let (status, media) = (self.log.status(), self.log.media());
+        let parts = &*self.parts;
+        let protocols = protocol_reports(parts);
+        let (status, media) = (parts.log.status(), parts.log.media());
         let lanes = status.lanes.iter();
         let lanes = lanes.filter_map(|lane| {
-            let control = self.forwarder.control(lane.lane)?;
+            let control = parts.forwarder.control(lane.lane)?;
             (control.routed || lane.backlog.records > 0 || control.is_paused())
                 .then(|| lane_report(lane, &control))
         });
-        let (parked, not_ready) = (self.parked.totals(), self.ingest.readiness().err());
-        let controls = self.forwarder.controls().into_iter();
+        let (parked, not_ready) = (parts.parked.totals(), parts.ingest.readiness().err());
+        let controls = parts.forwarder.controls().into_iter();
         let delivered =
             controls.fold(Tally::default(), |sum, lane| sum + lane.condition().delivered);
         let mut report = Report {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             media: media.kind.to_string(),
             media_method: media.method.clone(),
-            durable: self.is_durable,
+            durable: parts.is_durable,
             not_ready: not_ready.as_ref().map(Refusal::to_string),
-            log_error: storage::describe_failure(&self.log, &self.log_path),
-            draining: self.ingest.is_draining(),
-            reload_error: self.gate.reload_problem(),
-            accepted_records: self.ingest.counted(Count::Records),
-            accepted_bytes: self.ingest.counted(Count::Bytes),
-            refused_requests: self.ingest.refusals().map(|(_, count)| count).sum(),
+            log_error: storage::describe_failure(&parts.log, &parts.log_path),
+            draining: parts.ingest.is_draining(),
+            reload_error: parts.gate.reload_problem(),
+            accepted_records: protocols.iter().map(|it| it.accepted_records).sum(),
+            accepted_bytes: protocols.iter().map(|it| it.accepted_bytes).sum(),
+            refused_requests: protocols.iter().map(|it| it.refused_requests).sum(),
             delivered_records: delivered.records,
             delivered_bytes: delivered.bytes,
             in_bytes_per_second: 0,
             out_bytes_per_second: 0,
             seconds_until_full: None,
             seconds_until_drained: None,
-            connections: self.vehicles.connections().0,
-            inflight_bytes: self.ingest.inflight_bytes(),
+            connections: parts.places.taken(),
+            inflight_bytes: parts.ingest.inflight_bytes(),
             log_id: status.id.to_string(),
             log_bytes: status.size,
             ring_bytes: status.capacity,
@@ -178,25 +199,45 @@ impl Admin {
             backlog_bytes: status.backlog().bytes,
             spilled_bytes: status.spilled().bytes,
             spill_disk_bytes: status.spill_used,
-            spill_size_bytes: self.spill_size,
+            spill_size_bytes: parts.spill_size,
             spill_error: status.spill_trouble.clone(),
             parked_records: parked.records,
             parked_disk_bytes: parked.bytes,
-            parked_size_bytes: self.parked.limit,
-            parked_latest: self.parked.latest(),
-            delivery: self.delivery.to_owned(),
-            forward_rate: self.forwarder.pacer().rate(),
-            producers: self.forwarder.producers() as u64,
+            parked_size_bytes: parts.parked.limit,
+            parked_latest: parts.parked.latest(),
+            delivery: parts.delivery.to_owned(),
+            forward_rate: parts.forwarder.pacer().rate(),
+            producers: parts.forwarder.producers() as u64,
             idempotency_keys: status.keys,
             idempotency_since: status.keys_forgotten_until,
             damaged_records: status.damaged_records,
             damaged_slots: status.damaged_slots,
             unsafe_shutdown: status.unsafe_shutdown,
+            protocols,
             lanes: lanes.collect(),
         };
         lock(&self.trend).forecast(&mut report, matches!(not_ready, Some(Refusal::LogFull)));
         report
     }
+}
+
+fn protocol_reports(parts: &Parts) -> Vec<ProtocolReport> {
+    let report = |via: Via| {
+        let listener = match via {
+            Via::Http => Some(&parts.http_listener),
+            Via::Grpc => None,
+            Via::Mqtt => Some(parts.mqtt_listener.as_ref()?),
+        };
+        let tally = parts.ingest.tally(via);
+        Some(ProtocolReport {
+            protocol: via.name().to_owned(),
+            connections: listener.map(|it| it.connections()),
+            accepted_records: tally.counted(Count::Records),
+            accepted_bytes: tally.counted(Count::Bytes),
+            refused_requests: tally.refusals().iter().sum(),
+        })
+    };
+    Via::ALL.into_iter().filter_map(report).collect()
 }
 
 fn lane_report(lane: &pmlog::LaneStatus, control: &Control) -> LaneReport {

@@ -78,6 +78,7 @@ pub fn examine(settings: &Settings) -> Vec<Finding> {
     let mut findings = Findings::default();
     machine::examine(settings, &mut findings);
     credentials(settings, &mut findings);
+    mqtt(settings, &mut findings);
     kafka::examine(settings, &mut findings);
     findings.0
 }
@@ -114,6 +115,19 @@ fn credentials(settings: &Settings, findings: &mut Findings) {
         findings.flag(Level::Warn, "credentials", warning, remedy);
     }
     expiries(&gate, findings);
+}
+
+fn mqtt(settings: &Settings, findings: &mut Findings) {
+    let Some(address) = settings.mqtt.listen else { return };
+    let has_tls = settings.credentials.tls.is_some();
+    let topics = Vec::from_iter(settings.mqtt.topics.iter().map(ToString::to_string)).join(", ");
+    let transport = if has_tls { "over TLS" } else { "in clear text" };
+    let found = format!("{address} takes MQTT {transport}, on the topics {topics}");
+    // Many clients choose the transport by the port's number.
+    let is_misleading = address.port() == if has_tls { 1883 } else { 8883 };
+    let remedy =
+        "Clients expect clear text on 1883 and TLS on 8883. Change --mqtt-listen or --tls-cert.";
+    findings.expect(!is_misleading, Level::Warn, "mqtt", found, remedy);
 }
 
 fn expiries(gate: &Gate, findings: &mut Findings) {

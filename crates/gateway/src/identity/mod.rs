@@ -21,11 +21,10 @@ mod verdict;
 mod x509;
 
 use std::net::SocketAddr;
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
-use axum::http::{HeaderMap, header};
+use tokio::sync::watch;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 
@@ -33,6 +32,7 @@ use crate::lock;
 use crate::settings::{Credentials, SettingsError};
 pub(crate) use certificates::Authority;
 pub use certificates::certificates_in;
+pub(crate) use tls::Alpn;
 use tls::Resumption;
 use tokens::Digest;
 pub use tokens::tokens_in;
@@ -45,17 +45,21 @@ pub(crate) struct Gate {
     files: Credentials,
     resumption: Resumption,
     trust: ArcSwap<Trust>,
+    reloads: watch::Sender<()>,
 }
 
 /// The other end of a connection.
 pub(crate) struct Peer {
     pub address: SocketAddr,
-    /// The limit on connections, if this one is over it.
-    pub over_limit: Option<u64>,
-    /// The size of the buffer of the latest read, which earlier requests may have grown.
-    pub read_buffer: AtomicU64,
     chain: Vec<CertificateDer<'static>>,
     verdicts: Mutex<[Option<Verdict>; 2]>,
+}
+
+/// All that a client shows, on any protocol: its connection's certificate, and perhaps a token.
+#[derive(Clone, Copy)]
+pub(crate) struct Credential<'a> {
+    pub peer: &'a Peer,
+    pub token: Option<&'a str>,
 }
 
 #[derive(Debug)]
@@ -65,12 +69,21 @@ pub(crate) enum Denial {
 }
 
 impl Peer {
-    pub(crate) fn new(
-        address: SocketAddr,
-        chain: Vec<CertificateDer<'static>>,
-        over_limit: Option<u64>,
-    ) -> Self {
-        Self { address, over_limit, read_buffer: 0.into(), chain, verdicts: Mutex::default() }
+    pub(crate) fn new(address: SocketAddr, chain: Vec<CertificateDer<'static>>) -> Self {
+        Self { address, chain, verdicts: Mutex::default() }
+    }
+
+    /// The vehicle whose credential this peer last showed, unless that also stands for `name`.
+    pub(crate) fn vehicle_other_than(&self, name: &str) -> Option<String> {
+        let verdicts = lock(&self.verdicts);
+        let mut grants = verdicts.iter().flatten().filter_map(Verdict::grant);
+        if grants.clone().any(|grant| grant.covers(Some(name))) {
+            return None;
+        }
+        grants.find_map(|grant| match grant {
+            Grant::Vehicles(names) => names.first().cloned(),
+            Grant::Relay => None,
+        })
     }
 
     /// A denial comes with what is wrong with each credential. Nothing is logged here, under the lock.
@@ -80,7 +93,7 @@ impl Peer {
         token: Option<&str>,
         vehicle: Option<&str>,
         warning: &mut Option<String>,
-    ) -> Result<(), (Denial, String)> {
+    ) -> Result<u64, (Denial, String)> {
         let now = unix_seconds();
         let [on_chain, on_token] = &mut *lock(&self.verdicts);
         let by_chain = trust.verifier.as_ref().filter(|_| !self.chain.is_empty()).map(|verifier| {
@@ -94,8 +107,9 @@ impl Peer {
         });
 
         let verdicts = || by_chain.into_iter().chain(by_token);
-        if verdicts().flatten().any(|grant| grant.covers(vehicle)) {
-            return Ok(());
+        let covering = verdicts().flatten().filter(|(grant, _)| grant.covers(vehicle));
+        if let Some(expiry) = covering.map(|(_, expiry)| *expiry).max() {
+            return Ok(expiry);
         }
         // A vehicle's own token that has run out is worth renewing, whatever else it showed.
         let denial = match verdicts().filter_map(|verdict| verdict.as_ref().err()).next_back() {
@@ -109,20 +123,14 @@ impl Peer {
             }
         };
         let reasons = verdicts().filter_map(|verdict| match verdict {
-            Ok(Grant::Vehicles(names)) => {
+            Ok((Grant::Vehicles(names), _)) => {
                 Some(format!("the credential is for \"{}\"", printable(&names.join(", "))))
             }
-            Ok(Grant::Relay) => None,
+            Ok((Grant::Relay, _)) => None,
             Err(reason) => Some(reason.clone()),
         });
         Err((denial, Vec::from_iter(reasons).join("; ")))
     }
-}
-
-/// The token of an `Authorization: Bearer` header.
-fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
 fn unix_seconds() -> u64 {
@@ -132,7 +140,8 @@ fn unix_seconds() -> u64 {
 impl Gate {
     pub(crate) fn new(files: Credentials) -> Result<Self, SettingsError> {
         let resumption = Resumption::new().map_err(SettingsError)?;
-        let gate = Self { files, resumption, trust: ArcSwap::default() };
+        let (trust, reloads) = Default::default();
+        let gate = Self { files, resumption, trust, reloads };
         gate.reload().map(|()| gate).map_err(SettingsError)
     }
 
@@ -142,6 +151,7 @@ impl Gate {
         let trust = self.trust.load_full().renewed(&self.files, &self.resumption, unix_seconds());
         let trust = Arc::new(trust);
         self.trust.store(Arc::clone(&trust));
+        self.reloads.send_replace(());
         trust.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         trust.problem.clone().map_or(Ok(()), Err)
     }
@@ -155,8 +165,17 @@ impl Gate {
         self.trust.load().warnings.clone()
     }
 
-    pub(crate) fn tls(&self) -> Option<Arc<ServerConfig>> {
-        self.trust.load().tls.clone()
+    /// Tells of each later reload, after which a credential may no longer be valid.
+    pub(crate) fn reloads(&self) -> watch::Receiver<()> {
+        self.reloads.subscribe()
+    }
+
+    pub(crate) fn has_tls(&self) -> bool {
+        self.files.tls.is_some()
+    }
+
+    pub(crate) fn tls(&self, alpn: Alpn) -> Option<Arc<ServerConfig>> {
+        Some(Arc::clone(&self.trust.load().tls.as_ref()?[alpn as usize]))
     }
 
     /// Each setting whose file runs out, with the Unix second at which the first part of it does.
@@ -178,26 +197,25 @@ impl Gate {
         trust.verifier.as_ref().map(|it| it.authorities.summaries.clone()).unwrap_or_default()
     }
 
-    /// Whether a request bears one of the admin tokens.
-    pub(crate) fn is_operator(&self, headers: &HeaderMap) -> bool {
+    /// Whether `token` is one of the admin tokens.
+    pub(crate) fn is_operator(&self, token: Option<&str>) -> bool {
         let trust = self.trust.load();
-        let shown = trust.admin_tokens.as_ref().zip(bearer(headers));
+        let shown = trust.admin_tokens.as_ref().zip(token);
         shown.is_some_and(|(tokens, token)| tokens.contain(&Digest::of(token)))
     }
 
     /// Whether one of the credentials stands for `vehicle`, or with `None` for any at all.
-    /// A refusal is logged.
+    /// Returns the Unix second at which that ends. A refusal is logged.
     pub(crate) fn check(
         &self,
-        peer: &Peer,
-        headers: &HeaderMap,
+        Credential { peer, token }: Credential<'_>,
         vehicle: Option<&str>,
-    ) -> Result<(), Denial> {
+    ) -> Result<u64, Denial> {
         if !self.files.are_required() {
-            return Ok(());
+            return Ok(u64::MAX);
         }
         let mut warning = None;
-        let outcome = peer.judge(&self.trust.load(), bearer(headers), vehicle, &mut warning);
+        let outcome = peer.judge(&self.trust.load(), token, vehicle, &mut warning);
         if let Some(warning) = warning {
             tracing::warn!("{warning}");
         }

@@ -102,12 +102,21 @@ impl Identity {
     }
 }
 
-/// With `authorities`, which are the names to show and may be none, it asks clients for a certificate.
-pub(super) fn server_config(
+/// What a port makes of the protocols that a client offers in its handshake.
+#[derive(Clone, Copy)]
+pub(crate) enum Alpn {
+    Http,
+    /// For a port with one protocol, whose clients offer all sorts of names for it.
+    Ignored,
+}
+
+/// One for each [`Alpn`]. With `authorities`, which are the names to show and may be none, they
+/// ask clients for a certificate.
+pub(super) fn server_configs(
     identity: &Identity,
     authorities: Option<Vec<DistinguishedName>>,
     resumption: &Resumption,
-) -> Arc<ServerConfig> {
+) -> [Arc<ServerConfig>; 2] {
     let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()
         .expect("the default provider has suites for the default versions");
@@ -119,10 +128,11 @@ pub(super) fn server_config(
     };
     let certified = SingleCertAndKey::from(Arc::clone(&identity.certified));
     let mut config = builder.with_cert_resolver(Arc::new(certified));
-    config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
     config.ticketer = Arc::clone(&resumption.tickets);
     config.session_storage = Arc::clone(&resumption.sessions);
-    Arc::new(config)
+    let mut for_http = config.clone();
+    for_http.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
+    [for_http, config].map(Arc::new)
 }
 
 /// Asks for a certificate, and checks only that the client has its key. Whether to trust it is

@@ -21,7 +21,8 @@ use crate::settings::{Credentials, KeyPair};
 pub(super) struct Trust {
     pub generation: u64,
     pub identity: Option<Arc<Identity>>,
-    pub tls: Option<Arc<ServerConfig>>,
+    /// One for each [`tls::Alpn`].
+    pub tls: Option<[Arc<ServerConfig>; 2]>,
     pub verifier: Option<Verifier>,
     keys: Option<Arc<Keys>>,
     tokens: Option<Arc<Tokens>>,
@@ -58,7 +59,7 @@ impl Trust {
         let hints = verifier.as_ref().map(|it| it.authorities.hints());
         Self {
             generation: self.generation + 1,
-            tls: identity.as_ref().map(|it| tls::server_config(it, hints, resumption)),
+            tls: identity.as_ref().map(|it| tls::server_configs(it, hints, resumption)),
             identity,
             verifier,
             keys: keys.or_else(|| self.keys.clone()),

@@ -18,7 +18,7 @@ pub(super) struct Verdict {
     /// The generation of the trust, and the token if it is on one.
     about: (u64, Option<Digest>),
     until: u64,
-    grant: Result<Grant, String>,
+    judgement: Judgement,
 }
 
 impl Grant {
@@ -37,17 +37,17 @@ impl Verdict {
         about: (u64, Option<Digest>),
         now: u64,
         judge: impl FnOnce() -> Judgement,
-    ) -> &Result<Grant, String> {
+    ) -> &Judgement {
         kept.take_if(|it| it.about != about || !(it.until - REVIEW..it.until).contains(&now));
         let verdict = kept.get_or_insert_with(|| {
             let judgement = judge();
             let expiry = judgement.as_ref().map_or(u64::MAX, |(_, expiry)| *expiry);
-            Self {
-                about,
-                until: expiry.min(now + REVIEW).max(REVIEW),
-                grant: judgement.map(|it| it.0),
-            }
+            Self { about, until: expiry.min(now + REVIEW).max(REVIEW), judgement }
         });
-        &verdict.grant
+        &verdict.judgement
+    }
+
+    pub(super) fn grant(&self) -> Option<&Grant> {
+        self.judgement.as_ref().ok().map(|(grant, _)| grant)
     }
 }

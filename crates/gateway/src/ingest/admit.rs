@@ -1,126 +1,98 @@
-//! What is decided from a request's head, before its body is read.
+//! What is decided from a blob's head, before its body is read. No protocol shows here.
 
-use std::sync::Arc;
 use std::time::Instant;
 
-use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderValue, header};
 use pmlog::{AppendError, Lane};
 
-use super::decode::Coding;
-use super::digest::Digests;
-use super::headers::{self, Headers};
+use super::headers::Metadata;
 use super::refusal::excerpt;
-use super::{Ingest, Refusal};
-use crate::identity::Peer;
+use super::{Ingest, Refusal, Via};
+use crate::identity::Credential;
 
 const MAX_VEHICLE_LEN: usize = 128;
-const MAX_KEY_LEN: usize = 255;
 
 /// Who is asking.
 #[derive(Clone, Copy)]
 pub(super) struct Caller<'a> {
-    pub peer: &'a Peer,
-    /// Those of the HTTP request, whatever it carries.
-    pub headers: &'a HeaderMap,
-}
-
-impl<'a> Caller<'a> {
-    pub(super) fn of(head: &'a Parts) -> Self {
-        let peer: &Arc<Peer> =
-            head.extensions.get().expect("the server gives each request its peer");
-        Self { peer, headers: &head.headers }
-    }
+    pub via: Via,
+    pub credential: Credential<'a>,
+    /// The limit on connections, if the caller's is over it.
+    pub over_limit: Option<u64>,
 }
 
 /// What is said about one blob.
-pub(super) struct Head<'a> {
+pub(super) struct Submission<'a, H> {
     pub vehicle: Vec<u8>,
     pub stream: &'a str,
     pub declared_len: Option<u64>,
-    pub headers: &'a HeaderMap,
+    /// Names in lower case, with their values.
+    pub headers: H,
     pub wait_for_kafka: bool,
 }
 
-/// A request whose head is in order.
+/// A blob whose head is in order.
 pub(super) struct Admitted<'a> {
+    pub via: Via,
     pub vehicle: String,
     pub stream: &'a str,
     pub lane: Lane,
-    pub headers: Headers,
-    pub key: Option<Vec<u8>>,
-    pub digests: Digests,
-    /// What to undo before storing.
-    pub codings: Vec<Coding>,
+    pub metadata: Metadata,
     pub wait_for_kafka: bool,
 }
 
 impl Ingest {
     /// Whether the caller may post for `vehicle`, or with `None` for any at all.
     pub(super) fn let_in(&self, caller: Caller<'_>, vehicle: Option<&str>) -> Result<(), Refusal> {
-        if let Some(limit) = caller.peer.over_limit {
+        if let Some(limit) = caller.over_limit {
             return Err(Refusal::TooManyConnections(limit));
         }
-        self.gate.check(caller.peer, caller.headers, vehicle)?;
+        self.gate.check(caller.credential, vehicle)?;
         if self.is_draining() { Err(Refusal::Stopping) } else { Ok(()) }
     }
 
-    pub(super) fn admit(
+    pub(super) fn admit<'h>(
         &self,
         caller: Caller<'_>,
-        head: Head<'_>,
+        submission: Submission<'_, impl Iterator<Item = (&'h str, &'h [u8])>>,
     ) -> Result<Admitted<'_>, Refusal> {
-        let vehicle = check_vehicle(head.vehicle);
+        let len = submission.declared_len.unwrap_or(0);
+        let blob = self.vet(caller, submission)?;
+        self.allow(&blob, len).map(|()| blob)
+    }
+
+    /// The first half of [`admit`](Self::admit): whether such a blob is taken at all. It spends nothing.
+    pub(super) fn vet<'h>(
+        &self,
+        caller: Caller<'_>,
+        submission: Submission<'_, impl Iterator<Item = (&'h str, &'h [u8])>>,
+    ) -> Result<Admitted<'_>, Refusal> {
+        let Submission { vehicle, stream, declared_len, headers, wait_for_kafka } = submission;
+        let vehicle = check_vehicle(vehicle);
         // First, so that a stranger learns nothing, and spends no vehicle's rate.
         self.let_in(caller, vehicle.as_deref().ok())?;
         let vehicle = vehicle?;
-        let Some((stream, &lane)) = self.streams.get_key_value(head.stream) else {
-            return Err(Refusal::UnknownStream(excerpt(head.stream)));
+        let Some((stream, &lane)) = self.streams.get_key_value(stream) else {
+            return Err(Refusal::UnknownStream(excerpt(stream)));
         };
-        if head.declared_len.is_some_and(|len| len > self.limits.max_body) {
+        if declared_len.is_some_and(|len| len > self.limits.max_body) {
             return Err(Refusal::TooLarge(self.limits.max_body));
         }
-        let mut headers = headers::pass_on(head.headers)?;
-        let mut codings = Vec::new();
-        if self.limits.decode {
-            let values = head.headers.get_all(header::CONTENT_ENCODING);
-            codings = Coding::listed(values.iter().map(HeaderValue::as_bytes))?;
-            headers.retain(|(name, _)| name != "content-encoding");
-        }
-        let mut digests = Digests::default();
-        digests.extend(head.headers)?;
-        let key = scoped_key(&vehicle, stream, head.headers)?;
-        match self.log.check_room(head.declared_len.unwrap_or(0)) {
+        let mut metadata = Metadata::read(headers, self.limits.decode)?;
+        // A key counts for one vehicle and stream, neither of which has a NUL.
+        metadata.key =
+            metadata.key.map(|key| [vehicle.as_bytes(), stream.as_bytes(), &key].join(&0));
+        Ok(Admitted { via: caller.via, vehicle, stream, lane, metadata, wait_for_kafka })
+    }
+
+    /// The second half: whether it is taken now. That spends one request of the vehicle's rate.
+    pub(super) fn allow(&self, blob: &Admitted<'_>, len: u64) -> Result<(), Refusal> {
+        match self.log.check_room(len) {
             // A repeat needs no room.
-            Err(AppendError::Full) if key.is_some() => {}
+            Err(AppendError::Full) if blob.metadata.key.is_some() => {}
             room => room?,
         }
-        if let Some(rate) = &self.rate {
-            rate.spend(&vehicle, Instant::now())?;
-        }
-        let wait_for_kafka = head.wait_for_kafka;
-        Ok(Admitted { vehicle, stream, lane, headers, key, digests, codings, wait_for_kafka })
+        self.rate.as_ref().map_or(Ok(()), |rate| rate.spend(&blob.vehicle, Instant::now()))
     }
-}
-
-/// A key counts for one vehicle and stream, neither of which has a NUL.
-fn scoped_key(
-    vehicle: &str,
-    stream: &str,
-    headers: &HeaderMap,
-) -> Result<Option<Vec<u8>>, Refusal> {
-    let mut keys = headers.get_all("idempotency-key").iter().map(HeaderValue::as_bytes);
-    let Some(key) = keys.next() else { return Ok(None) };
-    if keys.next().is_some() {
-        return Err(Refusal::Invalid("the request has more than one Idempotency-Key".into()));
-    }
-    let key = key.strip_prefix(b"\"").and_then(|key| key.strip_suffix(b"\"")).unwrap_or(key);
-    if !(1..=MAX_KEY_LEN).contains(&key.len()) {
-        let problem =
-            format!("the idempotency key has {} bytes, not 1 to {MAX_KEY_LEN}", key.len());
-        return Err(Refusal::Invalid(problem));
-    }
-    Ok(Some([vehicle.as_bytes(), stream.as_bytes(), key].join(&0)))
 }
 
 fn check_vehicle(id: Vec<u8>) -> Result<String, Refusal> {

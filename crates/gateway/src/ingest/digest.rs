@@ -1,11 +1,12 @@
 //! `Content-Digest`, as RFC 9530 has it.
 
 use aws_lc_rs::digest::{Algorithm, Context, SHA256, SHA512};
-use axum::http::HeaderMap;
 use base64::prelude::*;
 use bytes::Bytes;
 
 use super::Refusal;
+
+pub(super) const HEADER: &str = "content-digest";
 
 static ALGORITHMS: [(&str, &Algorithm); 2] = [("sha-256", &SHA256), ("sha-512", &SHA512)];
 
@@ -14,30 +15,24 @@ static ALGORITHMS: [(&str, &Algorithm); 2] = [("sha-256", &SHA256), ("sha-512", 
 pub(super) struct Digests([Option<Vec<u8>>; 2]);
 
 impl Digests {
-    /// Takes those of a request's headers or trailers.
-    pub(super) fn extend(&mut self, headers: &HeaderMap) -> Result<(), Refusal> {
+    /// Takes those of one header or trailer.
+    pub(super) fn add(&mut self, value: &[u8]) -> Result<(), Refusal> {
         let malformed =
             || Refusal::Invalid("Content-Digest is not of the form sha-256=:BASE64:".into());
-        for value in headers.get_all("content-digest") {
-            for member in value.to_str().map_err(|_| malformed())?.split(',') {
-                let (name, value) = member.trim().split_once('=').ok_or_else(malformed)?;
-                let known =
-                    ALGORITHMS.iter().position(|(known, _)| known.eq_ignore_ascii_case(name));
-                let Some(index) = known else { continue };
-                let (text, _parameters) = value
-                    .strip_prefix(':')
-                    .and_then(|it| it.split_once(':'))
-                    .ok_or_else(malformed)?;
-                let digest = BASE64_STANDARD_NO_PAD
-                    .decode(text.trim_end_matches('='))
-                    .map_err(|_| malformed())?;
-                if self.0[index].as_ref().is_some_and(|other| *other != digest) {
-                    return Err(Refusal::Invalid(format!(
-                        "Content-Digest has two values for {name}"
-                    )));
-                }
-                self.0[index] = Some(digest);
+        let value = str::from_utf8(value).ok().filter(|it| it.is_ascii()).ok_or_else(malformed)?;
+        for member in value.split(',') {
+            let (name, value) = member.trim().split_once('=').ok_or_else(malformed)?;
+            let known = ALGORITHMS.iter().position(|(known, _)| known.eq_ignore_ascii_case(name));
+            let Some(index) = known else { continue };
+            let (text, _parameters) =
+                value.strip_prefix(':').and_then(|it| it.split_once(':')).ok_or_else(malformed)?;
+            let digest = BASE64_STANDARD_NO_PAD
+                .decode(text.trim_end_matches('='))
+                .map_err(|_| malformed())?;
+            if self.0[index].as_ref().is_some_and(|other| *other != digest) {
+                return Err(Refusal::Invalid(format!("Content-Digest has two values for {name}")));
             }
+            self.0[index] = Some(digest);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The way into the log. Each protocol is a thin adapter over the one admission path here:
 //! [`Ingest::admit`] on a blob's head, and [`Ingest::append`] once all of its body is in memory,
-//! so that a slow vehicle holds nobody up.
+//! so that a slow vehicle holds nobody up. Blobs that come one behind another take the [`pipeline`].
 
 mod admit;
 mod budget;
@@ -11,36 +11,48 @@ mod discard;
 mod grpc;
 mod headers;
 mod http;
+mod mqtt;
+mod pipeline;
 mod rate;
 mod refusal;
 mod rope;
 mod store;
+mod tally;
 mod upload;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use bytes::Bytes;
 use pmlog::{Lane, Log};
 use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::confirmations::Confirmations;
 use crate::identity::Gate;
-use crate::measure::{Bounds, Counters, Histogram};
+use crate::measure::{Bounds, Histogram};
 use crate::server::{Routes, routed};
 use crate::settings::Limits;
 use crate::{envelope, storage};
 use budget::Budget;
 use discard::Discarder;
+pub use mqtt::fields as mqtt_fields;
+pub(crate) use mqtt::{Mqtt, MqttCount};
 use rate::RateLimit;
 pub(crate) use refusal::Refusal;
-use upload::Upload;
+use tally::Tally;
+pub(crate) use tally::{Count, Via};
+use upload::{Upload, Whole};
 
 #[rustfmt::skip]
 const ACK_TIMES: Bounds = [
     25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 5_000_000,
 ];
+
+/// About what a blob takes in memory besides its bytes, which counts where many tiny ones wait.
+const BOOKKEEPING: u64 = 512;
 
 pub(crate) struct Ingest {
     log: Arc<Log>,
@@ -55,17 +67,9 @@ pub(crate) struct Ingest {
     confirmations: Arc<Confirmations>,
     draining: AtomicBool,
     stopping: CancellationToken,
-    counts: Counters<3>,
-    refusals: Counters<{ Refusal::REASONS.len() }>,
+    tallies: [Tally; Via::ALL.len()],
     /// From a whole body to its being durable.
     pub ack_times: Histogram,
-}
-
-/// What is counted of accepted blobs.
-pub(crate) enum Count {
-    Records,
-    Bytes,
-    Duplicates,
 }
 
 impl Ingest {
@@ -89,13 +93,12 @@ impl Ingest {
             confirmations,
             draining: AtomicBool::new(false),
             stopping: CancellationToken::new(),
-            counts: Counters::default(),
-            refusals: Counters::default(),
+            tallies: Default::default(),
             ack_times: Histogram::new(&ACK_TIMES),
         }
     }
 
-    /// All routes of the vehicles' port.
+    /// All routes of the vehicles' HTTP port.
     pub(crate) fn routes(self: &Arc<Self>) -> Routes {
         let ingest = Arc::clone(self);
         let others = routed(http::routes().merge(grpc::routes(self)).with_state(Arc::clone(self)));
@@ -135,26 +138,34 @@ impl Ingest {
         self.budget.used()
     }
 
-    pub(crate) fn counted(&self, what: Count) -> u64 {
-        self.counts.read()[what as usize]
-    }
-
-    /// How many requests were refused for each reason.
-    pub(crate) fn refusals(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        Refusal::REASONS.into_iter().zip(self.refusals.read())
-    }
-
-    fn count(&self, what: Count, amount: u64) {
-        self.counts.add(what as usize, amount);
+    pub(crate) fn tally(&self, via: Via) -> &Tally {
+        &self.tallies[via as usize]
     }
 
     /// Each refusal passes through here on its way out.
-    fn refused(&self, refusal: Refusal) -> Refusal {
-        self.refusals.add(refusal.reason(), 1);
+    fn refused(&self, via: Via, refusal: Refusal) -> Refusal {
+        self.tally(via).count_refusal(&refusal);
         refusal
+    }
+
+    /// Sleeps until another attempt is worth making. If none is by `deadline`, the refusal stands.
+    async fn wait_out(&self, refusal: Refusal, deadline: Instant) -> Result<(), Refusal> {
+        let now = Instant::now();
+        let Some(pause) = refusal.passes_after().filter(|_| now < deadline) else {
+            return Err(refusal);
+        };
+        let paused = self.stopping.run_until_cancelled(sleep_until(deadline.min(now + pause)));
+        Box::pin(paused).await.ok_or(Refusal::Stopping)
     }
 
     fn upload(&self, wrapping: u64) -> Upload<'_> {
         Upload::new(&self.limits, self.budget.open(), wrapping)
+    }
+
+    /// For a body that came whole in one read, and is no larger than its protocol allows.
+    fn whole(&self, body: Bytes) -> Result<Whole<'_>, Refusal> {
+        let mut charge = self.budget.open();
+        charge.add(body.len() as u64 + BOOKKEEPING)?;
+        Ok(Whole { parts: vec![body], charge })
     }
 }

@@ -23,6 +23,8 @@ pub(crate) enum Refusal {
     Forbidden,
     #[error("there is no stream {0:?}")]
     UnknownStream(String),
+    #[error("the topic {0:?} matches no pattern of --mqtt-topic")]
+    UnknownTopic(String),
     #[error("{0}")]
     TooSlow(String),
     #[error("a request with this idempotency key is still under way")]
@@ -39,6 +41,8 @@ pub(crate) enum Refusal {
     LogFull,
     #[error("uploads under way fill the limit of {0} bytes (--max-inflight)")]
     MemoryFull(u64),
+    #[error("too many publishes of QoS 2 wait for their PUBREL")]
+    TooManyUnreleased,
     #[error("the gateway has its limit of {0} connections (--max-connections)")]
     TooManyConnections(u64),
     #[error("the gateway's storage has failed")]
@@ -79,7 +83,7 @@ impl Refusal {
             Self::Invalid(_) => 0,
             Self::Unauthenticated(_) => 1,
             Self::Forbidden => 2,
-            Self::UnknownStream(_) => 3,
+            Self::UnknownStream(_) | Self::UnknownTopic(_) => 3,
             Self::TooSlow(_) => 4,
             Self::KeyUnderWay => 5,
             Self::TooLarge(_) => 6,
@@ -87,7 +91,7 @@ impl Refusal {
             Self::KeyReused => 8,
             Self::OverRate(..) => 9,
             Self::LogFull => 10,
-            Self::MemoryFull(_) => 11,
+            Self::MemoryFull(_) | Self::TooManyUnreleased => 11,
             Self::TooManyConnections(_) => 12,
             Self::MediaFailed => 13,
             Self::Stopping => 14,
@@ -113,6 +117,27 @@ impl Refusal {
             Self::MediaFailed => Some(fastrand::u64(10..=30)),
             _ => None,
         }
+    }
+
+    /// For a protocol that waits in its client's place: when to try again, if the cause can end
+    /// while the connection is not read.
+    pub(super) fn passes_after(&self) -> Option<Duration> {
+        match self {
+            Self::OverRate(_, wait) => Some(*wait),
+            Self::LogFull
+            | Self::MemoryFull(_)
+            | Self::SlowDisk
+            | Self::MediaFailed
+            | Self::KeyUnderWay => Some(Duration::from_millis(50)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn unread_answers(limit: Duration) -> Self {
+        Self::TooSlow(format!(
+            "the answers went unread for longer than the limit of {} (--read-timeout)",
+            humantime::format_duration(limit)
+        ))
     }
 
     /// For a body that could not be read to its end.

@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::{pending, poll};
-use pmlog::{AppendError, Keyed, Pending, RecordId};
+use pmlog::{AppendError, Keyed, NewRecord, Pending, RecordId};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use super::admit::Admitted;
 use super::decode::Coding;
 use super::upload::{Upload, Whole};
-use super::{Count, Ingest, Refusal};
+use super::{Count, Ingest, Refusal, Via};
 use crate::confirmations::{Delivered, Waiting};
 use crate::envelope::{self, Envelope};
 
@@ -28,11 +28,25 @@ const LAST_WAIT: Duration = Duration::from_secs(2);
 /// A larger body is hashed off the threads that serve connections.
 const HASHED_IN_PLACE: u64 = 1 << 20;
 
+/// A blob that is checked and decoded, and waits for its place in the log.
+pub(super) struct Blob<'a> {
+    head: Admitted<'a>,
+    body: Whole<'a>,
+    waiting: Option<Waiting<'a>>,
+    arrived: Instant,
+}
+
+pub(super) enum Placement<'a> {
+    New(Pending<'a>),
+    /// With the id of the first blob that had its key.
+    Duplicate(RecordId),
+}
+
 /// A blob that has its place in the log's order.
 pub(super) struct Appended<'a> {
     ingest: &'a Ingest,
-    /// Or the id of the first blob with its key.
-    pending: Result<Pending<'a>, RecordId>,
+    via: Via,
+    placement: Placement<'a>,
     waiting: Option<Waiting<'a>>,
     arrived: Instant,
 }
@@ -62,44 +76,61 @@ impl Ingest {
         self.compute(|| coding.undo(&body, output)).await
     }
 
-    /// Cancelled or refused, it has stored nothing.
+    /// Appends a lone blob. Cancelled or refused, it has stored nothing.
     pub(super) async fn append<'a>(
         &'a self,
-        blob: Admitted<'_>,
-        mut body: Whole<'a>,
+        head: Admitted<'a>,
+        body: Whole<'a>,
     ) -> Result<Appended<'a>, Refusal> {
+        let blob = self.prepare(head, body).await?;
+        let placement = self.place(std::slice::from_ref(&blob)).await?.swap_remove(0);
+        Ok(blob.placed(self, placement))
+    }
+
+    pub(super) async fn prepare<'a>(
+        &'a self,
+        head: Admitted<'a>,
+        mut body: Whole<'a>,
+    ) -> Result<Blob<'a>, Refusal> {
         let arrived = Instant::now();
-        if !blob.digests.is_empty() && body.len() > HASHED_IN_PLACE {
-            self.compute(|| blob.digests.check(&body.parts)).await?;
+        let digests = &head.metadata.digests;
+        if !digests.is_empty() && body.len() > HASHED_IN_PLACE {
+            self.compute(|| digests.check(&body.parts)).await?;
         } else {
-            blob.digests.check(&body.parts)?;
+            digests.check(&body.parts)?;
         }
-        for &coding in &blob.codings {
+        for &coding in &head.metadata.codings {
             body = Box::pin(self.decode(coding, body, 0)).await?;
         }
         if body.len() == 0 {
             // To a compacted topic an empty value can mean "delete this vehicle".
             return Err(Refusal::Invalid("the body is empty; a blob has at least 1 byte".into()));
         }
-        let waiting = blob.wait_for_kafka.then(|| self.confirmations.expect());
-        let ticket = waiting.as_ref().map(|it| it.ticket);
-        let pending = loop {
-            let copied = timeout_at(arrived + ROOM_PATIENCE, self.copy(&blob, &body, ticket)).await;
-            match copied.map_err(|_| self.cause_of_wait(body.len()))?? {
-                Keyed::New(pending) => break Ok(pending),
-                Keyed::Duplicate(id) => break Err(id),
-                Keyed::UnderWay if arrived.elapsed() < KEY_PATIENCE => {
+        let waiting = head.wait_for_kafka.then(|| self.confirmations.expect());
+        Ok(Blob { head, body, waiting, arrived })
+    }
+
+    /// Gives a place in the log to the first of `blobs`, and to as many of the others as can share
+    /// its claim. A refusal is the first one's. Cancelled or refused, it has stored nothing.
+    pub(super) async fn place(&self, blobs: &[Blob<'_>]) -> Result<Vec<Placement<'_>>, Refusal> {
+        let first = &blobs[0];
+        let began = Instant::now();
+        loop {
+            let copied = timeout_at(began + ROOM_PATIENCE, self.copy(blobs)).await;
+            let outcomes = copied.map_err(|_| self.cause_of_wait(first.len()))??;
+            let placements = outcomes.into_iter().map(|outcome| match outcome {
+                Keyed::New(pending) => Ok(Placement::New(pending)),
+                Keyed::Duplicate(id) => Ok(Placement::Duplicate(id)),
+                Keyed::UnderWay => Err(Refusal::KeyUnderWay),
+                Keyed::Conflict => Err(Refusal::KeyReused),
+            });
+            match placements.collect() {
+                Err(Refusal::KeyUnderWay) if began.elapsed() < KEY_PATIENCE => {
                     sleep(Duration::from_millis(2)).await
                 }
-                Keyed::UnderWay => return Err(Refusal::KeyUnderWay),
-                Keyed::Conflict => return Err(Refusal::KeyReused),
+                placements => return placements,
             }
-        };
-        if pending.is_ok() {
-            self.count(Count::Records, 1);
-            self.count(Count::Bytes, body.len());
         }
-        Ok(Appended { ingest: self, pending, waiting, arrived })
     }
 
     /// Why a blob of `len` bytes has waited for its place in vain.
@@ -110,28 +141,19 @@ impl Ingest {
         if has_room || log.writing_for >= SLOW_WRITE { Refusal::SlowDisk } else { Refusal::LogFull }
     }
 
-    async fn copy(
-        &self,
-        blob: &Admitted<'_>,
-        body: &Whole<'_>,
-        ticket: Option<u64>,
-    ) -> Result<Keyed<'_>, AppendError> {
-        let envelope = Envelope {
-            time: crate::unix_millis(),
-            vehicle: &blob.vehicle,
-            stream: blob.stream,
-            headers: blob.headers.iter().map(|(name, value)| (&name[..], &value[..])).collect(),
-            first_id: None,
-            ticket,
-        };
-        let (envelope, payload) =
-            (envelope.encode(), Vec::from_iter(body.parts.iter().map(|part| &part[..])));
-        let append = async {
-            match &blob.key {
-                Some(key) => self.log.append_once(blob.lane, key, &envelope, &payload).await,
-                None => self.log.append(blob.lane, &envelope, &payload).await.map(Keyed::New),
-            }
-        };
+    async fn copy(&self, blobs: &[Blob<'_>]) -> Result<Vec<Keyed<'_>>, AppendError> {
+        let time = crate::unix_millis();
+        let contents = Vec::from_iter(blobs.iter().map(|blob| {
+            (blob.envelope(time), Vec::from_iter(blob.body.parts.iter().map(|part| &part[..])))
+        }));
+        let records =
+            Vec::from_iter(blobs.iter().zip(&contents).map(|(blob, (meta, payload))| NewRecord {
+                lane: blob.head.lane,
+                key: blob.head.metadata.key.as_deref(),
+                meta,
+                payload,
+            }));
+        let append = self.log.append_batch(&records);
         match &self.copiers {
             Some(copiers) => Box::pin(in_turns(copiers, append)).await,
             None => append.await,
@@ -152,14 +174,38 @@ async fn in_turns<T>(turns: &Semaphore, work: impl Future<Output = T>) -> T {
     }
 }
 
+impl<'a> Blob<'a> {
+    pub(super) fn len(&self) -> u64 {
+        self.body.len()
+    }
+
+    fn envelope(&self, time: u64) -> Vec<u8> {
+        let Admitted { vehicle, stream, metadata, .. } = &self.head;
+        let headers = metadata.passed_on.iter().map(|(name, value)| (&name[..], &value[..]));
+        let ticket = self.waiting.as_ref().map(|it| it.ticket);
+        Envelope { time, vehicle, stream, headers: headers.collect(), first_id: None, ticket }
+            .encode()
+    }
+
+    /// Counts it, and frees its memory.
+    pub(super) fn placed(self, ingest: &'a Ingest, placement: Placement<'a>) -> Appended<'a> {
+        let Self { head: Admitted { via, .. }, body, waiting, arrived } = self;
+        if let Placement::New(_) = placement {
+            ingest.tally(via).count(Count::Records, 1);
+            ingest.tally(via).count(Count::Bytes, body.len());
+        }
+        Appended { ingest, via, placement, waiting, arrived }
+    }
+}
+
 impl Appended<'_> {
     /// Returns once the blob is durable, and if it is to wait for Kafka, has done so.
     pub(super) async fn receipt(self) -> Result<Receipt, Refusal> {
-        let Self { ingest, pending, waiting, arrived } = self;
-        let id = match pending {
-            Ok(pending) => pending.durable().await?,
-            Err(id) => {
-                ingest.count(Count::Duplicates, 1);
+        let Self { ingest, via, placement, waiting, arrived } = self;
+        let id = match placement {
+            Placement::New(pending) => pending.durable().await?,
+            Placement::Duplicate(id) => {
+                ingest.tally(via).count(Count::Duplicates, 1);
                 return Ok(Receipt { id, duplicate: true, kafka: None });
             }
         };

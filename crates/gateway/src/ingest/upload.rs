@@ -114,6 +114,11 @@ impl<'a> Upload<'a> {
         }))
     }
 
+    /// Whether large frames are still kept in the buffers in which they come.
+    pub(super) fn is_quick(&self) -> bool {
+        !self.charge.is_slow()
+    }
+
     /// How long what has come would have taken at `rate`.
     fn earned_at(&self, rate: u64) -> Duration {
         Duration::from_secs(self.buffers.len() / rate)

@@ -3,7 +3,6 @@
 //! hyper keeps a read buffer as large as the last body needed. So an HTTP/1.1 connection is
 //! hyper's only while it is in use; between requests it is a socket and little else.
 
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Context;
@@ -13,17 +12,22 @@ use axum::http::StatusCode;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
 
 use super::activity::Activity;
 use super::handler::Handler;
-use super::wire::{Duplex, Wire};
-use super::{Dropped, Routes, Server, WIDE_CONNECTIONS, handshake, http2};
+use super::origin::Origin;
+use super::wire::Wire;
+use super::{Routes, http2};
 use crate::identity::Peer;
+use crate::listener::{Dropped, Duplex, GRACE, GaveUp, Place};
 use crate::problem;
+use crate::settings::ConnectionLimits;
 
+/// Large reads save system calls, but their buffers are outside the budget for bodies. So only this
+/// many connections of each protocol have one: over HTTP/1.1 busy ones, over HTTP/2 the first.
+pub(super) const WIDE_CONNECTIONS: usize = 512;
 const LARGEST_HEAD: usize = 32 << 10;
 /// The most that one read takes on a connection that is not [wide](WIDE_CONNECTIONS).
 pub(crate) const NARROW_BUFFER: usize = LARGEST_HEAD;
@@ -42,43 +46,29 @@ const HTTP2_CONNECTION_WINDOW: u32 = 16 * HTTP2_WINDOW;
 
 /// A client that comes back within this time is a busy one, whose buffers are kept as long.
 const WARM: Duration = Duration::from_millis(250);
-/// A connection has this long for each step even when the port is crowded or stopping.
-const GRACE: Duration = Duration::from_secs(1);
 const LONGEST_LINGER: Duration = Duration::from_secs(120);
 
 pub(super) struct Connection<'a> {
-    server: &'a Server,
+    place: Place,
+    wide_buffers: &'a Semaphore,
     activity: Arc<Activity>,
-    /// A child of the server's, so that connections share no lock.
-    stop: CancellationToken,
-    over_limit: Option<u64>,
-}
-
-/// Why a wait for the client was given up.
-enum GaveUp {
-    Late,
-    Unwanted,
 }
 
 impl<'a> Connection<'a> {
-    pub(super) fn new(server: &'a Server, over_limit: Option<u64>) -> Self {
-        let stop = server.stop.child_token();
-        if over_limit.is_some() {
-            // It gets one answer, as if the server were stopping.
-            stop.cancel();
-        }
-        Self { server, activity: Arc::default(), stop, over_limit }
+    pub(super) fn new(place: Place, wide_buffers: &'a Semaphore) -> Self {
+        Self { place, wide_buffers, activity: Arc::default() }
+    }
+
+    fn limits(&self) -> &ConnectionLimits {
+        &self.place.places.limits
     }
 
     /// A connection that fails is its client's affair: nothing half sent is stored.
-    pub(super) async fn serve(self, socket: TcpStream, address: SocketAddr, routes: Routes) {
-        let _ = socket.set_nodelay(true);
-        let Some((stream, peer)) = Box::pin(self.shake_hands(socket, address)).await else {
-            return self.server.count(Dropped::Handshake);
-        };
+    pub(super) async fn serve(&self, stream: Box<dyn Duplex>, peer: Peer, routes: Routes) {
+        let origin = Origin { peer, over_limit: self.place.over_limit, read_buffer: 0.into() };
         let handler =
-            Handler { routes, peer: Arc::new(peer), activity: Arc::clone(&self.activity) };
-        let mut wire = Wire::new(stream, Arc::clone(&handler.peer), Arc::clone(&self.activity));
+            Handler { routes, origin: Arc::new(origin), activity: Arc::clone(&self.activity) };
+        let mut wire = Wire::new(stream, Arc::clone(&handler.origin), Arc::clone(&self.activity));
         let sniff = async {
             while HTTP2_PREFACE[..HTTP2_PREFACE.len() - 1].starts_with(wire.unread()) {
                 if !wire.read_ahead().await {
@@ -87,7 +77,7 @@ impl<'a> Connection<'a> {
             }
             Some(wire.unread().starts_with(HTTP2_PREFACE))
         };
-        match self.wait(self.server.limits.read_timeout, sniff).await {
+        match self.wait(self.limits().read_timeout, sniff).await {
             Ok(Some(true)) => Box::pin(self.serve_http2(&mut wire, &handler)).await,
             Ok(Some(false)) => self.serve_http1(&mut wire, &handler).await,
             Err(GaveUp::Late) => self.refuse_late_head(&mut wire).await,
@@ -95,43 +85,12 @@ impl<'a> Connection<'a> {
         }
     }
 
-    async fn shake_hands(
+    fn wait<T>(
         &self,
-        socket: TcpStream,
-        address: SocketAddr,
-    ) -> Option<(Box<dyn Duplex>, Peer)> {
-        let Some(config) = self.server.gate.as_ref().and_then(|gate| gate.tls()) else {
-            return Some((Box::new(socket), Peer::new(address, Vec::new(), self.over_limit)));
-        };
-        let accepting = handshake::accept(config, socket, address);
-        let outcome = self.wait(self.server.limits.read_timeout, accepting).await;
-        if let Err(GaveUp::Late) = outcome {
-            handshake::report_timeout(address);
-        }
-        let stream = outcome.ok()??;
-        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-        Some((Box::new(stream), Peer::new(address, chain, self.over_limit)))
-    }
-
-    /// Waits for the client to do its part, unless the place is needed or the server stops.
-    async fn wait<T>(&self, limit: Duration, step: impl Future<Output = T>) -> Result<T, GaveUp> {
-        let is_new = self.activity.requests() == 0;
-        let stopping = async {
-            self.stop.cancelled().await;
-            if is_new {
-                sleep(GRACE).await;
-            }
-        };
-        let crowded = async {
-            sleep(GRACE).await;
-            self.server.crowded.notified().await;
-        };
-        tokio::select! {
-            biased;
-            done = timeout(limit, step) => done.map_err(|_| GaveUp::Late),
-            () = stopping => Err(GaveUp::Unwanted),
-            () = crowded => Err(GaveUp::Unwanted),
-        }
+        limit: Duration,
+        step: impl Future<Output = T>,
+    ) -> impl Future<Output = Result<T, GaveUp>> {
+        self.place.wait(limit, self.activity.requests() == 0, step)
     }
 
     async fn serve_http1(&self, wire: &mut Wire, handler: &Handler) {
@@ -139,7 +98,7 @@ impl<'a> Connection<'a> {
         while Box::pin(self.answer_http1(wire, handler, rest)).await {
             let since = Instant::now();
             if !wire.has_request() {
-                let next = self.wait(self.server.limits.idle_timeout, wire.next_request()).await;
+                let next = self.wait(self.limits().idle_timeout, wire.next_request()).await;
                 if !matches!(next, Ok(true)) {
                     return drop(timeout(GRACE, wire.shutdown()).await);
                 }
@@ -150,8 +109,8 @@ impl<'a> Connection<'a> {
 
     /// Answers requests until none has come for `rest`. Returns whether more may come.
     async fn answer_http1(&self, wire: &mut Wire, handler: &Handler, rest: Duration) -> bool {
-        let (activity, patience) = (&self.activity, self.server.limits.read_timeout);
-        let wide = (!rest.is_zero()).then(|| self.server.wide_buffers.try_acquire().ok()).flatten();
+        let (activity, patience) = (&self.activity, self.limits().read_timeout);
+        let wide = (!rest.is_zero()).then(|| self.wide_buffers.try_acquire().ok()).flatten();
         let mut http = http1::Builder::new()
             .half_close(true)
             .header_read_timeout(None)
@@ -174,9 +133,9 @@ impl<'a> Connection<'a> {
         };
         if is_open {
             let quiet = activity.until_quiet(drive!(), rest, patience);
-            is_open = self.stop.run_until_cancelled(quiet).await.unwrap_or(true);
+            is_open = self.place.stop.run_until_cancelled(quiet).await.unwrap_or(true);
         }
-        if is_open && self.stop.is_cancelled() {
+        if is_open && self.place.stop.is_cancelled() {
             Pin::new(&mut http).graceful_shutdown();
             activity.until_quiet(drive!(), Duration::ZERO, GRACE).await;
             is_open = false;
@@ -192,9 +151,8 @@ impl<'a> Connection<'a> {
     }
 
     async fn serve_http2(&self, wire: &mut Wire, handler: &Handler) {
-        let (activity, limits) = (&self.activity, self.server.limits);
-        let (open, _) = self.server.connections();
-        let is_wide = open <= WIDE_CONNECTIONS as u64;
+        let (activity, limits) = (&self.activity, self.limits());
+        let is_wide = self.place.open_on_port() <= WIDE_CONNECTIONS as u64;
         wire.yield_after(if is_wide { WIDE_BUFFER } else { NARROW_BUFFER });
         let greeting = Box::pin(
             h2::server::Builder::new()
@@ -221,7 +179,7 @@ impl<'a> Connection<'a> {
                 ended => break ended.is_err(),
             }
             let quiet = activity.until_quiet(drive!(), WARM, limits.read_timeout);
-            match self.stop.run_until_cancelled(quiet).await {
+            match self.place.stop.run_until_cancelled(quiet).await {
                 Some(true) => {}
                 ended => break ended.is_none(),
             }
@@ -229,14 +187,14 @@ impl<'a> Connection<'a> {
         if is_open {
             http.graceful_shutdown();
             // Under crowding, a connection that is slow to go would keep its successor out.
-            let rest = if self.stop.is_cancelled() { GRACE } else { WARM / 2 };
+            let rest = if self.place.stop.is_cancelled() { GRACE } else { WARM / 2 };
             activity.until_quiet(drive!(), rest, GRACE).await;
         }
     }
 
     async fn refuse_late_head(&self, wire: &mut Wire) {
-        self.server.count(Dropped::SlowHead);
-        let limit = humantime::format_duration(self.server.limits.read_timeout);
+        self.place.places.count(Dropped::SlowHead);
+        let limit = humantime::format_duration(self.limits().read_timeout);
         let detail = format!("the head took longer than the limit of {limit} (--read-timeout)");
         let body = problem::body(StatusCode::REQUEST_TIMEOUT, detail);
         let answer = format!(
@@ -256,12 +214,15 @@ impl<'a> Connection<'a> {
     /// before a client that writes first and reads later has seen it.
     async fn linger(&self, wire: &mut Wire) {
         let silence =
-            if self.stop.is_cancelled() { GRACE } else { self.server.limits.read_timeout };
+            if self.place.stop.is_cancelled() { GRACE } else { self.limits().read_timeout };
         let rest = async {
             let _ = timeout(silence, wire.shutdown()).await;
             while timeout(silence, wire.skip()).await == Ok(true) {}
         };
-        match (self.over_limit, self.stop.is_cancelled() && self.activity.is_cut_short()) {
+        match (
+            self.place.over_limit,
+            self.place.stop.is_cancelled() && self.activity.is_cut_short(),
+        ) {
             (None, false) => drop(self.wait(LONGEST_LINGER, rest).await),
             _ => drop(timeout(3 * GRACE, rest).await),
         }

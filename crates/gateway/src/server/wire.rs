@@ -1,22 +1,17 @@
-//! The bytes of one connection, with or without TLS.
+//! The bytes of one connection, as hyper and h2 see them.
 
-use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::activity::Activity;
-use crate::identity::Peer;
-
-pub(super) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+use super::origin::Origin;
+use crate::listener::{Duplex, receive};
 
 pub(super) struct Wire {
     stream: Box<dyn Duplex>,
@@ -25,13 +20,17 @@ pub(super) struct Wire {
     /// How much is read before other tasks get a turn, and how much of that has been.
     turn: usize,
     read_in_turn: usize,
-    peer: Arc<Peer>,
+    origin: Arc<Origin>,
     activity: Arc<Activity>,
 }
 
 impl Wire {
-    pub(super) fn new(stream: Box<dyn Duplex>, peer: Arc<Peer>, activity: Arc<Activity>) -> Self {
-        Self { stream, unread: Bytes::new(), turn: usize::MAX, read_in_turn: 0, peer, activity }
+    pub(super) fn new(
+        stream: Box<dyn Duplex>,
+        origin: Arc<Origin>,
+        activity: Arc<Activity>,
+    ) -> Self {
+        Self { stream, unread: Bytes::new(), turn: usize::MAX, read_in_turn: 0, origin, activity }
     }
 
     /// h2 reads all that its windows allow before any request sees a byte of it, and none of that
@@ -100,25 +99,13 @@ impl Wire {
     }
 }
 
-/// The buffer is on the stack and only within a poll, so waiting here takes no memory.
-async fn receive(stream: &mut Box<dyn Duplex>, mut take: impl FnMut(&[u8])) -> bool {
-    poll_fn(|context| {
-        let mut space = [MaybeUninit::uninit(); 16 << 10];
-        let mut buffer = ReadBuf::uninit(&mut space);
-        let read = ready!(Pin::new(&mut *stream).poll_read(context, &mut buffer));
-        take(buffer.filled());
-        Poll::Ready(read.is_ok() && !buffer.filled().is_empty())
-    })
-    .await
-}
-
 impl AsyncRead for Wire {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.peer.read_buffer.store(buffer.capacity() as u64, Ordering::Relaxed);
+        self.origin.read_buffer.store(buffer.capacity() as u64, Ordering::Relaxed);
         if self.unread.is_empty() {
             return self.poll_turn(context, buffer);
         }

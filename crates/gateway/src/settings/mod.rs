@@ -10,6 +10,7 @@ mod sources;
 mod table;
 #[cfg(test)]
 mod tests;
+mod topic_pattern;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ use tracing::level_filters::LevelFilter;
 
 pub use crate::kafka::Kafka;
 use sources::Sources;
+pub(crate) use topic_pattern::{Destination, TopicPattern};
 
 /// The stream of a request that names none.
 pub(crate) const DEFAULT_STREAM: &str = "telemetry";
@@ -39,6 +41,7 @@ pub struct SettingsError(pub(crate) String);
 pub struct Settings {
     pub(crate) storage: Storage,
     pub(crate) listen: SocketAddr,
+    pub(crate) mqtt: MqttSettings,
     pub(crate) admin_listen: SocketAddr,
     /// The topic of each stream.
     pub(crate) routes: BTreeMap<String, String>,
@@ -64,6 +67,14 @@ pub(crate) struct Storage {
     pub spill_size: u64,
     pub parked_size: u64,
     pub idempotency_keys: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct MqttSettings {
+    pub listen: Option<SocketAddr>,
+    /// The first that matches counts.
+    pub topics: Vec<TopicPattern>,
+    pub grants_subscriptions: bool,
 }
 
 /// What one request may take.

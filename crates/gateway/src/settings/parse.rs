@@ -140,6 +140,11 @@ pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
         .ok_or_else(|| "is not an address such as 127.0.0.1:8080 or [::]:8080".to_owned())
 }
 
+/// An address, or `None` for `off`.
+pub(super) fn optional_address(text: &str) -> Result<Option<SocketAddr>, String> {
+    if is_none(text) { Ok(None) } else { address(text).map(Some) }
+}
+
 /// Kafka's bootstrap servers, apart by commas.
 pub fn brokers(text: &str) -> Result<String, String> {
     let brokers: Vec<_> = text.split(',').flat_map(str::split_whitespace).collect();

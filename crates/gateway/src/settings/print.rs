@@ -32,7 +32,7 @@ fn size(bytes: u64) -> String {
 impl Settings {
     /// `None` for one that is not set, or whose content is shown in its place.
     fn value_of(&self, key: &str) -> Option<Value> {
-        let Self { storage, limits, forwarding, credentials, .. } = self;
+        let Self { storage, limits, forwarding, credentials, mqtt, .. } = self;
         let path = |path: &Path| path.display().to_string();
         let time = |time: Duration| humantime::format_duration(time).to_string();
         let or_none = |text: Option<String>| text.unwrap_or_else(|| "none".to_owned());
@@ -43,6 +43,11 @@ impl Settings {
             "log_size" => size(storage.log_size?),
             "media" => storage.media.map_or("auto".to_owned(), |media| media.to_string()),
             "listen" => self.listen.to_string(),
+            "mqtt_listen" => mqtt.listen.map_or("off".to_owned(), |address| address.to_string()),
+            "mqtt_topic" => {
+                return Some(Vec::from_iter(mqtt.topics.iter().map(ToString::to_string)).into());
+            }
+            "mqtt_subscribe" => if mqtt.grants_subscriptions { "grant" } else { "refuse" }.into(),
             "admin_listen" => self.admin_listen.to_string(),
             "brokers" => forwarding.kafka.brokers.clone(),
             "topic" => self.routes[DEFAULT_STREAM].clone(),

@@ -8,7 +8,7 @@ use pmlog::Options;
 use super::sources::Sources;
 use super::{
     ConnectionLimits, Credentials, DEFAULT_STREAM, Forwarding, Jwt, Kafka, KeyPair, Limits,
-    Settings, SettingsError, Storage, kafka, parse,
+    MqttSettings, Settings, SettingsError, Storage, TopicPattern, kafka, parse,
 };
 use crate::envelope;
 
@@ -25,6 +25,7 @@ pub(super) fn settings(
     let kafka = kafka::resolve(&sources, &mut warnings)?;
     let mut settings = Settings {
         listen: sources.get("listen", parse::address)?,
+        mqtt: mqtt(&sources, &routes, &mut warnings)?,
         admin_listen: sources.get("admin_listen", parse::address)?,
         connections: ConnectionLimits {
             most: sources.get("max_connections", parse::small_count)?,
@@ -54,13 +55,23 @@ pub(super) fn settings(
         }
         settings.warnings.push(format!("{clash}, so systemd must pass a socket for one of them"));
     }
+    if let Some(mqtt) = settings.mqtt.listen.filter(|_| !variables.contains_key("LISTEN_FDS")) {
+        let others = [("--listen", settings.listen), ("--admin-listen", settings.admin_listen)];
+        if let Some((flag, other)) = others.into_iter().find(|(_, other)| overlap(mqtt, *other)) {
+            return Err(SettingsError(format!(
+                "--mqtt-listen {mqtt} and {flag} {other} are one port; give each its own"
+            )));
+        }
+    }
     if let Some(name) = settings.storage.log.to_str().filter(|it| parse::log_level(it).is_ok()) {
         settings.warnings.push(format!(
             "--log puts the ring in the file ./{name}; the level of messages is set by --log-level"
         ));
     }
-    settings.credentials.check_address(settings.listen)?;
-    settings.warnings.extend(settings.credentials.warning_at(settings.listen).map(String::from));
+    let mut addresses = [settings.listen].into_iter().chain(settings.mqtt.listen);
+    addresses.clone().try_for_each(|address| settings.credentials.check_address(address))?;
+    let exposure = addresses.find_map(|address| settings.credentials.warning_at(address));
+    settings.warnings.extend(exposure.map(String::from));
     if settings.credentials.jwt.as_ref().is_some_and(|jwt| jwt.issuer.is_none()) {
         settings
             .warnings
@@ -80,6 +91,38 @@ fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
     one.port() != 0
         && one.port() == other.port()
         && (one == other || covers(one, other) || covers(other, one))
+}
+
+fn mqtt(
+    sources: &Sources,
+    routes: &BTreeMap<String, String>,
+    warnings: &mut Vec<String>,
+) -> Result<MqttSettings, SettingsError> {
+    let topics = sources.list("mqtt_topic", |text| {
+        let pattern: TopicPattern = text.parse()?;
+        match pattern.stream().filter(|stream| !routes.contains_key(*stream)) {
+            Some(stream) => Err(format!("names the stream {stream:?}, which has no --route")),
+            None => Ok(pattern),
+        }
+    })?;
+    for (index, later) in topics.iter().enumerate() {
+        if let Some(earlier) = topics[..index].iter().find(|earlier| earlier.shadows(later)) {
+            warnings.push(format!(
+                "--mqtt-topic {later} is never used, since {earlier} comes before it"
+            ));
+        }
+    }
+    Ok(MqttSettings {
+        listen: sources.get("mqtt_listen", parse::optional_address)?,
+        topics,
+        grants_subscriptions: sources.get("mqtt_subscribe", |text| {
+            match &text.to_lowercase()[..] {
+                "refuse" => Ok(false),
+                "grant" => Ok(true),
+                _ => Err("is neither refuse nor grant".to_owned()),
+            }
+        })?,
+    })
 }
 
 fn credentials(sources: &Sources) -> Result<Credentials, SettingsError> {

@@ -20,6 +20,11 @@ struct Given {
 }
 
 impl Given {
+    fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, SettingsError> {
+        parse(&self.text)
+            .map_err(|problem| fail(&self.origin, format!("{:?} {problem}", self.text)))
+    }
+
     /// A warning that `winner` takes the place of this value, unless the two agree.
     fn overridden(&self, name: &str, winner: &Self) -> Option<String> {
         (self.text != winner.text)
@@ -30,6 +35,7 @@ impl Given {
 #[derive(Default)]
 pub(super) struct Sources {
     values: BTreeMap<&'static str, Given>,
+    lists: BTreeMap<&'static str, Vec<Given>>,
     pairs: BTreeMap<&'static str, BTreeMap<String, Given>>,
     /// Where systemd has put the unit's secrets.
     credentials: Option<PathBuf>,
@@ -46,7 +52,11 @@ impl Sources {
         sources.credentials = variable("CREDENTIALS_DIRECTORY").map(PathBuf::from);
         for setting in SETTINGS {
             if let Some(default) = setting.default {
-                sources.give(setting, default, format!("{THE_DEFAULT} {}", setting.flag()))?;
+                sources.give_joined(
+                    setting,
+                    default,
+                    &format!("{THE_DEFAULT} {}", setting.flag()),
+                )?;
             }
         }
         if let Some(path) = flags.get_one::<String>("config").or(variable("PMGATE_CONFIG")) {
@@ -54,10 +64,7 @@ impl Sources {
         }
         for setting in SETTINGS {
             if let Some(text) = variable(&setting.variable()) {
-                let is_list = matches!(setting.form, Form::Pairs(..));
-                for text in if is_list { split_pairs(text) } else { vec![&text[..]] } {
-                    sources.give(setting, text, setting.variable())?;
-                }
+                sources.give_joined(setting, text, &setting.variable())?;
             }
             for text in flags.get_many::<String>(setting.key).into_iter().flatten() {
                 sources.give(setting, text, setting.flag())?;
@@ -117,7 +124,29 @@ impl Sources {
         })
     }
 
+    /// For a source that has one text for all of a setting's values.
+    fn give_joined(
+        &mut self,
+        setting: &Setting,
+        text: &str,
+        origin: &str,
+    ) -> Result<(), SettingsError> {
+        let texts = match setting.form {
+            Form::Pairs(..) => split_pairs(text),
+            Form::List(_) => text.split([',', '\n']).filter(|it| !it.trim().is_empty()).collect(),
+            Form::Value(_) | Form::Switch => vec![text],
+        };
+        texts.into_iter().try_for_each(|text| self.give(setting, text, origin.to_owned()))
+    }
+
     fn give(&mut self, setting: &Setting, text: &str, origin: String) -> Result<(), SettingsError> {
+        if let Form::List(_) = setting.form {
+            let list = self.lists.entry(setting.key).or_default();
+            // The order of a list matters, so a source replaces it whole.
+            list.retain(|given| given.origin == origin);
+            list.push(Given { text: text.trim().to_owned(), origin });
+            return Ok(());
+        }
         let Form::Pairs(_, form) = setting.form else {
             self.values.insert(setting.key, Given { text: text.trim().to_owned(), origin });
             return Ok(());
@@ -153,6 +182,14 @@ impl Sources {
                 (Form::Pairs(..), _) => {
                     return Err(fail(&origin, format!("expected a table [{key}]")));
                 }
+                (Form::List(_), toml::Value::Array(items)) if items.is_empty() => {
+                    return Err(fail(&origin, "is empty; leave it out for the default"));
+                }
+                (Form::List(_), toml::Value::Array(items)) => {
+                    for item in items {
+                        self.give(setting, &scalar(item, &origin)?, origin.clone())?;
+                    }
+                }
                 _ => self.give(setting, &scalar(value, &origin)?, origin)?,
             }
         }
@@ -185,10 +222,15 @@ impl Sources {
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<Option<T>, SettingsError> {
         debug_assert!(SETTINGS.iter().any(|setting| setting.key == key), "{key} is no setting");
-        let Some(Given { text, origin }) = self.values.get(key) else {
-            return Ok(None);
-        };
-        parse(text).map(Some).map_err(|problem| fail(origin, format!("{text:?} {problem}")))
+        self.values.get(key).map(|given| given.parse(parse)).transpose()
+    }
+
+    pub(super) fn list<T>(
+        &self,
+        key: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Vec<T>, SettingsError> {
+        self.lists.get(key).into_iter().flatten().map(|given| given.parse(&parse)).collect()
     }
 
     /// For a setting that has a default.

@@ -17,6 +17,8 @@ pub(super) enum Form {
     /// One value, with its name in the help.
     Value(&'static str),
     Switch,
+    /// Values in order: a repeated flag, commas in the variable, and an array in the file.
+    List(&'static str),
     /// `KEY=VALUE` pairs under a flag of another name, and a table in the file.
     Pairs(&'static str, &'static str),
 }
@@ -42,7 +44,10 @@ pub(super) const SETTINGS: &[Setting] = &[
     value("log", "PATH", "The ring: a file, or a device such as /dev/dax0.0 [default: log in the state directory]"),
     value("log_size", "SIZE", "From 16MiB up. An existing log changes size at a start that finds it empty [default: 1GiB for a new log, else its own]"),
     value("media", "MEDIA", "auto, dax, file or emulated. auto takes dax where the path is DAX, else file").or("auto"),
-    value("listen", "ADDR", "Where vehicles connect").or("127.0.0.1:8080"),
+    value("listen", "ADDR", "Where vehicles connect over HTTP and gRPC").or("127.0.0.1:8080"),
+    value("mqtt_listen", "ADDR", "Where vehicles connect over MQTT 3.1.1 and 5").or("off"),
+    other("mqtt_topic", Form::List("PATTERN[=STREAM]"), "The topics that vehicles publish to; repeatable, and the first match counts. A level is text, +, a last #, {vehicle} or {stream}").or("v1/vehicles/{vehicle}/{stream}, v1/vehicles/{vehicle}"),
+    value("mqtt_subscribe", "ANSWER", "refuse a subscription, or grant it and send nothing").or("refuse"),
     value("admin_listen", "ADDR", "Where health, metrics and status are served").or("127.0.0.1:8081"),
     value("brokers", "LIST", "Kafka's bootstrap servers. They need not be up").or("localhost:9092"),
     value("topic", "NAME", "The topic of the stream `telemetry`").or("vehicle-telemetry"),
@@ -117,7 +122,9 @@ impl Setting {
         };
         match self.form {
             Form::Value(name) => argument.value_name(name).overrides_with(self.key),
-            Form::Pairs(_, name) => argument.value_name(name).action(ArgAction::Append),
+            Form::List(name) | Form::Pairs(_, name) => {
+                argument.value_name(name).action(ArgAction::Append)
+            }
             Form::Switch => argument
                 .value_name("BOOL")
                 .num_args(0..=1)

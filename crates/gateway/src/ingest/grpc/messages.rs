@@ -11,6 +11,8 @@ use crate::ingest::{Ingest, Refusal};
 
 /// What a message may have besides its payload.
 pub(super) const WRAPPING: u64 = 32 << 10;
+/// A flag for compression, and a length.
+const PREFIX_LEN: usize = 5;
 
 pub(super) struct Messages {
     body: Body,
@@ -54,15 +56,28 @@ impl Messages {
     }
 
     pub(super) async fn next<'a>(&mut self, ingest: &'a Ingest) -> Result<Whole<'a>, Refusal> {
+        if let Some(message) = self.small_message() {
+            return ingest.whole(message);
+        }
         let (upload, coding) = self.receive(ingest).await?;
         unpack(ingest, upload, coding).await
+    }
+
+    /// The next message, if it is uncompressed, within any limit, and all in the latest frame.
+    fn small_message(&mut self) -> Option<Bytes> {
+        let (&[0, len @ ..], rest) = self.unread.split_first_chunk::<PREFIX_LEN>()? else {
+            return None;
+        };
+        let len = u32::from_be_bytes(len) as usize;
+        (len <= rest.len().min(WRAPPING as usize))
+            .then(|| self.unread.split_to(PREFIX_LEN + len).split_off(PREFIX_LEN))
     }
 
     async fn receive<'a>(
         &mut self,
         ingest: &'a Ingest,
     ) -> Result<(Upload<'a>, Option<Coding>), Refusal> {
-        let (mut upload, mut prefix, mut filled) = (ingest.upload(WRAPPING), [0; 5], 0);
+        let (mut upload, mut prefix, mut filled) = (ingest.upload(WRAPPING), [0; PREFIX_LEN], 0);
         while filled < prefix.len() {
             let bytes = self.take(&mut upload, prefix.len() - filled).await?;
             prefix[filled..][..bytes.len()].copy_from_slice(&bytes);

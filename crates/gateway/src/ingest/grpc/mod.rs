@@ -23,10 +23,9 @@ use tonic::codec::{BufferSettings, EncodeBody};
 use tonic::{Code, Status};
 use tonic_prost::ProstEncoder;
 
-use super::admit::Caller;
 use super::decode::Coding;
 use super::store::Receipt;
-use super::{Ingest, Refusal};
+use super::{Ingest, Refusal, Via};
 use crate::api::{APPEND, APPEND_STREAM, AppendResponse, KafkaPosition};
 use crate::problem::problem;
 use messages::Messages;
@@ -61,7 +60,7 @@ async fn insist_on_grpc(
         return Err(problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail));
     }
     head.headers = used_metadata(&head.headers)
-        .map_err(|refusal| Status::from(ingest.refused(refusal)).into_http::<Body>())?;
+        .map_err(|refusal| Status::from(ingest.refused(Via::Grpc, refusal)).into_http::<Body>())?;
     Ok(Request::from_parts(head, body))
 }
 
@@ -84,11 +83,13 @@ pub(super) fn unknown_method(head: &Parts) -> Option<Response> {
 
 /// Checks what can be checked before the first message.
 fn open(ingest: &Ingest, head: &Parts, body: Body) -> Result<Messages, Status> {
-    ingest.let_in(Caller::of(head), None).map_err(|refusal| ingest.refused(refusal))?;
+    ingest
+        .let_in(request::caller(head), None)
+        .map_err(|refusal| ingest.refused(Via::Grpc, refusal))?;
     let name = head.headers.get("grpc-encoding").map(HeaderValue::as_bytes).unwrap_or_default();
     // gRPC has a code of its own for this.
     let coding = Coding::named(&String::from_utf8_lossy(name))
-        .map_err(|refusal| Status::unimplemented(ingest.refused(refusal).to_string()))?;
+        .map_err(|refusal| Status::unimplemented(ingest.refused(Via::Grpc, refusal).to_string()))?;
     Ok(Messages::new(body, coding))
 }
 
@@ -98,9 +99,10 @@ async fn append(State(ingest): State<Arc<Ingest>>, request: Request) -> Response
         let mut messages = open(&ingest, &head, body)?;
         let receipt = async {
             let message = messages.only(&ingest).await?;
-            request::append(&ingest, Caller::of(&head), message).await?.receipt().await
+            let (blob, payload) = request::admit(&ingest, &head, message).await?;
+            ingest.append(blob, payload).await?.receipt().await
         };
-        let response = receipt.await.map_err(|refusal| ingest.refused(refusal))?.into();
+        let response = receipt.await.map_err(|refusal| ingest.refused(Via::Grpc, refusal))?.into();
         Ok(futures_util::stream::iter([Ok(response)]))
     };
     respond(answer.await)
@@ -150,12 +152,13 @@ impl From<Refusal> for Status {
             Refusal::BrokenLink(_) => Code::Cancelled,
             Refusal::Unauthenticated(_) => Code::Unauthenticated,
             Refusal::Forbidden => Code::PermissionDenied,
-            Refusal::UnknownStream(_) => Code::NotFound,
+            Refusal::UnknownStream(_) | Refusal::UnknownTopic(_) => Code::NotFound,
             Refusal::TooSlow(_) => Code::DeadlineExceeded,
             Refusal::KeyUnderWay => Code::Aborted,
             Refusal::OverRate(..) => Code::ResourceExhausted,
             Refusal::LogFull
             | Refusal::MemoryFull(_)
+            | Refusal::TooManyUnreleased
             | Refusal::TooManyConnections(_)
             | Refusal::MediaFailed
             | Refusal::SlowDisk

@@ -1,38 +1,48 @@
-//! One `AppendRequest`, said as HTTP would say it.
+//! One `AppendRequest`, as a submission.
 
-use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use std::collections::BTreeMap;
+
+use axum::http::request::Parts;
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 
 use super::messages::WRAPPING;
 use crate::api::AppendRequest;
-use crate::ingest::admit::{Caller, Head};
-use crate::ingest::refusal::excerpt;
+use crate::ingest::admit::{Admitted, Caller, Submission};
 use crate::ingest::rope::Rope;
-use crate::ingest::store::Appended;
 use crate::ingest::upload::Whole;
-use crate::ingest::{Ingest, Refusal, discard};
+use crate::ingest::{Ingest, Refusal, Via, discard, headers};
+use crate::server::Origin;
 use crate::settings::DEFAULT_STREAM;
 
 /// The key of the field `payload`: its number, and the type of what has a length.
 const PAYLOAD: usize = 3 << 3 | 2;
 
-pub(super) async fn append<'a>(
+pub(super) fn caller(call: &Parts) -> Caller<'_> {
+    let origin = Origin::of(call);
+    let credential = origin.credential(&call.headers);
+    Caller { via: Via::Grpc, credential, over_limit: origin.over_limit }
+}
+
+/// Returns the blob's head and its payload.
+pub(super) async fn admit<'a>(
     ingest: &'a Ingest,
-    caller: Caller<'_>,
+    call: &Parts,
     mut message: Whole<'a>,
-) -> Result<Appended<'a>, Refusal> {
-    let request;
+) -> Result<(Admitted<'a>, Whole<'a>), Refusal> {
+    let mut request;
     (request, message.parts) = parse(&message.parts)?;
-    let head = Head {
-        headers: &headers(&request, caller.headers)?,
+    let vehicle = std::mem::take(&mut request.vehicle).into_bytes();
+    let headers = headers_of(&request, call)?;
+    let submission = Submission {
+        headers: headers.iter().map(|(name, value)| (&name[..], *value)),
         stream: if request.stream.is_empty() { DEFAULT_STREAM } else { &request.stream },
-        vehicle: request.vehicle.into_bytes(),
+        vehicle,
         declared_len: Some(message.len()),
         wait_for_kafka: request.wait_for_kafka,
     };
-    match ingest.admit(caller, head) {
-        Ok(blob) => ingest.append(blob, message).await,
+    match ingest.admit(caller(call), submission) {
+        Ok(blob) => Ok((blob, message)),
         Err(refusal) => {
             drop(message);
             tokio::time::sleep(discard::PAUSE).await;
@@ -79,35 +89,36 @@ fn parse(message: &[Bytes]) -> Result<(AppendRequest, Vec<Bytes>), Refusal> {
     Ok((AppendRequest::decode(&others[..]).map_err(|error| malformed(&error))?, payload))
 }
 
-fn headers(request: &AppendRequest, of_the_call: &HeaderMap) -> Result<HeaderMap, Refusal> {
+/// A field wins over a header of its name.
+fn headers_of<'a>(
+    request: &'a AppendRequest,
+    call: &'a Parts,
+) -> Result<Vec<(String, &'a [u8])>, Refusal> {
     let fields = [
         ("content-type", &request.content_type),
         ("content-encoding", &request.content_encoding),
         ("idempotency-key", &request.idempotency_key),
     ];
     let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
-    let mut headers = HeaderMap::new();
+    let mut by_name = BTreeMap::new();
     for (name, value) in
         request.headers.iter().map(|(name, value)| (&name[..], value)).chain(fields)
     {
-        let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
-        else {
-            return Err(Refusal::Invalid(format!(
-                "the header {:?} has a character that HTTP forbids",
-                excerpt(name)
-            )));
-        };
-        headers.insert(name, value);
+        headers::check_characters(name, value)?;
+        by_name.insert(name.to_ascii_lowercase(), value.as_bytes());
     }
     // Tracing libraries put these on the call.
-    if !headers.contains_key("traceparent") {
-        for name in ["traceparent", "tracestate"].map(HeaderName::from_static) {
-            headers.extend(
-                of_the_call.get_all(&name).iter().map(|value| (name.clone(), value.clone())),
-            );
+    if by_name.contains_key("traceparent") {
+        return Ok(Vec::from_iter(by_name));
+    }
+    let mut of_the_call = Vec::new();
+    for name in ["traceparent", "tracestate"] {
+        for value in call.headers.get_all(name) {
+            by_name.remove(name);
+            of_the_call.push((name.to_owned(), value.as_bytes()));
         }
     }
-    Ok(headers)
+    Ok(by_name.into_iter().chain(of_the_call).collect())
 }
 
 #[cfg(test)]

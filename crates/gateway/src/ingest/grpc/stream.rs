@@ -1,129 +1,154 @@
-//! `AppendStream`: blobs are appended one after another, and wait for their receipts together.
-//!
-//! So the order is the client's, and a refusal comes before any later blob is read. When too many
-//! receipts are due, reading stops, and HTTP/2's flow control stops the client.
+//! `AppendStream`: a [`pipeline`] that any refusal ends. When too many receipts are due, reading
+//! stops, and HTTP/2's flow control stops the client.
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use axum::http::request::Parts;
 use futures_util::Stream;
+use futures_util::stream::unfold;
 use humantime::format_duration;
 use tokio::sync::mpsc::{self, Permit};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::messages::Messages;
 use super::request;
 use crate::api::AppendResponse;
-use crate::ingest::admit::Caller;
-use crate::ingest::store::Appended;
+use crate::ingest::pipeline::{self, Answers, Step, Tag};
+use crate::ingest::store::Receipt;
 use crate::ingest::upload::QUICK;
-use crate::ingest::{Ingest, Refusal};
+use crate::ingest::{Ingest, Refusal, Via};
 use crate::server::HTTP2_WINDOW;
 
 /// The most blobs of one stream that are stored, and whose answers HTTP/2 has not taken.
-const PIPELINE: usize = 128;
+const OUTBOX: usize = 128;
 
 type Answer = Result<AppendResponse, Status>;
-/// A blob is read only once its answer has a place, so every stored blob is answered before a refusal.
-type Due<'a> = (Appended<'a>, Permit<'a, Answer>);
+/// A blob is read only once its answer has a place in the outbox. A refusal needs none yet.
+type Place<'a> = Option<Permit<'a, Answer>>;
+
+struct Reader<'a> {
+    ingest: &'a Ingest,
+    head: &'a Parts,
+    messages: Messages,
+    outbox: &'a mpsc::Sender<Answer>,
+    receipts_due: &'a AtomicUsize,
+    stopping: CancellationToken,
+}
+
+struct Writer<'a> {
+    receipts_due: &'a AtomicUsize,
+}
 
 pub(super) fn start(
     ingest: Arc<Ingest>,
     head: Parts,
-    mut messages: Messages,
+    messages: Messages,
 ) -> impl Stream<Item = Answer> {
-    let (answers, mut outbox) = mpsc::channel(PIPELINE);
+    let (outbox, mut answers) = mpsc::channel(OUTBOX);
     tokio::spawn(async move {
-        let (appended, due) = mpsc::channel(PIPELINE);
-        let reading = read(&ingest, Caller::of(&head), &mut messages, &answers, appended);
-        let outcome = tokio::try_join!(async { Ok(reading.await) }, answer(due));
-        if let Err(refusal) = outcome.and_then(|(read, ())| read) {
-            let status = ingest.refused(refusal).into();
+        if let Err(refusal) = serve(&ingest, &head, messages, &outbox).await {
             // Without its status, the stream would seem to have ended well.
-            drop(messages);
-            let _ = answers.send(Err(status)).await;
+            let _ = outbox.send(Err(ingest.refused(Via::Grpc, refusal).into())).await;
         }
     });
-    futures_util::stream::poll_fn(move |context| outbox.poll_recv(context))
+    futures_util::stream::poll_fn(move |context| answers.poll_recv(context))
 }
 
-async fn read<'a>(
-    ingest: &'a Ingest,
-    caller: Caller<'_>,
-    messages: &mut Messages,
-    answers: &'a mpsc::Sender<Answer>,
-    appended: mpsc::Sender<Due<'a>>,
+async fn serve(
+    ingest: &Ingest,
+    head: &Parts,
+    messages: Messages,
+    outbox: &mpsc::Sender<Answer>,
 ) -> Result<(), Refusal> {
-    let (stopping, idle) = (ingest.stopping.child_token(), ingest.limits.idle_timeout);
-    loop {
-        let place = match timeout(QUICK, answers.reserve()).await {
+    let receipts_due = &AtomicUsize::new(0);
+    let stopping = ingest.stopping.child_token();
+    let mut reader = Reader { ingest, head, messages, outbox, receipts_due, stopping };
+    let steps = pin!(unfold(&mut reader, |reader| async move {
+        let step = reader.read().await.transpose()?;
+        Some((step.unwrap_or_else(|refusal| Step { tag: None, blob: Err(refusal) }), reader))
+    }));
+    pipeline::run(ingest, steps, &mut Writer { receipts_due }, HTTP2_WINDOW.into()).await
+}
+
+impl<'a> Reader<'a> {
+    /// `None` at the end. A client that leaves between two blobs has had none refused.
+    async fn read(&mut self) -> Result<Option<Step<'a, Place<'a>>>, Refusal> {
+        let place = match timeout(QUICK, self.outbox.reserve()).await {
             Ok(place) => place.ok(),
             Err(_) => {
-                let place = wait_for_place(ingest, answers, &appended).await;
-                place.inspect_err(|_| messages.abandon())?
+                Box::pin(self.wait_for_place()).await.inspect_err(|_| self.messages.abandon())?
             }
         };
-        // A client that leaves between two blobs has had none refused.
-        let Some(place) = place else { return Ok(()) };
-        let next = stopping.run_until_cancelled(timeout(idle, messages.has_more())).await;
-        let has_more = next.ok_or(Refusal::Stopping)?.map_err(|_| {
-            Refusal::TooSlow(format!(
+        if place.is_none() || !self.has_more().await? {
+            return Ok(None);
+        }
+        let message = self.messages.next(self.ingest).await?;
+        let blob = request::admit(self.ingest, self.head, message).await?;
+        self.receipts_due.fetch_add(1, Relaxed);
+        Ok(Some(Step { tag: place, blob: Ok(Some(blob)) }))
+    }
+
+    async fn has_more(&mut self) -> Result<bool, Refusal> {
+        let idle = self.ingest.limits.idle_timeout;
+        match self.stopping.run_until_cancelled(timeout(idle, self.messages.has_more())).await {
+            None => Err(Refusal::Stopping),
+            Some(Err(_)) => Err(Refusal::TooSlow(format!(
                 "the stream was idle for longer than the limit of {} (--idle-timeout)",
                 format_duration(idle)
-            ))
-        })?;
-        match has_more {
-            Ok(true) => {}
-            Ok(false) | Err(Refusal::BrokenLink(_)) => return Ok(()),
-            Err(refusal) => return Err(refusal),
+            ))),
+            Some(Ok(Err(Refusal::BrokenLink(_)))) => Ok(false),
+            Some(Ok(has_more)) => has_more,
         }
-        let message = messages.next(ingest).await?;
-        let blob = not_reading(ingest, request::append(ingest, caller, message)).await?;
-        let _ = appended.send((blob, place)).await;
     }
-}
 
-/// Runs a step that may wait for the disk. If it does, HTTP/2 fills the stream's window meanwhile.
-async fn not_reading<T>(ingest: &Ingest, step: impl Future<Output = T>) -> T {
-    let mut step = pin!(step);
-    if let Ok(done) = timeout(QUICK, &mut step).await {
-        return done;
-    }
-    let mut unread = ingest.budget.open();
-    unread.overdraw(HTTP2_WINDOW.into());
-    step.await
-}
-
-/// HTTP/2 holds what the client sends meanwhile, so this counts as an upload that is silent.
-async fn wait_for_place<'a>(
-    ingest: &Ingest,
-    answers: &'a mpsc::Sender<Answer>,
-    appended: &mpsc::Sender<Due<'_>>,
-) -> Result<Option<Permit<'a, Answer>>, Refusal> {
-    let (mut unread, patience) = (ingest.budget.open(), ingest.limits.read_timeout);
-    unread.become_slow(Instant::now(), HTTP2_WINDOW.into())?;
-    loop {
-        tokio::select! {
-            biased;
-            refusal = unread.shed() => return Err(refusal),
-            place = answers.reserve() => return Ok(place.ok()),
-            () = sleep(patience) => {}
-        }
-        // While receipts are due, it is the client that waits for us.
-        if appended.capacity() == PIPELINE {
-            return Err(Refusal::TooSlow(format!(
-                "the answers went unread for longer than the limit of {} (--read-timeout)",
-                format_duration(patience)
-            )));
+    /// HTTP/2 holds what the client sends meanwhile, so this counts as an upload that is silent.
+    async fn wait_for_place(&mut self) -> Result<Place<'a>, Refusal> {
+        let patience = self.ingest.limits.read_timeout;
+        let mut unread = self.ingest.budget.open();
+        unread.become_slow(Instant::now(), HTTP2_WINDOW.into())?;
+        loop {
+            tokio::select! {
+                biased;
+                refusal = unread.shed() => return Err(refusal),
+                place = self.outbox.reserve() => return Ok(place.ok()),
+                () = sleep(patience) => {}
+            }
+            // While receipts are due, it is the client that waits for us.
+            if self.receipts_due.load(Relaxed) == 0 {
+                return Err(Refusal::unread_answers(patience));
+            }
         }
     }
 }
 
-async fn answer(mut due: mpsc::Receiver<Due<'_>>) -> Result<(), Refusal> {
-    while let Some((blob, place)) = due.recv().await {
-        place.send(Ok(blob.receipt().await?.into()));
+impl Tag for Place<'_> {
+    fn goes_on_after(&self, _: &Refusal) -> bool {
+        false
     }
-    Ok(())
+
+    fn patience(&self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+impl<'a> Answers<Place<'a>> for Writer<'_> {
+    fn answer(
+        &mut self,
+        place: Place<'a>,
+        outcome: Result<Option<Receipt>, Refusal>,
+    ) -> Result<(), Refusal> {
+        if let Some((place, receipt)) = place.zip(outcome?) {
+            self.receipts_due.fetch_sub(1, Relaxed);
+            place.send(Ok(receipt.into()));
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) {}
 }

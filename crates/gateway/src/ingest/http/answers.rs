@@ -38,7 +38,7 @@ impl IntoResponse for Refusal {
             Self::Invalid(_) | Self::BrokenLink(_) => StatusCode::BAD_REQUEST,
             Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden => StatusCode::FORBIDDEN,
-            Self::UnknownStream(_) => StatusCode::NOT_FOUND,
+            Self::UnknownStream(_) | Self::UnknownTopic(_) => StatusCode::NOT_FOUND,
             Self::TooSlow(_) => StatusCode::REQUEST_TIMEOUT,
             Self::KeyUnderWay => StatusCode::CONFLICT,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
@@ -47,6 +47,7 @@ impl IntoResponse for Refusal {
             Self::OverRate(..) => StatusCode::TOO_MANY_REQUESTS,
             Self::LogFull
             | Self::MemoryFull(_)
+            | Self::TooManyUnreleased
             | Self::TooManyConnections(_)
             | Self::MediaFailed
             | Self::SlowDisk

@@ -14,13 +14,13 @@ use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 use percent_encoding::percent_decode_str;
 
-use super::admit::{Admitted, Caller, Head};
+use super::admit::{Admitted, Caller, Submission};
 use super::buffers::Frame;
 use super::store::Receipt;
 use super::upload::{Upload, Whole};
-use super::{Ingest, Refusal, grpc};
-use crate::identity::Peer;
+use super::{Ingest, Refusal, Via, digest, grpc};
 use crate::problem::problem;
+use crate::server::Origin;
 use crate::settings::DEFAULT_STREAM;
 
 const PREFIX: &str = "/v1/vehicles/";
@@ -55,7 +55,10 @@ pub(super) fn is_append(request: &Request) -> bool {
 }
 
 pub(super) async fn append(ingest: Arc<Ingest>, request: Request) -> Response {
-    accept(&ingest, request).await.map_err(|refusal| ingest.refused(refusal)).into_response()
+    accept(&ingest, request)
+        .await
+        .map_err(|refusal| ingest.refused(Via::Http, refusal))
+        .into_response()
 }
 
 async fn accept(ingest: &Ingest, request: Request) -> Result<Receipt, Refusal> {
@@ -68,7 +71,7 @@ async fn accept(ingest: &Ingest, request: Request) -> Result<Receipt, Refusal> {
         }
     };
     let version = head.version;
-    let http1 = head.extensions.remove::<Arc<Peer>>().filter(|_| version < Version::HTTP_2);
+    let http1 = head.extensions.remove::<Arc<Origin>>().filter(|_| version < Version::HTTP_2);
     // It keeps a read buffer alive.
     drop(head);
     match receive(upload, &mut body, http1.as_deref(), &mut blob).await {
@@ -97,14 +100,17 @@ fn admit<'a>(
     if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
         return Err(Refusal::Invalid("the only Transfer-Encoding is chunked".into()));
     }
-    let blob = Head {
+    let submission = Submission {
         vehicle: percent_decode_str(vehicle).collect(),
         stream: &percent_decode_str(stream).decode_utf8_lossy(),
         declared_len,
-        headers: &head.headers,
+        headers: head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())),
         wait_for_kafka: head.uri.query().map_or(Ok(false), wants_kafka)?,
     };
-    let blob = ingest.admit(Caller::of(head), blob)?;
+    let origin = Origin::of(head);
+    let credential = origin.credential(&head.headers);
+    let caller = Caller { via: Via::Http, credential, over_limit: origin.over_limit };
+    let blob = ingest.admit(caller, submission)?;
     let mut upload = ingest.upload(0);
     upload.announce(declared_len)?;
     Ok((blob, upload))
@@ -121,14 +127,14 @@ fn wants_kafka(query: &str) -> Result<bool, Refusal> {
     })
 }
 
-/// `http1` is the peer, if that is the protocol.
+/// `http1` is the connection, if that is the protocol.
 async fn receive<'a>(
     mut upload: Upload<'a>,
     body: &mut Body,
-    http1: Option<&Peer>,
+    http1: Option<&Origin>,
     blob: &mut Admitted<'_>,
 ) -> Result<Whole<'a>, Refusal> {
-    let read_buffer = || http1.map(|peer| peer.read_buffer.load(Ordering::Relaxed));
+    let read_buffer = || http1.map(|origin| origin.read_buffer.load(Ordering::Relaxed));
     while !body.is_end_stream()
         && let Some(frame) = upload.wait(body.frame()).await?
     {
@@ -137,7 +143,13 @@ async fn receive<'a>(
                 Some(size) => Frame::of_http1(data, size, body.is_end_stream()),
                 None => Frame::of_http2(data, body.is_end_stream()),
             })?,
-            Err(other) => other.trailers_ref().map_or(Ok(()), |it| blob.digests.extend(it))?,
+            Err(other) => {
+                for value in
+                    other.trailers_ref().into_iter().flat_map(|it| it.get_all(digest::HEADER))
+                {
+                    blob.metadata.digests.add(value.as_bytes())?;
+                }
+            }
         }
     }
     upload.finish()

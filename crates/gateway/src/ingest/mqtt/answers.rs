@@ -1,0 +1,146 @@
+//! What each packet is answered with, once its turn has come.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::MqttCount;
+use super::ending::{Cutoff, code, ends_any_connection, final_code};
+use super::output::{Output, PUBACK, PUBCOMP, PUBREC};
+use super::packet::{Qos, Version};
+use super::publisher::Publisher;
+use super::unreleased::Exchange;
+use crate::ingest::pipeline::{Answers, Tag};
+use crate::ingest::store::Receipt;
+use crate::ingest::{Refusal, Via};
+
+/// How long a connection is not read, for a refusal that may pass, before it is ended.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// A packet that waits for its answer.
+pub(super) enum Owed {
+    Publish {
+        qos: Qos,
+        version: Version,
+        exchange: Option<Arc<Exchange>>,
+    },
+    /// A publish of QoS 2 that has come before.
+    Repeat(u16, Arc<Exchange>),
+    Release(u16),
+    Subscribe(u16, Vec<u8>),
+    Unsubscribe(u16, usize),
+    Ping,
+}
+
+impl Tag for Owed {
+    fn goes_on_after(&self, refusal: &Refusal) -> bool {
+        match self {
+            // Nobody sends it again, and a disconnect would only lose those behind it too.
+            Self::Publish { qos: Qos::AtMostOnce, .. } => !ends_any_connection(refusal),
+            Self::Publish { version: Version::V5, .. } => final_code(refusal).is_some(),
+            _ => false,
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        match self {
+            Self::Publish { qos: Qos::AtMostOnce, .. } => Duration::ZERO,
+            _ => PATIENCE,
+        }
+    }
+}
+
+pub(super) struct Writer<'a> {
+    pub publisher: &'a Publisher<'a>,
+    pub cutoff: &'a Cutoff,
+    pub output: &'a mut Output,
+}
+
+/// The packet that answers a publish, and its id.
+fn acknowledgement(qos: Qos) -> Option<(u8, u16)> {
+    match qos {
+        Qos::AtMostOnce => None,
+        Qos::AtLeastOnce(id) => Some((PUBACK, id)),
+        Qos::ExactlyOnce(id) => Some((PUBREC, id)),
+    }
+}
+
+impl Writer<'_> {
+    fn accept(&mut self, owed: Owed, receipt: Option<Receipt>) {
+        let mqtt = self.publisher.mqtt;
+        let grants = mqtt.settings.grants_subscriptions;
+        match owed {
+            Owed::Publish { qos, exchange, .. } => {
+                if receipt.is_none() {
+                    mqtt.count(MqttCount::Empty);
+                }
+                if let Some(exchange) = exchange {
+                    exchange.settle(true);
+                }
+                if let Some((kind, id)) = acknowledgement(qos) {
+                    self.output.acknowledge(kind, id);
+                }
+            }
+            Owed::Repeat(id, original) if original.is_stored() => {
+                self.output.acknowledge(PUBREC, id)
+            }
+            // The connection has outlived that refusal, so it was final and the version is 5.
+            Owed::Repeat(id, _) => {
+                self.output.refuse(PUBREC, id, code::NOT_ACCEPTED, "it repeats a refused publish")
+            }
+            // Even for an id that a restart has forgotten: its PUBREC said that the blob is durable.
+            Owed::Release(id) => self.output.acknowledge(PUBCOMP, id),
+            Owed::Subscribe(id, asked) => self.output.answer_subscribe(id, asked, grants),
+            Owed::Unsubscribe(id, filters) => self.output.answer_unsubscribe(id, filters, grants),
+            Owed::Ping => self.output.answer_ping(),
+        }
+    }
+
+    fn refuse(&mut self, owed: Owed, refusal: Refusal) -> Result<(), Refusal> {
+        let mqtt = self.publisher.mqtt;
+        let goes_on = owed.goes_on_after(&refusal);
+        let Owed::Publish { qos, exchange, .. } = owed else { return Err(refusal) };
+        if let Some(exchange) = exchange {
+            exchange.settle(false);
+        }
+        if qos == Qos::AtMostOnce {
+            mqtt.count(MqttCount::RefusedQos0);
+        }
+        if !goes_on {
+            return Err(refusal);
+        }
+        match acknowledgement(qos).zip(final_code(&refusal)) {
+            Some(((kind, id), code)) => self.output.refuse(kind, id, code, &refusal.to_string()),
+            None => self.publisher.warn("dropped a publish of QoS 0 from", &refusal),
+        }
+        mqtt.ingest.refused(Via::Mqtt, refusal);
+        Ok(())
+    }
+}
+
+impl Answers<Owed> for Writer<'_> {
+    fn answer(
+        &mut self,
+        owed: Owed,
+        outcome: Result<Option<Receipt>, Refusal>,
+    ) -> Result<(), Refusal> {
+        match outcome {
+            Ok(receipt) => {
+                self.accept(owed, receipt);
+                Ok(())
+            }
+            Err(refusal) => self.refuse(owed, refusal),
+        }
+    }
+
+    async fn flush(&mut self) {
+        if !self.output.has_queued() {
+            return;
+        }
+        let limit = self.publisher.mqtt.ingest.limits.read_timeout;
+        if let Some(Err(_)) = self.cutoff.bound(timeout(limit, self.output.flush())).await {
+            self.cutoff.cut(Refusal::unread_answers(limit));
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! A connection from its CONNACK to its end.
+//!
+//! It has a pipeline only while its client is sending. An idle one is a socket and little else.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::stream::unfold;
+use tokio::time::sleep;
+
+use super::answers::Writer;
+use super::ending::{Cutoff, Ending, final_code};
+use super::output::Output;
+use super::publisher::Publisher;
+use super::reader::Reader;
+use crate::ingest::pipeline;
+use crate::listener::Place;
+
+pub(super) struct Connection<'a> {
+    pub publisher: Publisher<'a>,
+    pub reader: Reader<'a>,
+    pub output: Output,
+    pub place: Place,
+}
+
+impl Connection<'_> {
+    /// Returns once all that it has read is stored and answered, or refused.
+    pub(super) async fn converse(&mut self) -> Ending {
+        let Self { publisher, reader, output, .. } = self;
+        let (publisher, cutoff) =
+            (&*publisher, &Cutoff::new(reader.session.ousted().child_token()));
+        let watching = async {
+            cutoff.cut(publisher.until_invalid().await);
+            std::future::pending().await
+        };
+        let talking = async {
+            loop {
+                if !reader.input.has_begun() {
+                    tokio::select! {
+                        biased;
+                        filled = cutoff.bound(reader.input.fill()) => match filled {
+                            Some(Ok(())) => {}
+                            Some(Err(ending)) => return ending,
+                            None => return cutoff.ending(),
+                        },
+                        () = reader.stop.cancelled() => return Ending::Stopping,
+                    }
+                }
+                let writer = Writer { publisher, cutoff, output };
+                if let Some(ending) = Box::pin(run_pipeline(reader, writer)).await {
+                    return ending;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            ending = talking => ending,
+            never = watching => never,
+        }
+    }
+
+    pub(super) async fn end(self, ending: Ending) {
+        let Self { publisher, reader, mut output, place } = self;
+        let Reader { input, mut session, session_expiry, will, stop, .. } = reader;
+        match &ending {
+            Ending::Fault(fault) => publisher.warn("disconnected", fault),
+            Ending::Refused(refusal) if final_code(refusal).is_some() => {
+                publisher.warn("disconnected", refusal)
+            }
+            _ => {}
+        }
+        if let Some((code, reason)) = ending.explanation() {
+            output.disconnect(code, &reason);
+        }
+        publisher.mqtt.count_ending(ending);
+
+        // The session is held until the will is stored, so that it comes before a newcomer's blobs.
+        let last_things = async {
+            let expiry = Duration::from_secs(session_expiry.into());
+            let delay = will.as_ref().map_or(0, |will| will.delay.min(session_expiry));
+            if delay > 0 {
+                session.detach(expiry);
+                let waiting = stop.run_until_cancelled(sleep(Duration::from_secs(delay.into())));
+                session.ousted().run_until_cancelled(waiting).await;
+            }
+            if let Some(will) = will.filter(|_| delay == 0 || !session.is_resumed()) {
+                Box::pin(publisher.store_will(*will)).await;
+            }
+            if delay == 0 {
+                session.detach(expiry);
+            }
+            drop(session);
+        };
+        let hanging_up = async {
+            output.close().await;
+            drop((input, place));
+        };
+        tokio::join!(last_things, Box::pin(hanging_up));
+    }
+}
+
+/// Runs until the client is idle, or until the ending that it returns.
+async fn run_pipeline(reader: &mut Reader<'_>, mut writer: Writer<'_>) -> Option<Ending> {
+    let Writer { publisher, cutoff, .. } = writer;
+    let outcome = {
+        let steps = pin!(unfold(&mut *reader, |reader| async move {
+            Some((reader.next(publisher, cutoff).await?, reader))
+        }));
+        // What the client sends meanwhile waits in the kernel.
+        pipeline::run(&publisher.mqtt.ingest, steps, &mut writer, 0).await
+    };
+    reader.session.unreleased().keep_only_stored();
+    outcome.err().map(Ending::Refused).or(reader.ending.take())
+}

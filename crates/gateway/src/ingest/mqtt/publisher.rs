@@ -1,0 +1,111 @@
+//! Who is at the other end of a connection, and what its messages are to admission.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::packet::{Message, Version, Will};
+use super::{Mqtt, MqttCount};
+use crate::identity::{Credential, Peer};
+use crate::ingest::admit::{Admitted, Caller, Submission};
+use crate::ingest::refusal::excerpt;
+use crate::ingest::{Refusal, Via, headers};
+use crate::settings::{DEFAULT_STREAM, Destination};
+
+/// A credential is judged again at least this often, in case the clock has been set.
+const LONGEST_UNREVIEWED: Duration = Duration::from_secs(3600);
+const SHORTEST_UNREVIEWED: Duration = Duration::from_millis(100);
+
+pub(super) struct Publisher<'a> {
+    pub mqtt: &'a Mqtt,
+    pub version: Version,
+    pub peer: Peer,
+    pub token: Option<String>,
+    /// As the client gave it, so perhaps empty.
+    pub client_id: String,
+    pub has_warned: AtomicBool,
+}
+
+impl<'a> Publisher<'a> {
+    pub(super) fn caller(&self) -> Caller<'_> {
+        let credential = Credential { peer: &self.peer, token: self.token.as_deref() };
+        Caller { via: Via::Mqtt, credential, over_limit: None }
+    }
+
+    /// Whether a message of `len` bytes is taken at all.
+    pub(super) fn vet(&self, message: Message, len: usize) -> Result<Admitted<'a>, Refusal> {
+        let Message { topic, headers } = message;
+        let ingest = &*self.mqtt.ingest;
+        let mut patterns = self.mqtt.settings.topics.iter();
+        let Some(Destination { vehicle, stream }) = patterns.find_map(|it| it.destination(&topic))
+        else {
+            return Err(Refusal::UnknownTopic(excerpt(&topic)));
+        };
+        if vehicle.is_none() && self.client_id.is_empty() {
+            let problem = "on this topic the client id is the vehicle, and the client gave none";
+            return Err(Refusal::Invalid(problem.into()));
+        }
+        let used = || headers.iter().filter(|(name, _)| headers::is_used(name));
+        used().try_for_each(|(name, value)| headers::check_characters(name, value))?;
+        let submission = Submission {
+            vehicle: vehicle.unwrap_or(&self.client_id).into(),
+            stream: stream.unwrap_or(DEFAULT_STREAM),
+            declared_len: Some(len as u64),
+            headers: used().map(|(name, value)| (&name[..], value.as_bytes())),
+            wait_for_kafka: false,
+        };
+        let mut blob = ingest.vet(self.caller(), submission)?;
+        blob.metadata.passed_on.push(("mqtt-topic".into(), topic.into_bytes()));
+        Ok(blob)
+    }
+
+    /// Returns once the will is durable, or refused and counted.
+    pub(super) async fn store_will(&self, Will { message, payload, .. }: Will) {
+        let ingest = &*self.mqtt.ingest;
+        let stored = async {
+            let mut blob = self.vet(message, payload.len())?;
+            if payload.is_empty() {
+                return Ok(MqttCount::Empty);
+            }
+            blob.metadata.passed_on.push(("mqtt-will".into(), b"1".into()));
+            ingest.allow(&blob, payload.len() as u64)?;
+            ingest.append(blob, ingest.whole(payload.into())?).await?.receipt().await?;
+            Ok(MqttCount::Wills)
+        };
+        self.mqtt.count(stored.await.unwrap_or_else(|refusal| {
+            ingest.refused(Via::Mqtt, refusal);
+            MqttCount::RefusedQos0
+        }));
+    }
+
+    /// Ends when the credential has expired or a reload has revoked it.
+    pub(super) async fn until_invalid(&self) -> Refusal {
+        let gate = &self.mqtt.ingest.gate;
+        let mut reloads = gate.reloads();
+        let mut turn = None;
+        loop {
+            let expiry = match gate.check(self.caller().credential, None) {
+                Ok(expiry) => Duration::from_secs(expiry),
+                Err(denial) => return denial.into(),
+            };
+            drop(turn);
+            let left = expiry.saturating_sub(Duration::from_millis(crate::unix_millis()));
+            let _ = timeout(left.clamp(SHORTEST_UNREVIEWED, LONGEST_UNREVIEWED), reloads.changed())
+                .await;
+            turn = Some(self.mqtt.reviews.lock().await);
+        }
+    }
+
+    /// Tells the operator what the client cannot be told, once for a connection.
+    pub(super) fn warn(&self, what: &str, cause: &dyn std::fmt::Display) {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            let client = excerpt(&self.client_id);
+            // Without the port, so that one client's repeats are summed up and hide no other's.
+            tracing::warn!(
+                "{what} the MQTT client {client:?} at {}: {cause}",
+                self.peer.address.ip()
+            );
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Turns a connection's packets into the steps of its pipeline.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::answers::Owed;
+use super::ending::{Cutoff, Ending};
+use super::input::Input;
+use super::packet::fields::Fault;
+use super::packet::{self, Message, Packet, Publish, Qos, Will};
+use super::publisher::Publisher;
+use super::sessions::Session;
+use super::unreleased::Fingerprint;
+use crate::ingest::admit::Admitted;
+use crate::ingest::pipeline::{Step, Tag};
+use crate::ingest::upload::Whole;
+use crate::ingest::{Ingest, Refusal};
+
+/// A client that is silent for this long is idle, and its pipeline ends.
+const QUIET: Duration = Duration::from_millis(250);
+
+/// All of a connection that its packets change.
+pub(super) struct Reader<'a> {
+    pub input: Input,
+    pub session: Session<'a>,
+    /// In seconds.
+    pub session_expiry: u32,
+    pub will: Option<Box<Will>>,
+    pub aliases: BTreeMap<u16, String>,
+    pub stop: CancellationToken,
+    /// Why it reads no more.
+    pub ending: Option<Ending>,
+}
+
+impl Reader<'_> {
+    /// `None` when the client is idle, or the connection is to end.
+    pub(super) async fn next<'a>(
+        &mut self,
+        publisher: &Publisher<'a>,
+        cutoff: &Cutoff,
+    ) -> Option<Step<'a, Owed>> {
+        let step = cutoff.bound(self.read(publisher)).await;
+        step.unwrap_or_else(|| Err(cutoff.ending())).unwrap_or_else(|ending| {
+            self.ending = Some(ending);
+            None
+        })
+    }
+
+    async fn read<'a>(
+        &mut self,
+        publisher: &Publisher<'a>,
+    ) -> Result<Option<Step<'a, Owed>>, Ending> {
+        if self.stop.is_cancelled() {
+            return Err(Ending::Stopping);
+        }
+        if !self.input.has_begun() {
+            let Ok(filled) = timeout(QUIET, self.input.fill()).await else { return Ok(None) };
+            filled?;
+        }
+        let Publisher { mqtt, version, .. } = *publisher;
+        let parse = |bytes: &[u8]| packet::parse(bytes, version, mqtt.largest_publish());
+        let tag = match self.input.packet(mqtt.ingest.limits.read_timeout, parse).await? {
+            Packet::Publish(publish) => return self.publish(publisher, publish).await.map(Some),
+            Packet::Release(id) => {
+                self.session.unreleased().release(id);
+                Owed::Release(id)
+            }
+            Packet::Subscribe(id, asked) => Owed::Subscribe(id, asked),
+            Packet::Unsubscribe(id, filters) => Owed::Unsubscribe(id, filters),
+            Packet::Ping => Owed::Ping,
+            Packet::Disconnect { keeps_will, session_expiry } => {
+                if self.session_expiry == 0 && session_expiry > Some(0) {
+                    return Err(
+                        Fault::Forbidden("it keeps a session that the CONNECT did not").into()
+                    );
+                }
+                self.session_expiry = session_expiry.unwrap_or(self.session_expiry);
+                self.will.take_if(|_| !keeps_will);
+                return Err(Ending::Goodbye);
+            }
+        };
+        Ok(Some(Step { tag, blob: Ok(None) }))
+    }
+
+    async fn publish<'a>(
+        &mut self,
+        publisher: &Publisher<'a>,
+        Publish { qos, mut message, alias, payload_len }: Publish,
+    ) -> Result<Step<'a, Owed>, Ending> {
+        match alias {
+            Some(alias) if message.topic.is_empty() => {
+                let topic =
+                    self.aliases.get(&alias).ok_or(Fault::Forbidden("its alias has no topic"));
+                message.topic = topic?.clone();
+            }
+            Some(alias) => drop(self.aliases.insert(alias, message.topic.clone())),
+            None => {}
+        }
+        self.input.expect_payload(payload_len);
+        let mut tag = Owed::Publish { qos, version: publisher.version, exchange: None };
+        let blob = match self.blob(publisher, message, payload_len, &mut tag).await {
+            Ok(blob) => Ok(blob),
+            Err(Ending::Refused(refusal)) => {
+                if tag.goes_on_after(&refusal) {
+                    Box::pin(self.input.skip_payload(&publisher.mqtt.ingest.limits)).await?;
+                }
+                Err(refusal)
+            }
+            Err(ending) => return Err(ending),
+        };
+        Ok(Step { tag, blob })
+    }
+
+    /// `None` if there is nothing to store: the payload is empty, or `tag` has become a repeat.
+    async fn blob<'a>(
+        &mut self,
+        publisher: &Publisher<'a>,
+        message: Message,
+        len: usize,
+        tag: &mut Owed,
+    ) -> Result<Option<(Admitted<'a>, Whole<'a>)>, Ending> {
+        let ingest = &*publisher.mqtt.ingest;
+        let patience = tag.patience();
+        let exactly_once = match *tag {
+            Owed::Publish { qos: Qos::ExactlyOnce(id), .. } => Some((id, message.topic.clone())),
+            _ => None,
+        };
+        let blob = publisher.vet(message, len)?;
+        if len == 0 {
+            return Ok(None);
+        }
+        // A repeat needs neither room nor rate, and only its payload shows that it is one.
+        let may_repeat =
+            exactly_once.as_ref().is_some_and(|(id, _)| self.session.unreleased().has(*id));
+        let allow = || ingest.allow(&blob, len as u64);
+        if !may_repeat {
+            patiently(ingest, patience, allow).await?;
+        }
+        let body = match self.input.small_payload().await {
+            Some(payload) => patiently(ingest, patience, || ingest.whole(payload.clone())).await?,
+            None => {
+                let announce = || {
+                    let mut upload = ingest.upload(0);
+                    upload.announce(Some(len as u64)).map(|()| upload)
+                };
+                let upload = patiently(ingest, patience, announce).await?;
+                Box::pin(self.input.receive(upload)).await?
+            }
+        };
+        if let Some((id, topic)) = exactly_once {
+            let fingerprint = Fingerprint::of(&topic, &body.parts);
+            if let Some(original) = self.session.unreleased().original(id, fingerprint) {
+                *tag = Owed::Repeat(id, original);
+                return Ok(None);
+            }
+            if may_repeat {
+                patiently(ingest, patience, allow).await?;
+            }
+            let shares = &publisher.mqtt.shared_packet_ids;
+            let exchange = Some(self.session.unreleased().begin(id, fingerprint, shares)?);
+            *tag =
+                Owed::Publish { qos: Qos::ExactlyOnce(id), version: publisher.version, exchange };
+        }
+        Ok(Some((blob, body)))
+    }
+}
+
+/// Repeats `attempt` while its refusal may pass. The connection is not read meanwhile.
+async fn patiently<T>(
+    ingest: &Ingest,
+    patience: Duration,
+    attempt: impl Fn() -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    let mut deadline = None;
+    loop {
+        let refusal = match attempt() {
+            Ok(done) => return Ok(done),
+            Err(refusal) => refusal,
+        };
+        ingest
+            .wait_out(refusal, *deadline.get_or_insert_with(|| Instant::now() + patience))
+            .await?;
+    }
+}

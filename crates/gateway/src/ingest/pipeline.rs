@@ -1,0 +1,198 @@
+//! Blobs that come one behind another, as on a gRPC stream or an MQTT connection.
+//!
+//! Those that have arrived are appended as one batch, and reading goes on while they wait for their
+//! receipts. Invariants:
+//! - Blobs are stored, and all steps are answered, in the order in which they were read.
+//! - Nothing that was read after a refusal is stored, unless that step's tag lets the others go on.
+//! - Every stored blob is answered before a refusal that ends the pipeline.
+
+use std::pin::{Pin, pin};
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt, poll};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout};
+
+use super::admit::Admitted;
+use super::store::{Appended, Blob, Placement, Receipt};
+use super::upload::{QUICK, Whole};
+use super::{Ingest, Refusal};
+
+/// The most steps that wait for their answers. Reading stops there, and the link holds the client.
+pub(super) const DEPTH: usize = 256;
+/// A batch ends at this many bytes, which take far longer to copy than a claim and a fence.
+const BATCH_BYTES: u64 = 64 << 10;
+
+/// What a protocol needs to answer one step.
+pub(super) trait Tag {
+    /// Whether later blobs are still stored after this refusal.
+    fn goes_on_after(&self, refusal: &Refusal) -> bool;
+
+    /// How long its blob waits for a refusal to pass.
+    fn patience(&self) -> Duration;
+}
+
+/// A blob, or only something to answer in its turn.
+pub(super) struct Step<'a, T> {
+    pub tag: T,
+    pub blob: Result<Option<(Admitted<'a>, Whole<'a>)>, Refusal>,
+}
+
+/// The way back to the client.
+pub(super) trait Answers<T> {
+    /// The receipt is `None` for a step that had no blob. An error ends the pipeline.
+    fn answer(&mut self, tag: T, outcome: Result<Option<Receipt>, Refusal>) -> Result<(), Refusal>;
+
+    /// Called when no further answer is ready.
+    fn flush(&mut self) -> impl Future<Output = ()> + Send;
+}
+
+type Due<'a, T> = (T, Result<Option<Appended<'a>>, Refusal>);
+
+/// Steps that are read and not yet appended.
+struct Batch<'a, T> {
+    /// For each step, whether it has one of `blobs`.
+    steps: Vec<(T, Result<bool, Refusal>)>,
+    blobs: Vec<Blob<'a>>,
+}
+
+/// Runs until `steps` end or a refusal ends them, and all are answered. `read_ahead` is the memory
+/// that the transport fills while nothing is read.
+pub(super) async fn run<'a, T: Tag>(
+    ingest: &'a Ingest,
+    steps: Pin<&mut (impl Stream<Item = Step<'a, T>> + Send)>,
+    answers: &mut impl Answers<T>,
+    read_ahead: u64,
+) -> Result<(), Refusal> {
+    let (due, to_answer) = mpsc::channel(DEPTH);
+    let storing = async {
+        store(ingest, steps, due, read_ahead).await;
+        Ok(())
+    };
+    let outcome = tokio::try_join!(biased; storing, answer(to_answer, answers));
+    answers.flush().await;
+    outcome.map(drop)
+}
+
+async fn store<'a, T: Tag>(
+    ingest: &'a Ingest,
+    mut steps: Pin<&mut impl Stream<Item = Step<'a, T>>>,
+    due: mpsc::Sender<Due<'a, T>>,
+    read_ahead: u64,
+) {
+    let mut batch = Batch { steps: Vec::new(), blobs: Vec::new() };
+    // A step is read only once its answer has a place, so no blob's memory waits for the client.
+    while due.reserve().await.is_ok() {
+        let may_have_more = batch.gather(ingest, steps.as_mut(), due.capacity()).await;
+        if !not_reading(ingest, read_ahead, batch.append(ingest, &due)).await || !may_have_more {
+            return;
+        }
+    }
+}
+
+/// Runs work that may wait for the disk. If it does, the transport reads ahead meanwhile.
+async fn not_reading<T>(ingest: &Ingest, read_ahead: u64, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if let Ok(done) = timeout(QUICK, &mut work).await {
+        return done;
+    }
+    let mut unread = ingest.budget.open();
+    unread.overdraw(read_ahead);
+    work.await
+}
+
+impl<'a, T: Tag> Batch<'a, T> {
+    /// Waits for one step, and takes up to `most` of those that have come. Returns whether more may follow.
+    async fn gather(
+        &mut self,
+        ingest: &'a Ingest,
+        mut steps: Pin<&mut impl Stream<Item = Step<'a, T>>>,
+        most: usize,
+    ) -> bool {
+        let mut bytes = 0;
+        let mut next = steps.next().await;
+        while let Some(Step { tag, blob }) = next {
+            let blob = match blob {
+                Ok(Some((admitted, body))) => ingest.prepare(admitted, body).await.map(Some),
+                other => other.map(|_| None),
+            };
+            let is_last = blob.as_ref().is_err_and(|refusal| !tag.goes_on_after(refusal));
+            let has_blob = blob.map(|blob| {
+                let Some(blob) = blob else { return false };
+                bytes += blob.len();
+                self.blobs.push(blob);
+                true
+            });
+            self.steps.push((tag, has_blob));
+            if is_last || bytes >= BATCH_BYTES || self.steps.len() == most {
+                return !is_last;
+            }
+            let Poll::Ready(step) = poll!(steps.next()) else { return true };
+            next = step;
+        }
+        false
+    }
+
+    /// Empties the batch. Returns whether later blobs may be stored.
+    async fn append(&mut self, ingest: &'a Ingest, due: &mpsc::Sender<Due<'a, T>>) -> bool {
+        let mut blobs = self.blobs.drain(..);
+        let mut placements = Vec::new().into_iter();
+        for (tag, has_blob) in self.steps.drain(..) {
+            let outcome = match has_blob {
+                Ok(true) => {
+                    let mut placed = Ok(());
+                    if placements.len() == 0 {
+                        let placing = place(ingest, blobs.as_slice(), tag.patience()).await;
+                        placed = placing.map(|more| placements = more.into_iter());
+                    }
+                    let blob = blobs.next().zip(placements.next());
+                    placed.map(|()| blob.map(|(blob, placement)| blob.placed(ingest, placement)))
+                }
+                other => other.map(|_| None),
+            };
+            let goes_on = outcome.as_ref().err().is_none_or(|refusal| tag.goes_on_after(refusal));
+            if due.try_send((tag, outcome)).is_err() || !goes_on {
+                return false;
+            }
+        }
+        true
+    }
+}
+
+async fn place<'a>(
+    ingest: &'a Ingest,
+    blobs: &[Blob<'_>],
+    patience: Duration,
+) -> Result<Vec<Placement<'a>>, Refusal> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match ingest.place(blobs).await {
+            Err(refusal) => ingest.wait_out(refusal, deadline).await?,
+            placed => return placed,
+        }
+    }
+}
+
+async fn answer<T>(
+    mut due: mpsc::Receiver<Due<'_, T>>,
+    answers: &mut impl Answers<T>,
+) -> Result<(), Refusal> {
+    loop {
+        let mut next = pin!(async {
+            Some(match due.recv().await? {
+                (tag, Ok(Some(blob))) => (tag, blob.receipt().await.map(Some)),
+                (tag, other) => (tag, other.map(|_| None)),
+            })
+        });
+        let next = match poll!(&mut next) {
+            Poll::Ready(next) => next,
+            Poll::Pending => {
+                answers.flush().await;
+                next.await
+            }
+        };
+        let Some((tag, outcome)) = next else { return Ok(()) };
+        answers.answer(tag, outcome)?;
+    }
+}

@@ -1,0 +1,128 @@
+//! A port, apart from what is spoken on it: the limit on connections, TLS and stopping.
+
+mod handshake;
+mod places;
+mod stream;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::identity::{Alpn, Gate, Peer};
+pub(crate) use places::{Dropped, GRACE, GaveUp, Place, Places};
+pub(crate) use stream::{Duplex, Shared, receive};
+
+/// A fleet reconnects all at once. The kernel lowers this to its own limit.
+const BACKLOG: u32 = 65_535;
+
+/// What is spoken on a port.
+pub(crate) trait Protocol: Send + Sync + 'static {
+    const ALPN: Alpn;
+
+    /// Serves one connection to its end. Every idle connection holds this future, so it is small.
+    fn serve(&self, client: Client) -> impl Future<Output = ()> + Send;
+}
+
+/// A connection whose TLS handshake, if any, is done.
+pub(crate) struct Client {
+    pub stream: Box<dyn Duplex>,
+    pub peer: Peer,
+    pub place: Place,
+}
+
+pub(crate) struct Listener {
+    places: Arc<Places>,
+    /// With one, connections speak TLS if it has a certificate.
+    gate: Option<Arc<Gate>>,
+    open: Arc<AtomicU64>,
+    stop: CancellationToken,
+}
+
+pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+impl Listener {
+    /// Listeners that are given the same `places` share one limit.
+    pub(crate) fn new(places: Arc<Places>, gate: Option<Arc<Gate>>) -> Arc<Self> {
+        Arc::new(Self { places, gate, open: Arc::default(), stop: CancellationToken::new() })
+    }
+
+    /// Those that are open on this port, and within the limit.
+    pub(crate) fn connections(&self) -> u64 {
+        self.open.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    /// Serves until it is [stopped](Self::stop), and returns once its connections have ended.
+    pub(crate) async fn serve(self: Arc<Self>, socket: TcpListener, protocol: Arc<impl Protocol>) {
+        let connections = TaskTracker::new();
+        while let Some(accepted) = self.stop.run_until_cancelled(socket.accept()).await {
+            match accepted {
+                Ok((socket, address)) => {
+                    let Some(permit) = self.places.find() else { continue };
+                    let protocol = Arc::clone(&protocol);
+                    connections.spawn(Arc::clone(&self).attend(socket, address, permit, protocol));
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    sleep(Duration::from_millis(500)).await;
+                }
+            }
+        }
+        drop(socket);
+        connections.close();
+        connections.wait().await;
+    }
+
+    async fn attend<P: Protocol>(
+        self: Arc<Self>,
+        socket: TcpStream,
+        address: SocketAddr,
+        permit: OwnedSemaphorePermit,
+        protocol: Arc<P>,
+    ) {
+        let client = Box::pin(async {
+            let place = self.places.take(permit, &self.open, &self.stop).await;
+            self.shake_hands(socket, address, place, P::ALPN).await
+        });
+        let Some(client) = client.await else { return self.places.count(Dropped::Handshake) };
+        protocol.serve(client).await;
+    }
+
+    async fn shake_hands(
+        &self,
+        socket: TcpStream,
+        address: SocketAddr,
+        place: Place,
+        alpn: Alpn,
+    ) -> Option<Client> {
+        let _ = socket.set_nodelay(true);
+        let Some(config) = self.gate.as_ref().and_then(|gate| gate.tls(alpn)) else {
+            let peer = Peer::new(address, Vec::new());
+            return Some(Client { stream: Box::new(socket), peer, place });
+        };
+        let outcome = place.wait_for_opening(handshake::accept(config, socket, address)).await;
+        if let Err(GaveUp::Late) = outcome {
+            handshake::report_timeout(address);
+        }
+        let stream = outcome.ok()??;
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        Some(Client { stream: Box::new(stream), peer: Peer::new(address, chain), place })
+    }
+}

@@ -1,0 +1,161 @@
+//! The limit on connections. Each has a place, which one that keeps us waiting gives up to a newcomer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::settings::ConnectionLimits;
+
+/// A connection has this long for each step even when the port is crowded or stopping.
+pub(crate) const GRACE: Duration = Duration::from_secs(1);
+/// Connections over the limit that are kept for long enough to be told so.
+const TURNED_AWAY: usize = 128;
+/// How long one of those waits for an idle connection to give up its place.
+const HANDOVER: Duration = Duration::from_millis(250);
+
+/// Why a connection ended before a request of it was answered.
+#[derive(Clone, Copy)]
+pub(crate) enum Dropped {
+    Limit,
+    Handshake,
+    SlowHead,
+}
+
+/// Why a wait for the client was given up.
+pub(crate) enum GaveUp {
+    Late,
+    Unwanted,
+}
+
+pub(crate) struct Places {
+    pub limits: ConnectionLimits,
+    proper: Arc<Semaphore>,
+    spare: Arc<Semaphore>,
+    /// Ends the connection that has waited longest for its client.
+    crowded: Notify,
+    dropped: [AtomicU64; 3],
+}
+
+/// One connection's place, given back when this is dropped.
+pub(crate) struct Place {
+    pub places: Arc<Places>,
+    /// The limit, if this connection is over it and is kept only to be told so.
+    pub over_limit: Option<u64>,
+    /// A child of the listener's, so that connections share no lock.
+    pub stop: CancellationToken,
+    open_on_port: Arc<AtomicU64>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Places {
+    pub(crate) fn new(limits: ConnectionLimits) -> Arc<Self> {
+        Arc::new(Self {
+            limits,
+            proper: Arc::new(Semaphore::new(limits.most as usize)),
+            spare: Arc::new(Semaphore::new(TURNED_AWAY)),
+            crowded: Notify::new(),
+            dropped: Default::default(),
+        })
+    }
+
+    pub(crate) fn taken(&self) -> u64 {
+        self.limits.most - self.proper.available_permits() as u64
+    }
+
+    pub(crate) fn dropped(&self, why: Dropped) -> u64 {
+        self.dropped[why as usize].load(Relaxed)
+    }
+
+    pub(crate) fn count(&self, why: Dropped) {
+        self.dropped[why as usize].fetch_add(1, Relaxed);
+    }
+
+    /// A proper place, or else a spare one.
+    pub(super) fn find(&self) -> Option<OwnedSemaphorePermit> {
+        if let Ok(proper) = Arc::clone(&self.proper).try_acquire_owned() {
+            return Some(proper);
+        }
+        self.crowded.notify_one();
+        let spare = Arc::clone(&self.spare).try_acquire_owned().ok();
+        if spare.is_none() {
+            self.count(Dropped::Limit);
+        }
+        spare
+    }
+
+    /// Exchanges a spare place for a proper one, if one comes free soon.
+    pub(super) async fn take(
+        self: &Arc<Self>,
+        mut permit: OwnedSemaphorePermit,
+        open_on_port: &Arc<AtomicU64>,
+        stop: &CancellationToken,
+    ) -> Place {
+        let stop = stop.child_token();
+        let mut over_limit = None;
+        if Arc::ptr_eq(permit.semaphore(), &self.spare) {
+            match timeout(HANDOVER, Arc::clone(&self.proper).acquire_owned()).await {
+                Ok(Ok(proper)) => permit = proper,
+                _ => {
+                    self.count(Dropped::Limit);
+                    over_limit = Some(self.limits.most);
+                    // It gets one answer, as if the listener were stopping.
+                    stop.cancel();
+                }
+            }
+        }
+        open_on_port.fetch_add(over_limit.is_none().into(), Relaxed);
+        let open_on_port = Arc::clone(open_on_port);
+        Place { places: Arc::clone(self), over_limit, stop, open_on_port, _permit: permit }
+    }
+}
+
+impl Place {
+    /// How many connections its port has.
+    pub(crate) fn open_on_port(&self) -> u64 {
+        self.open_on_port.load(Relaxed)
+    }
+
+    /// Waits for one of the steps before a client's first request.
+    pub(crate) async fn wait_for_opening<T>(
+        &self,
+        step: impl Future<Output = T>,
+    ) -> Result<T, GaveUp> {
+        self.wait(self.places.limits.read_timeout, true, step).await
+    }
+
+    /// Waits for the client to do its part, unless the place is needed or the listener stops.
+    /// A connection that `is_new` still has the time to make its first request.
+    pub(crate) async fn wait<T>(
+        &self,
+        limit: Duration,
+        is_new: bool,
+        step: impl Future<Output = T>,
+    ) -> Result<T, GaveUp> {
+        let stopping = async {
+            self.stop.cancelled().await;
+            if is_new {
+                sleep(GRACE).await;
+            }
+        };
+        let crowded = async {
+            sleep(GRACE).await;
+            self.places.crowded.notified().await;
+        };
+        tokio::select! {
+            biased;
+            done = timeout(limit, step) => done.map_err(|_| GaveUp::Late),
+            () = stopping => Err(GaveUp::Unwanted),
+            () = crowded => Err(GaveUp::Unwanted),
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.open_on_port.fetch_sub(self.over_limit.is_none().into(), Relaxed);
+    }
+}

@@ -1,0 +1,44 @@
+//! The parts of a running gateway. `service` makes and owns them, and lends them to those who
+//! watch or steer it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pmlog::Log;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::forward::Forwarder;
+use crate::identity::Gate;
+use crate::ingest::{Ingest, Mqtt};
+use crate::listener::{Listener, Places};
+use crate::parked::Parked;
+
+pub(crate) struct Parts {
+    pub log: Arc<Log>,
+    pub log_path: PathBuf,
+    /// Whether the log, and every folder that its blobs can move to, survives a power cut.
+    pub is_durable: bool,
+    pub spill_size: u64,
+    /// The limit on connections, which the vehicles' ports share.
+    pub places: Arc<Places>,
+    pub http_listener: Arc<Listener>,
+    /// `None` while MQTT is off.
+    pub mqtt_listener: Option<Arc<Listener>>,
+    pub gate: Arc<Gate>,
+    pub ingest: Arc<Ingest>,
+    pub mqtt: Arc<Mqtt>,
+    pub forwarder: Forwarder,
+    pub delivery: &'static str,
+    pub parked: Arc<Parked>,
+    pub drain: Drain,
+}
+
+/// How far the order to retire the gateway has got.
+#[derive(Default)]
+pub(crate) struct Drain {
+    pub ordered: CancellationToken,
+    pub done: CancellationToken,
+    /// Held while the log recovers from a failure, which it must not do once the drain is done.
+    pub recovering: Mutex<()>,
+}
