@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use gateway::{LaneReport, Limit, ParkedReport, Report};
+use gateway::{LaneReport, Limit, ParkedReport, ProtocolReport, Report};
 use serde_json::Value;
 
 use crate::admin_client::AdminClient;
@@ -28,6 +28,12 @@ pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
         "         {} blobs accepted and {} requests refused since the start",
         report.accepted_records, report.refused_requests
     );
+    for protocol in
+        report.protocols.iter().filter(|it| it.accepted_records + it.refused_requests > 0)
+    {
+        let ProtocolReport { protocol, accepted_records, refused_requests, .. } = protocol;
+        println!("         {protocol}: {accepted_records} accepted, {refused_requests} refused");
+    }
     let limit = report
         .forward_rate
         .map(|limit| format!(", limited to {}", rate(limit)))

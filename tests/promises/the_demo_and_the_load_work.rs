@@ -7,6 +7,7 @@ fn demo(flags: &str) -> String {
     let mut demo = pmgate(&format!("demo {flags}"));
     let (status, output, errors) = run(demo.current_dir(&folder).env("TMPDIR", folder.path()));
     assert_eq!((status, &errors[..]), (0, ""), "{output}");
+    assert_contains(&output, "450 over HTTP and 450 over MQTT");
     assert_contains(&output, "OK: all 900 blobs");
     assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0, "it left files behind");
     output
@@ -25,8 +26,8 @@ fn the_demo_on_a_users_brokers() {
 }
 
 fn load(gateway: &Gateway, flags: &str) -> (i32, Value) {
-    let (status, output, _) =
-        run(&mut pmgate(&format!("load --json --url {} {flags}", gateway.url)));
+    let url = if flags.contains("--mqtt") { &gateway.mqtt_url() } else { &gateway.url };
+    let (status, output, _) = run(&mut pmgate(&format!("load --json --url {url} {flags}")));
     (status, serde_json::from_str(&output).unwrap())
 }
 
@@ -57,6 +58,39 @@ fn the_load_counts_a_refusal_that_comes_before_the_end_of_its_body() {
         let (status, result) = load(&gateway, &flags);
         let outcome = (status, &result["refused"][code], &result["unanswered"]);
         assert_eq!(outcome, (1, &60.into(), &0.into()), "{protocol}: {result}");
+    }
+}
+
+#[test]
+fn the_load_over_mqtt_sends_again_what_a_full_log_left_unanswered() {
+    let topic = Broker::shared().topic();
+    let host = Host::new(&topic.flags());
+    let gateway = host.start("--mqtt-listen 127.0.0.1:0");
+    gateway.command(&format!("lane pause {}", topic.name));
+    let flags = "--mqtt --count 400 --size 100KB --connections 4 --in-flight 8 --duration 2min";
+    let (status, result) = std::thread::scope(|scope| {
+        let loading = scope.spawn(|| load(&gateway, flags));
+        let refusals = || gateway.metric("pmgate_mqtt_disconnects_total{reason=\"refused\"}");
+        wait_for("a disconnect", || (refusals() > 0.0).then_some(()));
+        gateway.command(&format!("lane resume {}", topic.name));
+        loading.join().unwrap()
+    });
+    assert_eq!((status, &result["accepted"]), (0, &400.into()), "{result}");
+    assert!(result["unanswered"].as_u64() > Some(0), "{result}");
+    gateway.wait_until_drained();
+    assert_eq!(topic.read().len(), 400);
+}
+
+#[test]
+fn the_load_over_mqtt_gives_up_on_what_never_can_succeed() {
+    let host = Host::new("");
+    let gateway = host.start("--mqtt-listen 127.0.0.1:0 --max-body 1KB");
+    // One gets a negative acknowledgement, and the other a disconnect.
+    for size in ["2KB", "100KB"] {
+        let flags = format!("--mqtt --count 12 --size {size} --connections 2 --in-flight 4");
+        let (status, result) = load(&gateway, &flags);
+        let outcome = (status, &result["refused"]["413"], &result["unanswered"]);
+        assert_eq!(outcome, (1, &12.into(), &0.into()), "{size}: {result}");
     }
 }
 

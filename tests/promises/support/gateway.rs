@@ -229,6 +229,11 @@ impl Gateway {
     }
 
     /// The vehicles' port, without a scheme.
+    pub fn mqtt_url(&self) -> String {
+        let output = self.output();
+        output.split_once("MQTT is on ").unwrap().1.lines().next().unwrap().to_owned()
+    }
+
     pub fn address(&self) -> &str {
         self.url.split_once("://").unwrap().1
     }

@@ -65,7 +65,8 @@ pub(super) async fn run<'a, T: Tag>(
     answers: &mut impl Answers<T>,
     read_ahead: u64,
 ) -> Result<(), Refusal> {
-    let (due, to_answer) = mpsc::channel(DEPTH);
+    // The step whose receipt is awaited has left the channel.
+    let (due, to_answer) = mpsc::channel(DEPTH - 1);
     let storing = async {
         store(ingest, steps, due, read_ahead).await;
         Ok(())

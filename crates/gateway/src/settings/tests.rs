@@ -33,6 +33,20 @@ fn a_flag_wins_over_a_variable_and_that_over_the_file() {
 }
 
 #[test]
+fn a_list_keeps_its_order_and_comes_whole_from_one_source() {
+    let topics = |flags, variable, file| {
+        let settings = resolve(flags, &[("PMGATE_MQTT_TOPIC", variable)], file).unwrap();
+        Vec::from_iter(settings.mqtt.topics.iter().map(ToString::to_string)).join(" ")
+    };
+    let file = "mqtt_topic = ['z', 'a']";
+    assert_eq!(topics("", "", ""), "v1/vehicles/{vehicle}/{stream} v1/vehicles/{vehicle}");
+    assert_eq!(topics("", "", "mqtt_topic = 'only'"), "only");
+    assert_eq!(topics("", "", file), "z a");
+    assert_eq!(topics("", "y, b\r\nc\n", file), "y b c");
+    assert_eq!(topics("--mqtt-topic x --mqtt-topic d", "y,b", file), "x d");
+}
+
+#[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let plain = resolve("", &[], "log_size = 33554432\nbrokers = 'a:1,b:2'\n").unwrap();
     let windows = "\u{feff}log_size = \"32 mib\"\r\nbrokers = ['a:1', 'b:2']\r\n";
@@ -44,7 +58,8 @@ fn what_is_printed_reads_back_the_same_and_hides_secrets() {
     let flags = "--log-size 33554432 --max-body 1234 --vehicle-rate 0.5/s --forward-rate 2000kb/s \
         --route a=b -X linger.ms=3 --tls-cert a --tls-key b --tls-client-ca c --tls-crl d --jwks e \
         --jwt-issuer f --jwt-audience g --tokens $CREDENTIALS_DIRECTORY/h --decode --copiers 4 \
-        --numa-node auto --read-timeout 90.5s --delivery exactly-once --log-format JSON";
+        --numa-node auto --read-timeout 90.5s --delivery exactly-once --log-format JSON \
+        --mqtt-listen [::1]:1883 --mqtt-topic x,y/#=a --mqtt-topic {vehicle} --mqtt-subscribe grant";
     let settings = resolve(flags, &[("CREDENTIALS_DIRECTORY", "/run")], "").unwrap();
     let text = settings.to_string();
     for line in [r#"log_size = "32MiB""#, r#"vehicle_rate = "1/2s""#, r#"tokens = "/run/h""#] {

@@ -1,6 +1,7 @@
 //! What each packet is answered with, once its turn has come.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -27,7 +28,8 @@ pub(super) enum Owed {
     },
     /// A publish of QoS 2 that has come before.
     Repeat(u16, Arc<Exchange>),
-    Release(u16),
+    /// With the publish that it releases, if the session has that.
+    Release(u16, Option<Arc<Exchange>>),
     Subscribe(u16, Vec<u8>),
     Unsubscribe(u16, usize),
     Ping,
@@ -89,8 +91,19 @@ impl Writer<'_> {
             Owed::Repeat(id, _) => {
                 self.output.refuse(PUBREC, id, code::NOT_ACCEPTED, "it repeats a refused publish")
             }
-            // Even for an id that a restart has forgotten: its PUBREC said that the blob is durable.
-            Owed::Release(id) => self.output.acknowledge(PUBCOMP, id),
+            // Paho releases a refused publish too, and reports only this answer.
+            Owed::Release(id, exchange)
+                if self.publisher.version == Version::V5
+                    && !exchange.as_ref().is_some_and(|it| it.is_stored()) =>
+            {
+                self.output.refuse(
+                    PUBCOMP,
+                    id,
+                    code::ID_NOT_FOUND,
+                    "the session has no such publish",
+                )
+            }
+            Owed::Release(id, _) => self.output.acknowledge(PUBCOMP, id),
             Owed::Subscribe(id, asked) => self.output.answer_subscribe(id, asked, grants),
             Owed::Unsubscribe(id, filters) => self.output.answer_unsubscribe(id, filters, grants),
             Owed::Ping => self.output.answer_ping(),
@@ -112,6 +125,7 @@ impl Writer<'_> {
         }
         match acknowledgement(qos).zip(final_code(&refusal)) {
             Some(((kind, id), code)) => self.output.refuse(kind, id, code, &refusal.to_string()),
+            None if self.publisher.has_dropped.swap(true, Ordering::Relaxed) => {}
             None => self.publisher.warn("dropped a publish of QoS 0 from", &refusal),
         }
         mqtt.ingest.refused(Via::Mqtt, refusal);

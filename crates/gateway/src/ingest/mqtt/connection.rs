@@ -9,11 +9,11 @@ use futures_util::stream::unfold;
 use tokio::time::sleep;
 
 use super::answers::Writer;
-use super::ending::{Cutoff, Ending, final_code};
+use super::ending::{Cutoff, Ending};
 use super::output::Output;
 use super::publisher::Publisher;
 use super::reader::Reader;
-use crate::ingest::pipeline;
+use crate::ingest::{Refusal, pipeline};
 use crate::listener::Place;
 
 pub(super) struct Connection<'a> {
@@ -64,9 +64,11 @@ impl Connection<'_> {
         let Reader { input, mut session, session_expiry, will, stop, .. } = reader;
         match &ending {
             Ending::Fault(fault) => publisher.warn("disconnected", fault),
-            Ending::Refused(refusal) if final_code(refusal).is_some() => {
-                publisher.warn("disconnected", refusal)
-            }
+            // The gate has logged the first, and the others are no news.
+            Ending::Refused(
+                Refusal::Unauthenticated(_) | Refusal::Stopping | Refusal::BrokenLink(_),
+            ) => {}
+            Ending::Refused(refusal) => publisher.warn("disconnected", refusal),
             _ => {}
         }
         if let Some((code, reason)) = ending.explanation() {

@@ -25,14 +25,12 @@ pub(super) mod code {
     pub(crate) const NOT_AUTHORIZED: u8 = 0x87;
     pub(crate) const UNAVAILABLE: u8 = 0x88;
     pub(crate) const BUSY: u8 = 0x89;
-    pub(crate) const SHUTTING_DOWN: u8 = 0x8B;
     pub(crate) const BAD_AUTHENTICATION_METHOD: u8 = 0x8C;
-    pub(crate) const KEEP_ALIVE_TIMEOUT: u8 = 0x8D;
     pub(crate) const TAKEN_OVER: u8 = 0x8E;
     pub(crate) const BAD_TOPIC: u8 = 0x90;
+    pub(crate) const ID_NOT_FOUND: u8 = 0x92;
     pub(crate) const BAD_ALIAS: u8 = 0x94;
     pub(crate) const PACKET_TOO_LARGE: u8 = 0x95;
-    pub(crate) const RATE_TOO_HIGH: u8 = 0x96;
     pub(crate) const QUOTA_EXCEEDED: u8 = 0x97;
 }
 
@@ -100,18 +98,16 @@ impl Ending {
         }
     }
 
-    /// The code and the reason string of its DISCONNECT, if anyone is there to read one.
+    /// The code and the reason string of its DISCONNECT. libmosquitto takes one as final, and never
+    /// connects again. So whatever another connection can cure looks like a broken link instead.
     pub(super) fn explanation(&self) -> Option<(u8, String)> {
-        Some(match self {
-            Self::Goodbye | Self::Hangup | Self::Refused(Refusal::BrokenLink(_)) => return None,
-            Self::KeepAlive => {
-                (code::KEEP_ALIVE_TIMEOUT, "the client was silent for 1.5 keep-alives".into())
+        match self {
+            Self::TakenOver => {
+                Some((code::TAKEN_OVER, "another connection has this client id".into()))
             }
-            Self::TakenOver => (code::TAKEN_OVER, "another connection has this client id".into()),
-            Self::Stopping => (code::SHUTTING_DOWN, Refusal::Stopping.to_string()),
-            Self::Fault(fault) => (code_of_fault(fault), fault.to_string()),
-            Self::Refused(refusal) => (code_of_refusal(refusal), refusal.to_string()),
-        })
+            Self::Fault(fault) => Some((code_of_fault(fault), fault.to_string())),
+            _ => None,
+        }
     }
 }
 
@@ -122,16 +118,6 @@ fn code_of_fault(fault: &Fault) -> u8 {
         Fault::BadAlias => code::BAD_ALIAS,
         Fault::Oversized(..) => code::PACKET_TOO_LARGE,
         Fault::OtherVersion => code::OTHER_VERSION,
-    }
-}
-
-fn code_of_refusal(refusal: &Refusal) -> u8 {
-    match refusal {
-        Refusal::Unauthenticated(_) => code::NOT_AUTHORIZED,
-        Refusal::Stopping => code::SHUTTING_DOWN,
-        Refusal::OverRate(..) => code::RATE_TOO_HIGH,
-        Refusal::TooSlow(_) => code::UNSPECIFIED,
-        _ => final_code(refusal).unwrap_or(code::BUSY),
     }
 }
 

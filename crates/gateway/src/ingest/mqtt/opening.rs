@@ -59,7 +59,7 @@ pub(super) async fn open(mqtt: &Mqtt, client: Client) -> Option<Box<Connection<'
         peer,
         token: password.map(|password| String::from_utf8_lossy(&password).trim().to_owned()),
         client_id: std::mem::take(&mut connect.client_id),
-        has_warned: false.into(),
+        has_dropped: false.into(),
     };
     let session = match let_in(&publisher, &connect, &place, &mut output).await {
         Ok(session) => session,
@@ -115,7 +115,7 @@ async fn let_in<'a>(
     place: &Place,
     output: &mut Output,
 ) -> Result<Session<'a>, Rejection> {
-    check(publisher, connect, place)?;
+    check(publisher, connect, place).await?;
     let Publisher { mqtt, client_id, peer, .. } = publisher;
     let assigned = client_id.is_empty().then(|| format!("pmgate{:032x}", fastrand::u128(..)));
     let id = assigned.as_ref().unwrap_or(client_id);
@@ -133,7 +133,11 @@ async fn let_in<'a>(
     Ok(session)
 }
 
-fn check(publisher: &Publisher<'_>, connect: &Connect, place: &Place) -> Result<(), Rejection> {
+async fn check(
+    publisher: &Publisher<'_>,
+    connect: &Connect,
+    place: &Place,
+) -> Result<(), Rejection> {
     let invalid = |code, problem: String| Err(Rejection(code, Refusal::Invalid(problem)));
     if connect.has_authentication_method {
         let problem = "no authentication method is supported; send the token as the password";
@@ -160,9 +164,8 @@ fn check(publisher: &Publisher<'_>, connect: &Connect, place: &Place) -> Result<
     if publisher.client_id.is_empty() && connect.version == Version::V3 && !connect.clean_start {
         return invalid(code::BAD_CLIENT_ID, "a session that is kept needs a client id".into());
     }
-    // Now, since at the end nobody is there to be told.
     if let Some(will) = &connect.will {
-        publisher.vet(will.message.clone(), will.payload.len()).map_err(rejection)?;
+        publisher.vet_will(will).await.map_err(rejection)?;
     }
     Ok(())
 }

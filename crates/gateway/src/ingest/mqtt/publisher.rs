@@ -1,6 +1,6 @@
 //! Who is at the other end of a connection, and what its messages are to admission.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -9,6 +9,7 @@ use super::packet::{Message, Version, Will};
 use super::{Mqtt, MqttCount};
 use crate::identity::{Credential, Peer};
 use crate::ingest::admit::{Admitted, Caller, Submission};
+use crate::ingest::headers::Metadata;
 use crate::ingest::refusal::excerpt;
 use crate::ingest::{Refusal, Via, headers};
 use crate::settings::{DEFAULT_STREAM, Destination};
@@ -24,7 +25,8 @@ pub(super) struct Publisher<'a> {
     pub token: Option<String>,
     /// As the client gave it, so perhaps empty.
     pub client_id: String,
-    pub has_warned: AtomicBool,
+    /// Only the first of a connection's publishes of QoS 0 to be dropped is logged.
+    pub has_dropped: AtomicBool,
 }
 
 impl<'a> Publisher<'a> {
@@ -58,6 +60,17 @@ impl<'a> Publisher<'a> {
         let mut blob = ingest.vet(self.caller(), submission)?;
         blob.metadata.passed_on.push(("mqtt-topic".into(), topic.into_bytes()));
         Ok(blob)
+    }
+
+    /// Whether a will is taken at all. At the connection's end nobody is there to be told.
+    pub(super) async fn vet_will(&self, will: &Will) -> Result<(), Refusal> {
+        let ingest = &*self.mqtt.ingest;
+        let blob = self.vet(will.message.clone(), will.payload.len())?;
+        let Metadata { digests, codings, .. } = &blob.metadata;
+        if will.payload.is_empty() || (digests.is_empty() && codings.is_empty()) {
+            return Ok(());
+        }
+        ingest.prepare(blob, ingest.whole(will.payload.clone().into())?).await.map(drop)
     }
 
     /// Returns once the will is durable, or refused and counted.
@@ -97,15 +110,10 @@ impl<'a> Publisher<'a> {
         }
     }
 
-    /// Tells the operator what the client cannot be told, once for a connection.
+    /// Tells the operator what the client cannot be told.
     pub(super) fn warn(&self, what: &str, cause: &dyn std::fmt::Display) {
-        if !self.has_warned.swap(true, Ordering::Relaxed) {
-            let client = excerpt(&self.client_id);
-            // Without the port, so that one client's repeats are summed up and hide no other's.
-            tracing::warn!(
-                "{what} the MQTT client {client:?} at {}: {cause}",
-                self.peer.address.ip()
-            );
-        }
+        let client = excerpt(&self.client_id);
+        // Without the port, so that one client's repeats are summed up and hide no other's.
+        tracing::warn!("{what} the MQTT client {client:?} at {}: {cause}", self.peer.address.ip());
     }
 }

@@ -64,10 +64,7 @@ impl Reader<'_> {
         let parse = |bytes: &[u8]| packet::parse(bytes, version, mqtt.largest_publish());
         let tag = match self.input.packet(mqtt.ingest.limits.read_timeout, parse).await? {
             Packet::Publish(publish) => return self.publish(publisher, publish).await.map(Some),
-            Packet::Release(id) => {
-                self.session.unreleased().release(id);
-                Owed::Release(id)
-            }
+            Packet::Release(id) => Owed::Release(id, self.session.unreleased().release(id)),
             Packet::Subscribe(id, asked) => Owed::Subscribe(id, asked),
             Packet::Unsubscribe(id, filters) => Owed::Unsubscribe(id, filters),
             Packet::Ping => Owed::Ping,
@@ -129,27 +126,14 @@ impl Reader<'_> {
             _ => None,
         };
         let blob = publisher.vet(message, len)?;
-        if len == 0 {
-            return Ok(None);
-        }
         // A repeat needs neither room nor rate, and only its payload shows that it is one.
         let may_repeat =
             exactly_once.as_ref().is_some_and(|(id, _)| self.session.unreleased().has(*id));
-        let allow = || ingest.allow(&blob, len as u64);
+        let allow = || if len == 0 { Ok(()) } else { ingest.allow(&blob, len as u64) };
         if !may_repeat {
             patiently(ingest, patience, allow).await?;
         }
-        let body = match self.input.small_payload().await {
-            Some(payload) => patiently(ingest, patience, || ingest.whole(payload.clone())).await?,
-            None => {
-                let announce = || {
-                    let mut upload = ingest.upload(0);
-                    upload.announce(Some(len as u64)).map(|()| upload)
-                };
-                let upload = patiently(ingest, patience, announce).await?;
-                Box::pin(self.input.receive(upload)).await?
-            }
-        };
+        let body = self.payload(ingest, len, patience).await?;
         if let Some((id, topic)) = exactly_once {
             let fingerprint = Fingerprint::of(&topic, &body.parts);
             if let Some(original) = self.session.unreleased().original(id, fingerprint) {
@@ -164,7 +148,24 @@ impl Reader<'_> {
             *tag =
                 Owed::Publish { qos: Qos::ExactlyOnce(id), version: publisher.version, exchange };
         }
-        Ok(Some((blob, body)))
+        Ok((len > 0).then_some((blob, body)))
+    }
+
+    async fn payload<'a>(
+        &mut self,
+        ingest: &'a Ingest,
+        len: usize,
+        patience: Duration,
+    ) -> Result<Whole<'a>, Ending> {
+        if let Some(payload) = self.input.small_payload().await {
+            return Ok(patiently(ingest, patience, || ingest.whole(payload.clone())).await?);
+        }
+        let announce = || {
+            let mut upload = ingest.upload(0);
+            upload.announce(Some(len as u64)).map(|()| upload)
+        };
+        let upload = patiently(ingest, patience, announce).await?;
+        Box::pin(self.input.receive(upload)).await
     }
 }
 

@@ -15,8 +15,15 @@ use tokio_util::sync::CancellationToken;
 use super::unreleased::Unreleased;
 use crate::lock;
 
-/// The order in which sessions without a connection go: whether it has packet ids, and its age.
-type Rank = (bool, u64);
+/// How long a session is kept whose newcomer has given up waiting for it.
+const ABANDONED: Duration = Duration::from_secs(24 * 3600);
+
+/// The terms on which a session without a connection is kept.
+#[derive(Clone, Copy)]
+struct Terms {
+    has_ids: bool,
+    until: Instant,
+}
 
 pub(super) struct Sessions {
     most_detached: usize,
@@ -26,7 +33,9 @@ pub(super) struct Sessions {
 #[derive(Default)]
 struct Table {
     entries: HashMap<Arc<str>, Entry>,
-    detached: BTreeMap<Rank, Arc<str>>,
+    /// The detached ones, in the order in which they make room, and in that in which they expire.
+    by_rank: BTreeMap<(bool, u64), Arc<str>>,
+    by_expiry: BTreeMap<(Instant, u64), Arc<str>>,
     detachments: u64,
 }
 
@@ -35,7 +44,8 @@ struct Entry {
     state: Arc<tokio::sync::Mutex<State>>,
     /// The latest connection, which holds the state or waits for it.
     holder: Arc<Holder>,
-    rank: Option<Rank>,
+    /// With the number of that detachment.
+    detached: Option<(Terms, u64)>,
 }
 
 #[derive(Default)]
@@ -61,13 +71,39 @@ pub(super) struct Session<'a> {
     pub is_present: bool,
 }
 
+impl Table {
+    /// The entry is no longer among the detached ones.
+    fn remove(&mut self, key: &str) -> Option<Entry> {
+        let mut entry = self.entries.remove(key)?;
+        if let Some((terms, number)) = entry.detached.take() {
+            self.by_rank.remove(&(terms.has_ids, number));
+            self.by_expiry.remove(&(terms.until, number));
+        }
+        Some(entry)
+    }
+
+    /// Ends the sessions that have expired, and the detached ones beyond `most`.
+    fn trim(&mut self, most: usize) {
+        let now = Instant::now();
+        loop {
+            let expired = self.by_expiry.first_key_value().filter(|((until, _), _)| *until <= now);
+            let surplus = self.by_rank.values().next().filter(|_| self.by_rank.len() > most);
+            let key = expired.map(|(_, key)| key).or(surplus).cloned();
+            let Some(entry) = key.and_then(|key| self.remove(&key)) else { return };
+            entry.holder.ousted.cancel();
+        }
+    }
+}
+
 impl Sessions {
     pub(super) fn new(most_detached: usize) -> Self {
         Self { most_detached, table: Mutex::default() }
     }
 
     pub(super) fn count(&self) -> usize {
-        lock(&self.table).entries.len()
+        let mut table = lock(&self.table);
+        table.trim(self.most_detached);
+        table.entries.len()
     }
 
     /// `None` if the last connection has not let go within `patience`, as when the disk hangs.
@@ -79,18 +115,22 @@ impl Sessions {
     ) -> Option<Session<'_>> {
         let holder = Arc::<Holder>::default();
         let state = {
-            let Table { entries, detached, .. } = &mut *lock(&self.table);
-            let entry = entries.entry(Arc::clone(&key)).or_default();
-            if let Some(rank) = entry.rank.take() {
-                detached.remove(&rank);
-            }
+            let mut table = lock(&self.table);
+            let mut entry = table.remove(&key).unwrap_or_default();
             let last = std::mem::replace(&mut entry.holder, Arc::clone(&holder));
             last.is_resumed.store(!clean_start, Ordering::SeqCst);
             last.ousted.cancel();
-            Arc::clone(&entry.state)
+            let state = Arc::clone(&entry.state);
+            table.entries.insert(Arc::clone(&key), entry);
+            table.trim(self.most_detached);
+            state
         };
         let Ok(mut state) = timeout(patience, state.lock_owned()).await else {
-            self.leave(&key, &holder, Some(true));
+            self.leave(
+                &key,
+                &holder,
+                Some(Terms { has_ids: true, until: Instant::now() + ABANDONED }),
+            );
             return None;
         };
         let is_kept = state.kept_until.take().is_some_and(|until| until > Instant::now());
@@ -101,20 +141,19 @@ impl Sessions {
         Some(Session { sessions: self, key, holder, state, is_present })
     }
 
-    /// Keeps the session if `has_ids` says whether it has any, and otherwise ends it.
-    fn leave(&self, key: &Arc<str>, holder: &Arc<Holder>, has_ids: Option<bool>) {
-        let Table { entries, detached, detachments } = &mut *lock(&self.table);
-        let entry = entries.get_mut(key).filter(|entry| Arc::ptr_eq(&entry.holder, holder));
+    /// Keeps the session on `terms`, or with none ends it.
+    fn leave(&self, key: &Arc<str>, holder: &Arc<Holder>, terms: Option<Terms>) {
+        let table = &mut *lock(&self.table);
+        let entry = table.entries.get_mut(key).filter(|entry| Arc::ptr_eq(&entry.holder, holder));
         // Or it is a newcomer's by now.
         let Some(entry) = entry else { return };
-        let Some(has_ids) = has_ids else { return drop(entries.remove(key)) };
-        *detachments += 1;
-        detached.insert(*entry.rank.insert((has_ids, *detachments)), Arc::clone(key));
-        if detached.len() > self.most_detached
-            && let Some(evicted) = detached.pop_first().and_then(|(_, key)| entries.remove(&key))
-        {
-            evicted.holder.ousted.cancel();
-        }
+        let Some(terms) = terms else { return drop(table.remove(key)) };
+        table.detachments += 1;
+        let number = table.detachments;
+        entry.detached = Some((terms, number));
+        table.by_rank.insert((terms.has_ids, number), Arc::clone(key));
+        table.by_expiry.insert((terms.until, number), Arc::clone(key));
+        table.trim(self.most_detached);
     }
 }
 
@@ -123,7 +162,7 @@ impl Session<'_> {
         &mut self.state.unreleased
     }
 
-    /// Cancelled when a newcomer wants the session, or once it is detached, when it is evicted.
+    /// Cancelled when a newcomer wants the session, or once it is detached, when it ends.
     pub(super) fn ousted(&self) -> &CancellationToken {
         &self.holder.ousted
     }
@@ -136,8 +175,9 @@ impl Session<'_> {
     /// The connection has ended, and the session lasts for `expiry`.
     pub(super) fn detach(&mut self, expiry: Duration) {
         self.state.kept_until = (!expiry.is_zero()).then(|| Instant::now() + expiry);
-        let has_ids = self.state.kept_until.map(|_| !self.state.unreleased.is_empty());
-        self.sessions.leave(&self.key, &self.holder, has_ids);
+        let has_ids = !self.state.unreleased.is_empty();
+        let terms = self.state.kept_until.map(|until| Terms { has_ids, until });
+        self.sessions.leave(&self.key, &self.holder, terms);
     }
 }
 

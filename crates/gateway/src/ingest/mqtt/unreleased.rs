@@ -80,8 +80,8 @@ impl Unreleased {
         Ok(exchange)
     }
 
-    pub(super) fn release(&mut self, id: u16) {
-        self.0.remove(&id);
+    pub(super) fn release(&mut self, id: u16) -> Option<Arc<Exchange>> {
+        self.0.remove(&id)
     }
 
     /// Once no publish is under way: forgets those that were not stored, so that their repeats are.
