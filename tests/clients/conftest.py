@@ -9,6 +9,7 @@ import pytest
 from support.credentials import Credentials
 from support.gateway import Gateway, Serve, running_gateway
 from support.kafka import Broker, running_broker
+from support.mqtt_clients import Client, MosquittoPub, Paho, running_hivemq
 
 # Every server is on loopback, whatever proxy this host has.
 os.environ["no_proxy"] = "127.0.0.1"
@@ -38,14 +39,30 @@ def credentials(tmp_path_factory: pytest.TempPathFactory) -> Credentials:
     return Credentials(tmp_path_factory.mktemp("credentials"))
 
 
+@pytest.fixture(scope="session")
+def mqtt_clients() -> Iterator[dict[str, Client]]:
+    with running_hivemq() as hivemq:
+        yield {"mosquitto_pub": MosquittoPub(), "paho": Paho(), "hivemq": hivemq}
+
+
 @pytest.fixture
 def serve(
     binary: Path, broker: Broker, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Serve]:
     with ExitStack() as gateways:
 
-        def start(*flags: str | Path, topic: str | None = None, faults: str = "") -> Gateway:
-            folder, topic = tmp_path_factory.mktemp("gateway"), topic or broker.create_topic()
+        def start(
+            *flags: str | Path,
+            topic: str | None = None,
+            faults: str = "",
+            replacing: Gateway | None = None,
+        ) -> Gateway:
+            if replacing:
+                replacing.process.kill()
+                replacing.process.wait()
+                folder, topic = replacing.state_dir.parent, replacing.topic
+            else:
+                folder, topic = tmp_path_factory.mktemp("gateway"), topic or broker.create_topic()
             gateway = running_gateway(binary, folder, broker, topic, *flags, faults=faults)
             return gateways.enter_context(gateway)
 

@@ -18,6 +18,7 @@ from support.http import ask
 from support.link import link_to
 
 EXAMPLES = ROOT / "examples"
+MQTT = "--mqtt-listen=127.0.0.1:0"
 
 
 def run(example: str, *arguments: str | Path, token: str = "") -> subprocess.CompletedProcess[str]:
@@ -96,6 +97,52 @@ def test_the_grpc_vehicle_streams(
     small.write_bytes(b"small")
     first, second = output(run("grpc_vehicle.py", gateway.address, "car", blob_file, small))
     assert gateway.stored() == [(first, "car", blob), (second, "car", b"small")]
+
+
+@pytest.mark.parametrize("credential", ["certificate", "jwt"])
+def test_the_mqtt_vehicle_shows_a_credential_over_tls(
+    credential: str, serve: Serve, credentials: Credentials, blob: bytes, blob_file: Path
+) -> None:
+    gateway = serve(MQTT, *credentials.tls_flags, *credentials.token_flags)
+    url, small = f"mqtts://127.0.0.1:{gateway.mqtt_port}", blob_file.with_name("small")
+    small.write_bytes(b"small")
+    options: list[str | Path] = ["--cacert", credentials.authority.certificate]
+    if credential == "certificate":
+        options += ["--cert", credentials.car.certificate, "--key", credentials.car.key]
+    token = credentials.jwt("car") if credential == "jwt" else ""
+    done = run("mqtt_vehicle.py", url, "car", blob_file, small, *options, token=token)
+    assert output(done) == [str(blob_file), str(small)]
+    assert [(it.vehicle, it.blob) for it in gateway.records()] == [("car", blob), ("car", b"small")]
+
+
+def test_the_mqtt_vehicle_stores_once_when_an_acknowledgement_is_lost(
+    serve: Serve, blob: bytes, blob_file: Path
+) -> None:
+    gateway = serve(MQTT)
+    with link_to(f"127.0.0.1:{gateway.mqtt_port}", answers_to_lose=1, greets=True) as link:
+        done = run("mqtt_vehicle.py", f"mqtt://{link.address}", "car", blob_file)
+    assert output(done) == [str(blob_file)]
+    assert link.bytes_up > 2 * len(blob)
+    assert [(it.vehicle, it.blob) for it in gateway.records()] == [("car", blob)]
+
+
+def test_the_mqtt_vehicle_gives_up_on_each_kind_of_lasting_refusal(
+    serve: Serve, credentials: Credentials, blob_file: Path
+) -> None:
+    gateway = serve(MQTT, "--max-body", "100KB", *credentials.token_flags)
+
+    def refusal(token: str, size: int) -> str:
+        blob_file.write_bytes(bytes(size))
+        url = f"mqtt://127.0.0.1:{gateway.mqtt_port}"
+        done = run("mqtt_vehicle.py", url, "car", blob_file, token=token)
+        assert (done.returncode, done.stdout) == (1, "")
+        return done.stderr.splitlines()[-1]
+
+    # In a CONNACK, in a PUBACK and in a DISCONNECT.
+    assert refusal("no token", 1).startswith("Bad user name or password")
+    assert re.match("Quota exceeded: .*--max-body", refusal(credentials.jwt("car"), 100_001))
+    assert re.match("Packet too large: .*--max-body", refusal(credentials.jwt("car"), 1_000_000))
+    assert gateway.records() == []
 
 
 @pytest.mark.parametrize("example", ["vehicle.sh", "vehicle.py", "grpc_vehicle.py"])

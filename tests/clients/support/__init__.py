@@ -1,7 +1,10 @@
 """What the tests share."""
 
+import random
+import socket
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,3 +22,13 @@ def wait_for(what: str, look: Callable[[], Found | None]) -> Found:
         assert time.monotonic() < deadline, f"waited {PATIENCE} s for {what}"
         time.sleep(0.02)
     return found
+
+
+def free_ports(count: int) -> int:
+    """The first of `count` neighbours, below the range from which the kernel hands out ports."""
+    while True:
+        first = random.randrange(10_000, 30_000)
+        with suppress(OSError), ExitStack() as probes:
+            for port in range(first, first + count):
+                probes.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            return first

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ISSUER, AUDIENCE = "fleet", "pmgate"
+_LEAF = "basicConstraints=CA:FALSE"
+_CLIENT = (_LEAF, "extendedKeyUsage=clientAuth")
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,11 @@ class Credentials:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.authority = self._certify("authority", "authority", None)
-        leaf = "basicConstraints=CA:FALSE"
         server = self._certify(
-            "server", "gateway", self.authority, leaf, "subjectAltName=IP:127.0.0.1"
+            "server", "gateway", self.authority, _LEAF, "subjectAltName=IP:127.0.0.1"
         )
-        client = (leaf, "extendedKeyUsage=clientAuth")
-        self.car = self._certify("car", "car", self.authority, *client)
-        self.self_signed_car = self._certify("self-signed", "car", None, *client)
+        self.car = self.identity("car")
+        self.self_signed_car = self._certify("self-signed", "car", None, *_CLIENT)
 
         self.relay_token = secrets.token_urlsafe()
         (folder / "tokens").write_text(f"{self.relay_token}\n")
@@ -68,6 +68,9 @@ class Credentials:
         modulus = _openssl("rsa", "-in", self._jwt_key, "-noout", "-modulus").decode().split("=")[1]
         key = {"kty": "RSA", "kid": "1", "n": _base64url(bytes.fromhex(modulus)), "e": "AQAB"}
         path.write_text(json.dumps({"keys": [key]}))
+
+    def identity(self, vehicle: str) -> Identity:
+        return self._certify(vehicle, vehicle, self.authority, *_CLIENT)
 
     def jwt(self, vehicle: str) -> str:
         head = {"alg": "RS256", "typ": "JWT", "kid": "1"}

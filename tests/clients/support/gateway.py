@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ class Gateway:
     def status(self) -> Any:
         return ask(self.admin, "GET", "/v1/status").json()
 
+    def refusals(self, reason: str) -> int:
+        metrics = ask(self.admin, "GET", "/metrics").body.decode()
+        series = rf'^pmgate_refused_requests_total{{.*reason="{reason}".*}} (\d+)'
+        return sum(int(count) for count in re.findall(series, metrics, re.MULTILINE))
+
     def records(self) -> list[Record]:
         """All that the gateway has stored, read back from Kafka."""
         wait_for("an empty backlog", lambda: self.status()["backlog_records"] == 0)
@@ -54,10 +60,17 @@ class Gateway:
 
 
 class Serve(Protocol):
-    """Starts a gateway with further flags, which runs until the test ends."""
+    """Starts a gateway with further flags, which runs until the test ends.
+
+    With `replacing`, it first kills that gateway, and takes over its state and its topic.
+    """
 
     def __call__(
-        self, *flags: str | Path, topic: str | None = None, faults: str = ""
+        self,
+        *flags: str | Path,
+        topic: str | None = None,
+        faults: str = "",
+        replacing: Gateway | None = None,
     ) -> Gateway: ...
 
 
@@ -65,7 +78,8 @@ class Serve(Protocol):
 def running_gateway(
     binary: Path, folder: Path, broker: Broker, topic: str, *flags: str | Path, faults: str
 ) -> Iterator[Gateway]:
-    state_dir, log = folder / "state", folder / "output"
+    """A later gateway in the same `folder` has the same state."""
+    state_dir, log = folder / "state", folder / f"output-{time.monotonic_ns()}"
     command: list[str | Path] = [binary, "serve", "--state-dir", state_dir, "--log-size", "16MiB"]
     command += ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]
     command += ["--brokers", broker.address, "--topic", topic, *flags]

@@ -1,12 +1,11 @@
 """A real broker, and what its topics hold."""
 
 import os
-import random
 import socket
 import subprocess
 import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartiti
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from support import PATIENCE, ROOT, wait_for
+from support import PATIENCE, ROOT, free_ports, wait_for
 
 
 @dataclass(frozen=True)
@@ -64,19 +63,9 @@ class Broker:
                 records.append(Record(key.decode(), value, texts, offset))
 
 
-def _two_free_ports() -> int:
-    """The first of two neighbours, below the range from which the kernel hands out ports."""
-    while True:
-        port = random.randrange(10_000, 30_000)
-        with suppress(OSError), socket.socket() as first, socket.socket() as second:
-            first.bind(("127.0.0.1", port))
-            second.bind(("127.0.0.1", port + 1))
-            return port
-
-
 @contextmanager
 def running_broker(folder: Path) -> Iterator[Broker]:
-    port, log = _two_free_ports(), folder / "output"
+    port, log = free_ports(2), folder / "output"
     command = [str(ROOT / "scripts/kafka"), "--port", str(port), "--dir", str(folder)]
     # A short run is over before the optimising compiler pays off.
     environment = os.environ | {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}

@@ -10,11 +10,12 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 class Link(ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, gateway: str, answers_to_lose: int) -> None:
+    def __init__(self, gateway: str, answers_to_lose: int, greets: bool) -> None:
         super().__init__(("127.0.0.1", 0), _Connection)
         self.address = f"127.0.0.1:{self.server_address[1]}"
         self.gateway = gateway
         self.answers_to_lose = answers_to_lose
+        self.greets = greets
         self.bytes_up = 0
 
 
@@ -25,6 +26,8 @@ class _Connection(BaseRequestHandler):
         host, port = self.server.gateway.split(":")
         with socket.create_connection((host, int(port))) as gateway, suppress(OSError):
             threading.Thread(target=self._carry_up, args=[gateway], daemon=True).start()
+            if self.server.greets:
+                self.request.sendall(gateway.recv(65536))
             while piece := gateway.recv(65536):
                 if self.server.answers_to_lose:
                     self.server.answers_to_lose -= 1
@@ -40,8 +43,9 @@ class _Connection(BaseRequestHandler):
 
 
 @contextmanager
-def link_to(gateway: str, answers_to_lose: int = 0) -> Iterator[Link]:
-    with Link(gateway, answers_to_lose) as link:
+def link_to(gateway: str, answers_to_lose: int = 0, greets: bool = False) -> Iterator[Link]:
+    """With `greets`, a connection's first answer is never lost. In MQTT that is the CONNACK."""
+    with Link(gateway, answers_to_lose, greets) as link:
         threading.Thread(target=link.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield link
