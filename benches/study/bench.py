@@ -143,10 +143,12 @@ class Bench:
             yield broker.relay_address
             relay.require_running()
 
-    def measure(self, server: Server, load: Load) -> Turn:
-        load.warm_up().post(self.pmgate, server.url)
+    def measure(self, server: Server, load: Load, url: str | None = None) -> Turn:
+        """`url` is for another port of the server than its usual one."""
+        url = url or server.url
+        load.warm_up().post(self.pmgate, url)
         clock = CpuClock(server.pid)
-        return Turn.of(load.post(self.pmgate, server.url), clock)
+        return Turn.of(load.post(self.pmgate, url), clock)
 
     @cached_property
     def broker(self) -> Broker:

@@ -34,7 +34,8 @@ def parse(parts: Mapping[str, object]) -> Options:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description="Measures the gateway against its baselines, the sides taking turns.\n"
-        "It needs 10 GiB in /dev/shm and as much disk. A missed goal is no failure of the run.",
+        "It needs 10 GiB in /dev/shm and as much disk, and for all of mqtt's connections\n"
+        "16 GiB. A missed goal is no failure of the run.",
         epilog=f"parts:\n{listed}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

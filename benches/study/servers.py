@@ -11,6 +11,7 @@ from typing import Any, Self
 from .process import Child, Command, CpuClock, Failure, require, status_of, wait_for
 
 READY = re.compile(r"accepting on (\w+://[\w.:]+)(?:, admin on http://([\w.:]+))?.*\n")
+MQTT = re.compile(r"MQTT is on (mqtts?://[\d.]+:\d+)")
 
 
 class Server(Child):
@@ -22,16 +23,22 @@ class Server(Child):
         self.pid = self.process.pid
 
     def __enter__(self) -> Self:
-        def announcement() -> re.Match[str] | None:
+        def has_started() -> bool:
             self.require_running()
-            return READY.search(self.log())
+            return self._is_ready()
 
         try:
-            self.url, self.admin = wait_for(self.name, announcement, 120, step=0.002).groups()
+            wait_for(self.name, has_started, 120, step=0.002)
         except BaseException:
             self.__exit__()
             raise
         return self
+
+    def _is_ready(self) -> bool:
+        announcement = READY.search(self.log())
+        if announcement:
+            self.url, self.admin = announcement.groups()
+        return bool(announcement)
 
     def settle(self) -> None:
         """Waits out the work of its start, which is no part of what a blob costs."""
@@ -54,6 +61,11 @@ class Gateway(Server):
     def __init__(self, pmgate: Path, flags: Command, env: Mapping[str, str] | None = None) -> None:
         ports = ["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]
         super().__init__([pmgate, "serve", *ports, *flags], env)
+
+    def mqtt_url(self) -> str:
+        if announcement := MQTT.search(self.log()):
+            return announcement[1]
+        raise Failure(f"the gateway has no MQTT port: {self.log()[-2000:]}")
 
     def status(self) -> dict[str, Any]:
         return self._call("GET", "/v1/status")
