@@ -39,7 +39,12 @@ is() { [ "$(systemctl show --value --property ActiveState "$2")" = "$1" ]; }
 # Whether a gateway other than the process $1 is ready.
 has_replaced() { [ "$(property MainPID)" != "$1" ] && is active pmgate.service; }
 
-is_refused() { ! (: <>/dev/tcp/127.0.0.1/8080) 2>/dev/null; }
+# is_refused_at PORT
+is_refused_at() { ! (: <>"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
+
+is_refused() { is_refused_at 8080; }
+
+journal_has() { journalctl --unit pmgate | grep -q -e "$1"; }
 
 # Only the gateway's user may read or enter what is at or below each path.
 expect_private() {

@@ -14,8 +14,6 @@ accepts() { [ "$(answer 8080 v1/vehicles/truck "$1")" = 202 ]; }
 
 token() { echo "$1-0123456789abcdef0123456789abcdef"; }
 
-journal_has() { journalctl --unit pmgate | grep -q -e "$1"; }
-
 install_package
 expect "the service, once installed," "$(property ActiveState)" inactive
 set_up 'log_size = "16MiB"'
