@@ -1,5 +1,6 @@
 use std::collections::HashMap;
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::{Child, Stdio};
 
 use crate::support::*;
@@ -8,11 +9,13 @@ use crate::support::*;
 struct Balancer {
     process: Child,
     address: String,
+    mqtt_address: String,
 }
 
 impl Balancer {
     fn start(file: &str, gateways: &[Gateway]) -> Self {
-        let address = format!("127.0.0.1:{}", Broker::free_ports());
+        let port = Broker::free_ports();
+        let [address, mqtt_address] = [port, port + 1].map(|it| format!("127.0.0.1:{it}"));
         let mut command = tethered("haproxy");
         command.arg("-f").arg(format!("{}/deploy/haproxy/{file}", env!("CARGO_MANIFEST_DIR")));
         command.env("PMGATE_BIND", &address).stdout(Stdio::null()).stderr(Stdio::null());
@@ -20,10 +23,14 @@ impl Balancer {
             command.env(format!("PMGATE_{number}"), gateway.address());
             command
                 .env(format!("PMGATE_{number}_ADMIN"), gateway.admin.rsplit(':').next().unwrap());
+            if let Some(mqtt) = mqtt_address_of(gateway) {
+                command.env("PMGATE_MQTT_BIND", &mqtt_address);
+                command.env(format!("PMGATE_{number}_MQTT"), mqtt);
+            }
         }
         let process = spawn(command);
-        wait_until("HAProxy to listen", || std::net::TcpStream::connect(&address).is_ok());
-        Self { process, address }
+        wait_until("HAProxy to listen", || TcpStream::connect(&address).is_ok());
+        Self { process, address, mqtt_address }
     }
 }
 
@@ -32,6 +39,44 @@ impl Drop for Balancer {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
+}
+
+fn mqtt_address_of(gateway: &Gateway) -> Option<String> {
+    let output = gateway.output();
+    let (_, url) = output.split_once("MQTT is on ")?;
+    let (_, rest) = url.split_once("://")?;
+    Some(rest.chars().take_while(|it| it.is_ascii_digit() || ['.', ':'].contains(it)).collect())
+}
+
+/// An MQTT 3.1.1 packet of under 128 bytes, whose fields are `before`, `text` and `after`.
+fn short_packet(kind: u8, before: &[u8], text: &str, after: &[u8]) -> Vec<u8> {
+    let text_len = u16::try_from(text.len()).unwrap().to_be_bytes();
+    let rest = [before, &text_len[..], text.as_bytes(), after].concat();
+    [vec![kind, u8::try_from(rest.len()).unwrap()], rest].concat()
+}
+
+/// Connects with a clean session, and returns once a publish is acknowledged.
+fn publish_through(balancer: &Balancer, client_id: &str, vehicle: &str) -> Option<TcpStream> {
+    let mut socket = TcpStream::connect(&balancer.mqtt_address).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_nodelay(true).unwrap();
+    let hello = short_packet(0x10, b"\0\x04MQTT\x04\x02\0\0", client_id, b"");
+    let publish = short_packet(0x32, b"", &format!("v1/vehicles/{vehicle}"), b"\0\x01blob");
+    // In pieces, so that the balancer may have to wait for the client id.
+    for piece in hello.chunks(5).chain([&publish[..]]) {
+        socket.write_all(piece).ok()?;
+    }
+    let mut answers = [0; 8];
+    socket.read_exact(&mut answers).ok()?;
+    assert_eq!(answers, [0x20, 2, 0, 0, 0x40, 2, 0, 1], "a CONNACK and a PUBACK");
+    Some(socket)
+}
+
+/// Which of the gateways stores the blob that `send` sends.
+fn home_of(gateways: &[Gateway], send: impl FnOnce()) -> usize {
+    let before = Vec::from_iter(gateways.iter().map(|it| it.backlog().0));
+    send();
+    gateways.iter().zip(before).position(|(it, before)| it.backlog().0 > before).unwrap()
 }
 
 /// Each keeps its ports from one start to the next.
@@ -115,8 +160,47 @@ fn and_the_balancer_keeps_a_vehicle_on_one_until_that_drains() {
 }
 
 #[test]
+fn and_the_balancer_keeps_an_mqtt_client_on_one_until_that_is_full() {
+    let hosts = three_hosts("--mqtt-listen 127.0.0.1:0");
+    let gateways = hosts.each_ref().map(|host| host.start(""));
+    let balancer = Balancer::start("haproxy.cfg", &gateways);
+    let mut clients = Vec::new();
+    for vehicle in (0..30).map(|number| format!("car-{number}")) {
+        let url = format!("http://{}/v1/vehicles/{vehicle}", balancer.address);
+        let over_http = home_of(&gateways, || {
+            assert_eq!(Answer::of(gateways[0].agent.post(url).send("blob")).unwrap().status, 202);
+        });
+        let mut socket = None;
+        let home = home_of(&gateways, || socket = publish_through(&balancer, &vehicle, &vehicle));
+        assert_eq!(home, over_http, "{vehicle}");
+        clients.push((vehicle, home, socket.unwrap()));
+    }
+    assert!(gateways.iter().all(|it| it.backlog().0 > 0));
+
+    // Without a client id, the source address decides.
+    let nameless = || home_of(&gateways, || drop(publish_through(&balancer, "", "car")));
+    let first = nameless();
+    assert_eq!([(); 5].map(|()| nameless()), [first; 5]);
+
+    // A full gateway keeps an idle connection, so it is the balancer that cuts these.
+    while gateways[0].try_store("filler", BLOB).is_ok() {}
+    wait_until("the cut", || gateways[0].metric("port_connections{port=\"mqtt\"}") < 1.0);
+    for (vehicle, home, mut socket) in clients {
+        if home == 0 {
+            let moved = home_of(&gateways, || drop(publish_through(&balancer, &vehicle, &vehicle)));
+            assert_ne!(moved, 0, "{vehicle}");
+        } else {
+            let mut pingresp = [0; 2];
+            socket.write_all(&[0xC0, 0]).unwrap();
+            socket.read_exact(&mut pingresp).unwrap();
+            assert_eq!(pingresp, [0xD0, 0], "{vehicle} has no reason to move");
+        }
+    }
+}
+
+#[test]
 fn and_a_certificate_passes_through_the_balancer() {
-    let hosts = three_hosts(&format!("{TLS} {CERTIFICATES}"));
+    let hosts = three_hosts(&format!("{TLS} {CERTIFICATES} --mqtt-listen 127.0.0.1:0"));
     let authority = Authority::new(&hosts[0]);
     authority.card("car").save(hosts[0].folder.path(), "car.pem", "car.key");
     let gateways = hosts.each_ref().map(|host| {
@@ -126,11 +210,15 @@ fn and_a_certificate_passes_through_the_balancer() {
     });
     let balancer = Balancer::start("haproxy-tls-passthrough.cfg", &gateways);
     let flags = "--tls-ca ca.pem --tls-cert car.pem --tls-key car.key --count 9 --size 100";
-    let load = format!("load --url https://{} {flags} --duration 2min", balancer.address);
-    assert_eq!(run(&mut hosts[0].pmgate(&load)).0, 0);
+    let https = format!("--url https://{}", balancer.address);
+    let mqtts = format!("--mqtt --url mqtts://{}", balancer.mqtt_address);
+    for target in [https, mqtts] {
+        let load = format!("load {target} {flags} --duration 2min");
+        assert_eq!(run(&mut hosts[0].pmgate(&load)).0, 0, "{load}");
+    }
     let mut backlogs = gateways.each_ref().map(|it| it.backlog().0);
     backlogs.sort_unstable();
-    assert_eq!(backlogs, [0, 0, 9]);
+    assert_eq!(backlogs, [0, 0, 18]);
 }
 
 #[test]
