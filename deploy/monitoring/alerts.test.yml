@@ -58,6 +58,22 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'pmgate_mqtt_refused_qos0_total{job="pmgate", instance="a"}', values: 0x4 1x30}
+      - {series: 'pmgate_mqtt_refused_qos0_total{job="pmgate", instance="long-ago"}', values: 7x35}
+      - {series: 'pmgate_mqtt_refused_qos0_total{job="pmgate", instance="restarted"}', values: 7x2 0x32}
+    alert_rule_test:
+      - {alertname: PmgateQos0Refused, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateQos0Refused
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a refused MQTT messages of QoS 0 or wills within the last 15 minutes, and they are lost."
+              runbook: docs/runbook.md#pmgateqos0refused
+      - {alertname: PmgateQos0Refused, eval_time: 21m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
       - {series: 'pmgate_ack_seconds_bucket{job="pmgate", instance="a", le="0.2"}', values: 0+98x20}
       - {series: 'pmgate_ack_seconds_bucket{job="pmgate", instance="a", le="1.0"}', values: 0+100x20}
       - {series: 'pmgate_ack_seconds_bucket{job="pmgate", instance="a", le="+Inf"}', values: 0+100x20}

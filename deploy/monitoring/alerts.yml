@@ -1,4 +1,4 @@
-# Critical means that blobs are being refused or lost, or will be unless someone acts.
+# Critical means that all blobs are being refused or acknowledged ones lost, or will be unless someone acts.
 # Each alert has an entry in docs/runbook.md and a test in alerts.test.yml.
 groups:
   - name: pmgate-accepting
@@ -29,6 +29,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses {{ $value | humanizePercentage }} of requests."
           runbook: docs/runbook.md#pmgaterefusingrequests
+
+      # Nobody sends these again, so a single one counts.
+      - alert: PmgateQos0Refused
+        expr: increase(pmgate_mqtt_refused_qos0_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused MQTT messages of QoS 0 or wills within the last 15 minutes, and they are lost."
+          runbook: docs/runbook.md#pmgateqos0refused
 
       - alert: PmgateSlowAcks
         expr: histogram_quantile(0.99, rate(pmgate_ack_seconds_bucket[5m])) > 0.25
