@@ -70,7 +70,7 @@ fn the_load_over_mqtt_sends_again_what_a_full_log_left_unanswered() {
     let flags = "--mqtt --count 400 --size 100KB --connections 4 --in-flight 8 --duration 2min";
     let (status, result) = std::thread::scope(|scope| {
         let loading = scope.spawn(|| load(&gateway, flags));
-        let refusals = || gateway.metric("pmgate_mqtt_disconnects_total{reason=\"refused\"}");
+        let refusals = || gateway.metric("mqtt_disconnects_total{reason=\"refused\"}");
         wait_for("a disconnect", || (refusals() > 0.0).then_some(()));
         gateway.command(&format!("lane resume {}", topic.name));
         loading.join().unwrap()

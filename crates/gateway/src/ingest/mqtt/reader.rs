@@ -102,6 +102,10 @@ impl Reader<'_> {
             Ok(blob) => Ok(blob),
             Err(Ending::Refused(refusal)) => {
                 if tag.goes_on_after(&refusal) {
+                    // Or an earlier publish under this id would have its PUBREL report a success.
+                    if let Qos::ExactlyOnce(id) = qos {
+                        self.session.unreleased().release(id);
+                    }
                     Box::pin(self.input.skip_payload(&publisher.mqtt.ingest.limits)).await?;
                 }
                 Err(refusal)

@@ -197,3 +197,6 @@ async fn answer<T>(
         answers.answer(tag, outcome)?;
     }
 }
+
+#[cfg(test)]
+mod tests;

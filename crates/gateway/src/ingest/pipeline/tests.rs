@@ -1,0 +1,100 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::stream;
+use pmlog::{Log, MediaKind, Options};
+use tempfile::TempDir;
+
+use super::*;
+use crate::identity::{Credential, Gate, Peer};
+use crate::ingest::Via;
+use crate::ingest::admit::{Caller, Submission};
+use crate::settings::Settings;
+
+/// Whether a refusal lets later blobs go on.
+impl Tag for bool {
+    fn goes_on_after(&self, _: &Refusal) -> bool {
+        *self
+    }
+
+    fn patience(&self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+impl Answers<bool> for Vec<&'static str> {
+    fn answer(
+        &mut self,
+        goes_on: bool,
+        outcome: Result<Option<Receipt>, Refusal>,
+    ) -> Result<(), Refusal> {
+        self.push(match outcome {
+            Ok(Some(Receipt { duplicate: false, .. })) => "stored",
+            Ok(Some(_)) => "duplicate",
+            Ok(None) => "passed",
+            Err(_) if goes_on => "refused",
+            Err(refusal) => return Err(refusal),
+        });
+        Ok(())
+    }
+
+    async fn flush(&mut self) {}
+}
+
+fn ingest() -> (Ingest, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let options = Options::new().size(16 << 20).media(MediaKind::Emulated);
+    let log = Arc::new(Log::open(folder.path().join("log"), &options).unwrap());
+    let streams = HashMap::from([("stream".to_owned(), log.lane("lane").unwrap())]);
+    let settings = Settings::from_flags::<&str>(&[]).unwrap();
+    let gate = Arc::new(Gate::new(settings.credentials).unwrap());
+    (Ingest::new(log, streams, settings.limits, gate, Arc::default()), folder)
+}
+
+/// An empty key is none.
+fn step<'a>(ingest: &'a Ingest, key: &str, payload: &[u8], goes_on: bool) -> Step<'a, bool> {
+    let peer = Peer::new(([127, 0, 0, 1], 1).into(), Vec::new());
+    let credential = Credential { peer: &peer, token: None };
+    let submission = Submission {
+        vehicle: "car".into(),
+        stream: "stream",
+        declared_len: None,
+        headers: [("idempotency-key", key.as_bytes())].into_iter().filter(|_| !key.is_empty()),
+        wait_for_kafka: false,
+    };
+    let head = ingest.admit(Caller { via: Via::Grpc, credential, over_limit: None }, submission);
+    let body = ingest.whole(payload.to_vec().into()).unwrap();
+    Step { tag: goes_on, blob: Ok(Some((head.unwrap(), body))) }
+}
+
+#[tokio::test]
+async fn small_blobs_that_have_come_share_a_claim_and_a_large_one_ends_the_batch() {
+    let (ingest, _folder) = ingest();
+    let sizes = [440; 40].into_iter().chain([BATCH_BYTES as usize, 440]);
+    let steps = stream::iter(sizes.map(|len| step(&ingest, "", &vec![1; len], false)));
+    let mut steps = pin!(steps.chain(stream::pending()));
+    for expected in [41, 1] {
+        let mut batch = Batch { steps: Vec::new(), blobs: Vec::new() };
+        assert!(batch.gather(&ingest, steps.as_mut(), DEPTH).await);
+        assert_eq!(ingest.place(&batch.blobs).await.unwrap().len(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_within_a_batch_keeps_out_those_behind_it_unless_its_tag_goes_on() {
+    let (ingest, _folder) = ingest();
+    let steps = [
+        step(&ingest, "key", b"1", false),
+        step(&ingest, "key", b"x", true),
+        Step { tag: false, blob: Ok(None) },
+        step(&ingest, "key", b"1", false),
+        step(&ingest, "", b"2", false),
+        step(&ingest, "key", b"y", false),
+        step(&ingest, "", b"z", false),
+    ];
+    let mut answers = Vec::new();
+    let outcome = run(&ingest, pin!(stream::iter(steps)), &mut answers, 0).await;
+    assert!(matches!(outcome, Err(Refusal::KeyReused)));
+    assert_eq!(answers, ["stored", "refused", "passed", "duplicate", "stored"]);
+    assert_eq!((ingest.log.status().backlog().records, ingest.inflight_bytes()), (2, 0));
+}
