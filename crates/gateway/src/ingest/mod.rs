@@ -5,6 +5,7 @@
 mod admit;
 mod budget;
 mod buffers;
+mod deadline;
 mod decode;
 mod digest;
 mod discard;

@@ -8,9 +8,10 @@ use futures_util::{pending, poll};
 use pmlog::{AppendError, Keyed, NewRecord, Pending, RecordId};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::admit::Admitted;
+use super::deadline::within;
 use super::decode::Coding;
 use super::upload::{Upload, Whole};
 use super::{Count, Ingest, Refusal, Via};
@@ -114,10 +115,9 @@ impl Ingest {
     /// its claim. A refusal is the first one's. Cancelled or refused, it has stored nothing.
     pub(super) async fn place(&self, blobs: &[Blob<'_>]) -> Result<Vec<Placement<'_>>, Refusal> {
         let first = &blobs[0];
-        let began = Instant::now();
         loop {
-            let copied = timeout_at(began + ROOM_PATIENCE, self.copy(blobs)).await;
-            let outcomes = copied.map_err(|_| self.cause_of_wait(first.len()))??;
+            let copied = within(ROOM_PATIENCE, pin!(self.copy(blobs))).await;
+            let outcomes = copied.ok_or_else(|| self.cause_of_wait(first.len()))??;
             let placements = outcomes.into_iter().map(|outcome| match outcome {
                 Keyed::New(pending) => Ok(Placement::New(pending)),
                 Keyed::Duplicate(id) => Ok(Placement::Duplicate(id)),
@@ -125,7 +125,7 @@ impl Ingest {
                 Keyed::Conflict => Err(Refusal::KeyReused),
             });
             match placements.collect() {
-                Err(Refusal::KeyUnderWay) if began.elapsed() < KEY_PATIENCE => {
+                Err(Refusal::KeyUnderWay) if first.arrived.elapsed() < KEY_PATIENCE => {
                     sleep(Duration::from_millis(2)).await
                 }
                 placements => return placements,
@@ -142,22 +142,34 @@ impl Ingest {
     }
 
     async fn copy(&self, blobs: &[Blob<'_>]) -> Result<Vec<Keyed<'_>>, AppendError> {
-        let time = crate::unix_millis();
-        let contents = Vec::from_iter(blobs.iter().map(|blob| {
-            (blob.envelope(time), Vec::from_iter(blob.body.parts.iter().map(|part| &part[..])))
-        }));
-        let records =
-            Vec::from_iter(blobs.iter().zip(&contents).map(|(blob, (meta, payload))| NewRecord {
-                lane: blob.head.lane,
-                key: blob.head.metadata.key.as_deref(),
-                meta,
-                payload,
-            }));
-        let append = self.log.append_batch(&records);
+        let append = async {
+            match blobs {
+                // Without the lists that a batch needs.
+                [blob] => Ok(vec![self.copy_one(blob).await?]),
+                _ => Box::pin(self.copy_batch(blobs)).await,
+            }
+        };
         match &self.copiers {
             Some(copiers) => Box::pin(in_turns(copiers, append)).await,
             None => append.await,
         }
+    }
+
+    async fn copy_one(&self, blob: &Blob<'_>) -> Result<Keyed<'_>, AppendError> {
+        let (envelope, payload) = blob.content(crate::unix_millis());
+        match &blob.head.metadata.key {
+            Some(key) => self.log.append_once(blob.head.lane, key, &envelope, &payload).await,
+            None => self.log.append(blob.head.lane, &envelope, &payload).await.map(Keyed::New),
+        }
+    }
+
+    async fn copy_batch(&self, blobs: &[Blob<'_>]) -> Result<Vec<Keyed<'_>>, AppendError> {
+        let time = crate::unix_millis();
+        let contents = Vec::from_iter(blobs.iter().map(|blob| blob.content(time)));
+        let records = blobs.iter().zip(&contents).map(|(Blob { head, .. }, (meta, payload))| {
+            NewRecord { lane: head.lane, key: head.metadata.key.as_deref(), meta, payload }
+        });
+        self.log.append_batch(&Vec::from_iter(records)).await
     }
 }
 
@@ -179,12 +191,14 @@ impl<'a> Blob<'a> {
         self.body.len()
     }
 
-    fn envelope(&self, time: u64) -> Vec<u8> {
+    /// Its envelope and its payload.
+    fn content(&self, time: u64) -> (Vec<u8>, Vec<&[u8]>) {
         let Admitted { vehicle, stream, metadata, .. } = &self.head;
         let headers = metadata.passed_on.iter().map(|(name, value)| (&name[..], &value[..]));
         let ticket = self.waiting.as_ref().map(|it| it.ticket);
-        Envelope { time, vehicle, stream, headers: headers.collect(), first_id: None, ticket }
-            .encode()
+        let envelope =
+            Envelope { time, vehicle, stream, headers: headers.collect(), first_id: None, ticket };
+        (envelope.encode(), self.body.parts.iter().map(|part| &part[..]).collect())
     }
 
     /// Counts it, and frees its memory.

@@ -33,9 +33,13 @@ pub(super) async fn admit<'a>(
     let mut request;
     (request, message.parts) = parse(&message.parts)?;
     let vehicle = std::mem::take(&mut request.vehicle).into_bytes();
-    let headers = headers_of(&request, call)?;
+    let mut map = header_map(&request)?;
+    let overriding = overriding_headers(&request, call, map.contains_key("traceparent"));
+    for (name, _) in overriding.clone() {
+        map.remove(name);
+    }
     let submission = Submission {
-        headers: headers.iter().map(|(name, value)| (&name[..], *value)),
+        headers: map.iter().map(|(name, value)| (&name[..], *value)).chain(overriding),
         stream: if request.stream.is_empty() { DEFAULT_STREAM } else { &request.stream },
         vehicle,
         declared_len: Some(message.len()),
@@ -89,36 +93,34 @@ fn parse(message: &[Bytes]) -> Result<(AppendRequest, Vec<Bytes>), Refusal> {
     Ok((AppendRequest::decode(&others[..]).map_err(|error| malformed(&error))?, payload))
 }
 
-/// A field wins over a header of its name.
-fn headers_of<'a>(
-    request: &'a AppendRequest,
-    call: &'a Parts,
-) -> Result<Vec<(String, &'a [u8])>, Refusal> {
-    let fields = [
-        ("content-type", &request.content_type),
+fn fields(request: &AppendRequest) -> impl Iterator<Item = (&str, &str)> + Clone {
+    let all = [
+        ("content-type", &request.content_type[..]),
         ("content-encoding", &request.content_encoding),
         ("idempotency-key", &request.idempotency_key),
     ];
-    let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
-    let mut by_name = BTreeMap::new();
-    for (name, value) in
-        request.headers.iter().map(|(name, value)| (&name[..], value)).chain(fields)
-    {
-        headers::check_characters(name, value)?;
-        by_name.insert(name.to_ascii_lowercase(), value.as_bytes());
-    }
-    // Tracing libraries put these on the call.
-    if by_name.contains_key("traceparent") {
-        return Ok(Vec::from_iter(by_name));
-    }
-    let mut of_the_call = Vec::new();
-    for name in ["traceparent", "tracestate"] {
-        for value in call.headers.get_all(name) {
-            by_name.remove(name);
-            of_the_call.push((name.to_owned(), value.as_bytes()));
-        }
-    }
-    Ok(by_name.into_iter().chain(of_the_call).collect())
+    all.into_iter().filter(|(_, value)| !value.is_empty())
+}
+
+/// The request's `headers`, under names in lower case. It checks the fields too.
+fn header_map(request: &AppendRequest) -> Result<BTreeMap<String, &[u8]>, Refusal> {
+    let pairs = || request.headers.iter().map(|(name, value)| (&name[..], &value[..]));
+    pairs()
+        .chain(fields(request))
+        .try_for_each(|(name, it)| headers::check_characters(name, it))?;
+    Ok(pairs().map(|(name, value)| (name.to_ascii_lowercase(), value.as_bytes())).collect())
+}
+
+/// The fields, and unless the request `has_trace`, what tracing libraries put on the call.
+fn overriding_headers<'a>(
+    request: &'a AppendRequest,
+    call: &'a Parts,
+    has_trace: bool,
+) -> impl Iterator<Item = (&'a str, &'a [u8])> + Clone {
+    let of_the_call = call.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    let trace =
+        of_the_call.filter(|(name, _)| !has_trace && ["traceparent", "tracestate"].contains(name));
+    fields(request).map(|(name, value)| (name, value.as_bytes())).chain(Vec::from_iter(trace))
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ use tonic::Status;
 use super::messages::Messages;
 use super::request;
 use crate::api::AppendResponse;
+use crate::ingest::deadline::within;
 use crate::ingest::pipeline::{self, Answers, Step, Tag};
 use crate::ingest::store::Receipt;
 use crate::ingest::upload::QUICK;
@@ -79,9 +80,9 @@ async fn serve(
 impl<'a> Reader<'a> {
     /// `None` at the end. A client that leaves between two blobs has had none refused.
     async fn read(&mut self) -> Result<Option<Step<'a, Place<'a>>>, Refusal> {
-        let place = match timeout(QUICK, self.outbox.reserve()).await {
-            Ok(place) => place.ok(),
-            Err(_) => {
+        let place = match within(QUICK, pin!(self.outbox.reserve())).await {
+            Some(place) => place.ok(),
+            None => {
                 Box::pin(self.wait_for_place()).await.inspect_err(|_| self.messages.abandon())?
             }
         };

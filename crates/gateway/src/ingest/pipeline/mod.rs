@@ -6,18 +6,21 @@
 //! - Nothing that was read after a refusal is stored, unless that step's tag lets the others go on.
 //! - Every stored blob is answered before a refusal that ends the pipeline.
 
+mod handover;
+
 use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt, poll};
-use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use futures_util::{Stream, StreamExt, pending, poll};
+use tokio::time::Instant;
 
 use super::admit::Admitted;
+use super::deadline::within;
 use super::store::{Appended, Blob, Placement, Receipt};
 use super::upload::{QUICK, Whole};
 use super::{Ingest, Refusal};
+use handover::Handover;
 
 /// The most steps that wait for their answers. Reading stops there, and the link holds the client.
 pub(super) const DEPTH: usize = 256;
@@ -57,6 +60,14 @@ struct Batch<'a, T> {
     blobs: Vec<Blob<'a>>,
 }
 
+/// What is known of the step after a batch.
+#[derive(Debug, PartialEq)]
+enum Next {
+    None,
+    Awaited,
+    Unknown,
+}
+
 /// Runs until `steps` end or a refusal ends them, and all are answered. `read_ahead` is the memory
 /// that the transport fills while nothing is read.
 pub(super) async fn run<'a, T: Tag>(
@@ -65,13 +76,14 @@ pub(super) async fn run<'a, T: Tag>(
     answers: &mut impl Answers<T>,
     read_ahead: u64,
 ) -> Result<(), Refusal> {
-    // The step whose receipt is awaited has left the channel.
-    let (due, to_answer) = mpsc::channel(DEPTH - 1);
+    // The step whose receipt is awaited has left the queue.
+    let due = &Handover::new(DEPTH - 1);
     let storing = async {
         store(ingest, steps, due, read_ahead).await;
+        due.close();
         Ok(())
     };
-    let outcome = tokio::try_join!(biased; storing, answer(to_answer, answers));
+    let outcome = tokio::try_join!(biased; storing, answer(due, answers));
     answers.flush().await;
     outcome.map(drop)
 }
@@ -79,23 +91,36 @@ pub(super) async fn run<'a, T: Tag>(
 async fn store<'a, T: Tag>(
     ingest: &'a Ingest,
     mut steps: Pin<&mut impl Stream<Item = Step<'a, T>>>,
-    due: mpsc::Sender<Due<'a, T>>,
+    due: &Handover<Due<'a, T>>,
     read_ahead: u64,
 ) {
     let mut batch = Batch { steps: Vec::new(), blobs: Vec::new() };
-    // A step is read only once its answer has a place, so no blob's memory waits for the client.
-    while due.reserve().await.is_ok() {
-        let may_have_more = batch.gather(ingest, steps.as_mut(), due.capacity()).await;
-        if !not_reading(ingest, read_ahead, batch.append(ingest, &due)).await || !may_have_more {
-            return;
+    loop {
+        // A step is read only once its answer has a place, so no blob's memory waits for the client.
+        let room = due.room().await;
+        let next = batch.gather(ingest, steps.as_mut(), room).await;
+        let mut appending = pin!(batch.append(ingest, due));
+        let (goes_on, has_waited) = match poll!(&mut appending) {
+            Poll::Ready(goes_on) => (goes_on, false),
+            Poll::Pending => (not_reading(ingest, read_ahead, appending).await, true),
+        };
+        match next {
+            _ if !goes_on => return,
+            Next::None => return,
+            // The steps have just been polled, and will wake this task.
+            Next::Awaited if !has_waited => pending!(),
+            Next::Awaited | Next::Unknown => {}
         }
     }
 }
 
-/// Runs work that may wait for the disk. If it does, the transport reads ahead meanwhile.
-async fn not_reading<T>(ingest: &Ingest, read_ahead: u64, work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
-    if let Ok(done) = timeout(QUICK, &mut work).await {
+/// Finishes work that waits for the disk. If that lasts, the transport reads ahead meanwhile.
+async fn not_reading<F: Future>(
+    ingest: &Ingest,
+    read_ahead: u64,
+    mut work: Pin<&mut F>,
+) -> F::Output {
+    if let Some(done) = within(QUICK, work.as_mut()).await {
         return done;
     }
     let mut unread = ingest.budget.open();
@@ -104,13 +129,13 @@ async fn not_reading<T>(ingest: &Ingest, read_ahead: u64, work: impl Future<Outp
 }
 
 impl<'a, T: Tag> Batch<'a, T> {
-    /// Waits for one step, and takes up to `most` of those that have come. Returns whether more may follow.
+    /// Waits for one step, and takes up to `most` of those that have come.
     async fn gather(
         &mut self,
         ingest: &'a Ingest,
         mut steps: Pin<&mut impl Stream<Item = Step<'a, T>>>,
         most: usize,
-    ) -> bool {
+    ) -> Next {
         let mut bytes = 0;
         let mut next = steps.next().await;
         while let Some(Step { tag, blob }) = next {
@@ -126,17 +151,20 @@ impl<'a, T: Tag> Batch<'a, T> {
                 true
             });
             self.steps.push((tag, has_blob));
-            if is_last || bytes >= BATCH_BYTES || self.steps.len() == most {
-                return !is_last;
+            if is_last {
+                break;
             }
-            let Poll::Ready(step) = poll!(steps.next()) else { return true };
+            if bytes >= BATCH_BYTES || self.steps.len() == most {
+                return Next::Unknown;
+            }
+            let Poll::Ready(step) = poll!(steps.next()) else { return Next::Awaited };
             next = step;
         }
-        false
+        Next::None
     }
 
     /// Empties the batch. Returns whether later blobs may be stored.
-    async fn append(&mut self, ingest: &'a Ingest, due: &mpsc::Sender<Due<'a, T>>) -> bool {
+    async fn append(&mut self, ingest: &'a Ingest, due: &Handover<Due<'a, T>>) -> bool {
         let mut blobs = self.blobs.drain(..);
         let mut placements = Vec::new().into_iter();
         for (tag, has_blob) in self.steps.drain(..) {
@@ -153,7 +181,8 @@ impl<'a, T: Tag> Batch<'a, T> {
                 other => other.map(|_| None),
             };
             let goes_on = outcome.as_ref().err().is_none_or(|refusal| tag.goes_on_after(refusal));
-            if due.try_send((tag, outcome)).is_err() || !goes_on {
+            due.give((tag, outcome));
+            if !goes_on {
                 return false;
             }
         }
@@ -176,12 +205,12 @@ async fn place<'a>(
 }
 
 async fn answer<T>(
-    mut due: mpsc::Receiver<Due<'_, T>>,
+    due: &Handover<Due<'_, T>>,
     answers: &mut impl Answers<T>,
 ) -> Result<(), Refusal> {
     loop {
         let mut next = pin!(async {
-            Some(match due.recv().await? {
+            Some(match due.take().await? {
                 (tag, Ok(Some(blob))) => (tag, blob.receipt().await.map(Some)),
                 (tag, other) => (tag, other.map(|_| None)),
             })

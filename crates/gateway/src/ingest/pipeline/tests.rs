@@ -73,9 +73,9 @@ async fn small_blobs_that_have_come_share_a_claim_and_a_large_one_ends_the_batch
     let sizes = [440; 40].into_iter().chain([BATCH_BYTES as usize, 440]);
     let steps = stream::iter(sizes.map(|len| step(&ingest, "", &vec![1; len], false)));
     let mut steps = pin!(steps.chain(stream::pending()));
-    for expected in [41, 1] {
+    for (expected, next) in [(41, Next::Unknown), (1, Next::Awaited)] {
         let mut batch = Batch { steps: Vec::new(), blobs: Vec::new() };
-        assert!(batch.gather(&ingest, steps.as_mut(), DEPTH).await);
+        assert_eq!(batch.gather(&ingest, steps.as_mut(), DEPTH).await, next);
         assert_eq!(ingest.place(&batch.blobs).await.unwrap().len(), expected);
     }
 }
