@@ -169,7 +169,10 @@ impl Session {
     async fn connack(&mut self) -> anyhow::Result<Bytes> {
         loop {
             self.listen().await?;
-            ensure!(self.unread[0] == CONNACK, "the server does not speak MQTT");
+            ensure!(
+                self.unread[0] == CONNACK,
+                "the server does not speak MQTT; for TLS, use mqtts://"
+            );
             if let Some(packet) = self.buffered_packet()? {
                 return Ok(packet.body);
             }

@@ -111,6 +111,7 @@ def test_a_length_may_take_one_two_or_three_bytes(car: Car) -> None:
     ("largest of all", "", "", lambda _: b"\x30" + varint(2**28 - 1)),
     ("subscribe", "", "", lambda _: b"\x82" + varint(MAX_REST + 1)),
     ("properties", None, "", lambda car: car.publish(more=user("a", "x" * MAX_REST))),
+    ("user properties", None, "", lambda car: car.publish(more=user("a", "b") * 129)),
     ("topic", "", "", lambda car: car.publish(topic="x" * 1025)),
     ("filters", "", "", lambda car: car.subscribe(*"x" * 257)),
     ("filters to unsubscribe", "", "", lambda car: car.unsubscribe(*"x" * 257)),

@@ -270,6 +270,24 @@ def test_a_drain_ends_connections_and_refuses_connects_and_wills(car: Car) -> No
 
 
 @waits
+@in_5
+def test_a_drain_does_not_wait_for_the_rest_of_a_refused_publish(car: Car) -> None:
+    car.serve("--read-timeout=1h")
+    connection = car.join()
+    connection.send(car.publish(bytes(100_000), topic="unknown")[:-1])
+    car.steer("drain")
+    assert car.gateway.process.wait(PATIENCE) == 0
+
+
+@waits
+@in_5
+def test_the_first_negative_acknowledgement_of_a_connection_is_logged(car: Car) -> None:
+    car.serve()
+    assert car.join().ask(car.publish(topic="unknown")).code == 0x90
+    car.wait_for_warning("matches no pattern")
+
+
+@waits
 @in_both
 def test_a_stop_acknowledges_just_what_it_has_stored(car: Car) -> None:
     car.serve("--media=file", faults="log-group=sleep(500)")

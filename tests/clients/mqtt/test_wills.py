@@ -145,3 +145,33 @@ def test_a_takeover_of_the_session_cancels_a_delayed_will(car: Car) -> None:
     car.resume(will=delayed(car, 1))
     assert car.resume().stays_silent(2)
     assert settled_blobs(car) == []
+
+
+@in_both
+def test_a_takeover_reads_the_last_visit_to_its_disconnect(car: Car) -> None:
+    burst = [car.publish(bytes(440), qos=0)] * 200
+    for _ in range(3):
+        car.join(will=car.will()).send(*burst, car.disconnect())
+    assert settled_blobs(car) == [bytes(440)] * 600
+
+
+@waits
+@in_5
+def test_a_will_waits_for_its_rate(car: Car) -> None:
+    car.serve("--vehicle-rate=1/s")
+    connection = car.join(will=car.will())
+    car.store(connection)
+    connection.link.close()
+    assert car.blobs_once_there_are(2) == [b"blob", b"will"]
+
+
+@waits
+@in_5
+def test_a_stop_stores_more_wills_than_the_budget_holds(car: Car) -> None:
+    car.serve("--media=file", "--max-body=30KB", "--max-inflight=30KB")
+    for number in range(50):
+        car.join(str(number), will=car.will(bytes(20_000)))
+    car.gateway.process.terminate()
+    assert car.gateway.process.wait(PATIENCE) == 0
+    car.restart()
+    assert len(car.blobs()) == 50

@@ -4,20 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::MqttCount;
 use super::ending::{Cutoff, code, ends_any_connection, final_code};
 use super::output::{Output, PUBACK, PUBCOMP, PUBREC};
 use super::packet::{Qos, Version};
-use super::publisher::Publisher;
+use super::publisher::{PATIENCE, Publisher};
 use super::unreleased::Exchange;
 use crate::ingest::pipeline::{Answers, Tag};
 use crate::ingest::store::Receipt;
 use crate::ingest::{Refusal, Via};
-
-/// How long a connection is not read, for a refusal that may pass, before it is ended.
-const PATIENCE: Duration = Duration::from_secs(3);
+use crate::listener::GRACE;
 
 /// A packet that waits for its answer.
 pub(super) enum Owed {
@@ -56,6 +55,7 @@ impl Tag for Owed {
 pub(super) struct Writer<'a> {
     pub publisher: &'a Publisher<'a>,
     pub cutoff: &'a Cutoff,
+    pub stop: &'a CancellationToken,
     pub output: &'a mut Output,
 }
 
@@ -123,10 +123,11 @@ impl Writer<'_> {
         if !goes_on {
             return Err(refusal);
         }
-        match acknowledgement(qos).zip(final_code(&refusal)) {
-            Some(((kind, id), code)) => self.output.refuse(kind, id, code, &refusal.to_string()),
-            None if self.publisher.has_dropped.swap(true, Ordering::Relaxed) => {}
-            None => self.publisher.warn("dropped a publish of QoS 0 from", &refusal),
+        if let Some(((kind, id), code)) = acknowledgement(qos).zip(final_code(&refusal)) {
+            self.output.refuse(kind, id, code, &refusal.to_string());
+        }
+        if !self.publisher.has_refused.swap(true, Ordering::Relaxed) {
+            self.publisher.warn("refused a publish of", &refusal);
         }
         mqtt.ingest.refused(Via::Mqtt, refusal);
         Ok(())
@@ -153,8 +154,18 @@ impl Answers<Owed> for Writer<'_> {
             return;
         }
         let limit = self.publisher.mqtt.ingest.limits.read_timeout;
-        if let Some(Err(_)) = self.cutoff.bound(timeout(limit, self.output.flush())).await {
-            self.cutoff.cut(Refusal::unread_answers(limit));
+        let stopped = async {
+            self.stop.cancelled().await;
+            sleep(GRACE).await;
+        };
+        tokio::select! {
+            biased;
+            flushed = self.cutoff.bound(timeout(limit, self.output.flush())) => {
+                if let Some(Err(_)) = flushed {
+                    self.cutoff.cut(Refusal::unread_answers(limit));
+                }
+            }
+            () = stopped => self.cutoff.cut(Refusal::Stopping),
         }
     }
 }

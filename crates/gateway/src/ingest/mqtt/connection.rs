@@ -26,7 +26,7 @@ pub(super) struct Connection<'a> {
 impl Connection<'_> {
     /// Returns once all that it has read is stored and answered, or refused.
     pub(super) async fn converse(&mut self) -> Ending {
-        let Self { publisher, reader, output, .. } = self;
+        let Self { publisher, reader, output, place } = self;
         let (publisher, cutoff) =
             (&*publisher, &Cutoff::new(reader.session.ousted().child_token()));
         let watching = async {
@@ -46,7 +46,7 @@ impl Connection<'_> {
                         () = reader.stop.cancelled() => return Ending::Stopping,
                     }
                 }
-                let writer = Writer { publisher, cutoff, output };
+                let writer = Writer { publisher, cutoff, stop: &place.stop, output };
                 if let Some(ending) = Box::pin(run_pipeline(reader, writer)).await {
                     return ending;
                 }

@@ -3,13 +3,21 @@
 //! A client drops a message on a negative acknowledgement. So only [`final_code`] gives one, and
 //! only for what no retry can cure. All else is a disconnect.
 
-use std::sync::Mutex;
+use std::pin::pin;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::packet::fields::Fault;
 use crate::ingest::Refusal;
+use crate::listener::GRACE;
 use crate::lock;
+
+/// How long a connection that is cut off waits for each further packet. A client that is back at
+/// once may have the end of its last visit still on the way, and a DISCONNECT with it.
+const LAST_WAIT: Duration = Duration::from_millis(100);
 
 /// The reason codes of version 5.
 pub(super) mod code {
@@ -137,12 +145,14 @@ impl From<Fault> for Ending {
 pub(super) struct Cutoff {
     token: CancellationToken,
     cause: Mutex<Option<Refusal>>,
+    /// When even those short waits end.
+    deadline: OnceLock<Instant>,
 }
 
 impl Cutoff {
     /// A takeover cancels `token`.
     pub(super) fn new(token: CancellationToken) -> Self {
-        Self { token, cause: Mutex::default() }
+        Self { token, cause: Mutex::default(), deadline: OnceLock::new() }
     }
 
     pub(super) fn cut(&self, cause: Refusal) {
@@ -150,14 +160,20 @@ impl Cutoff {
         self.token.cancel();
     }
 
-    /// `None` if `wait` would have to wait any longer.
+    /// `None` if the connection is cut off, and `wait` does not end soon.
     pub(super) async fn bound<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
-        // What has come already is read first, such as the DISCONNECT of a client that is back at once.
+        let mut wait = pin!(wait);
         tokio::select! {
             biased;
-            done = wait => Some(done),
-            () = self.token.cancelled() => None,
+            done = &mut wait => return Some(done),
+            () = self.token.cancelled() => {}
         }
+        let now = Instant::now();
+        let deadline = *self.deadline.get_or_init(|| now + GRACE);
+        if now >= deadline {
+            return None;
+        }
+        Box::pin(timeout_at(deadline.min(now + LAST_WAIT), wait)).await.ok()
     }
 
     pub(super) fn ending(&self) -> Ending {

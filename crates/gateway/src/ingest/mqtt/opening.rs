@@ -59,7 +59,7 @@ pub(super) async fn open(mqtt: &Mqtt, client: Client) -> Option<Box<Connection<'
         peer,
         token: password.map(|password| String::from_utf8_lossy(&password).trim().to_owned()),
         client_id: std::mem::take(&mut connect.client_id),
-        has_dropped: false.into(),
+        has_refused: false.into(),
     };
     let session = match let_in(&publisher, &connect, &place, &mut output).await {
         Ok(session) => session,
@@ -86,6 +86,7 @@ pub(super) async fn open(mqtt: &Mqtt, client: Client) -> Option<Box<Connection<'
         will: connect.will.map(Box::new),
         aliases: Default::default(),
         stop: place.stop.clone(),
+        is_within_qos0: false,
         ending: None,
     };
     Some(Box::new(Connection { publisher, reader, output, place }))

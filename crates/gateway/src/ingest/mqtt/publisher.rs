@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::packet::{Message, Version, Will};
 use super::{Mqtt, MqttCount};
@@ -11,9 +11,12 @@ use crate::identity::{Credential, Peer};
 use crate::ingest::admit::{Admitted, Caller, Submission};
 use crate::ingest::headers::Metadata;
 use crate::ingest::refusal::excerpt;
-use crate::ingest::{Refusal, Via, headers};
+use crate::ingest::upload::Whole;
+use crate::ingest::{Ingest, Refusal, Via, headers};
 use crate::settings::{DEFAULT_STREAM, Destination};
 
+/// How long a message waits for a refusal that may pass. Its connection is not read meanwhile.
+pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 /// A credential is judged again at least this often, in case the clock has been set.
 const LONGEST_UNREVIEWED: Duration = Duration::from_secs(3600);
 const SHORTEST_UNREVIEWED: Duration = Duration::from_millis(100);
@@ -25,8 +28,8 @@ pub(super) struct Publisher<'a> {
     pub token: Option<String>,
     /// As the client gave it, so perhaps empty.
     pub client_id: String,
-    /// Only the first of a connection's publishes of QoS 0 to be dropped is logged.
-    pub has_dropped: AtomicBool,
+    /// Of the refusals that a connection outlives, only the first is logged.
+    pub has_refused: AtomicBool,
 }
 
 impl<'a> Publisher<'a> {
@@ -82,12 +85,14 @@ impl<'a> Publisher<'a> {
                 return Ok(MqttCount::Empty);
             }
             blob.metadata.passed_on.push(("mqtt-will".into(), b"1".into()));
-            ingest.allow(&blob, payload.len() as u64)?;
-            ingest.append(blob, ingest.whole(payload.into())?).await?.receipt().await?;
+            patiently(ingest, PATIENCE, || ingest.allow(&blob, payload.len() as u64)).await?;
+            // The connection has had this memory all along, and a whole fleet's wills can come at once.
+            let body = Whole { parts: vec![payload.into()], charge: ingest.budget.open() };
+            ingest.append(blob, body).await?.receipt().await?;
             Ok(MqttCount::Wills)
         };
         self.mqtt.count(stored.await.unwrap_or_else(|refusal| {
-            ingest.refused(Via::Mqtt, refusal);
+            self.warn("dropped the will of", &ingest.refused(Via::Mqtt, refusal));
             MqttCount::RefusedQos0
         }));
     }
@@ -115,5 +120,23 @@ impl<'a> Publisher<'a> {
         let client = excerpt(&self.client_id);
         // Without the port, so that one client's repeats are summed up and hide no other's.
         tracing::warn!("{what} the MQTT client {client:?} at {}: {cause}", self.peer.address.ip());
+    }
+}
+
+/// Repeats `attempt` while its refusal may pass.
+pub(super) async fn patiently<T>(
+    ingest: &Ingest,
+    patience: Duration,
+    attempt: impl Fn() -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    let mut deadline = None;
+    loop {
+        let refusal = match attempt() {
+            Ok(done) => return Ok(done),
+            Err(refusal) => refusal,
+        };
+        ingest
+            .wait_out(refusal, *deadline.get_or_insert_with(|| Instant::now() + patience))
+            .await?;
     }
 }

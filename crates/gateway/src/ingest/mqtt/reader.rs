@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::MqttCount;
 use super::answers::Owed;
 use super::ending::{Cutoff, Ending};
 use super::input::Input;
 use super::packet::fields::Fault;
 use super::packet::{self, Message, Packet, Publish, Qos, Will};
-use super::publisher::Publisher;
+use super::publisher::{Publisher, patiently};
 use super::sessions::Session;
 use super::unreleased::Fingerprint;
+use crate::ingest::Ingest;
 use crate::ingest::admit::Admitted;
 use crate::ingest::pipeline::{Step, Tag};
 use crate::ingest::upload::Whole;
-use crate::ingest::{Ingest, Refusal};
 
 /// A client that is silent for this long is idle, and its pipeline ends.
 const QUIET: Duration = Duration::from_millis(250);
@@ -31,6 +32,8 @@ pub(super) struct Reader<'a> {
     pub will: Option<Box<Will>>,
     pub aliases: BTreeMap<u16, String>,
     pub stop: CancellationToken,
+    /// Whether a publish of QoS 0 is under way, which is lost if the connection ends.
+    pub is_within_qos0: bool,
     /// Why it reads no more.
     pub ending: Option<Ending>,
 }
@@ -44,6 +47,9 @@ impl Reader<'_> {
     ) -> Option<Step<'a, Owed>> {
         let step = cutoff.bound(self.read(publisher)).await;
         step.unwrap_or_else(|| Err(cutoff.ending())).unwrap_or_else(|ending| {
+            if self.is_within_qos0 {
+                publisher.mqtt.count(MqttCount::RefusedQos0);
+            }
             self.ending = Some(ending);
             None
         })
@@ -97,6 +103,7 @@ impl Reader<'_> {
             None => {}
         }
         self.input.expect_payload(payload_len);
+        self.is_within_qos0 = qos == Qos::AtMostOnce;
         let mut tag = Owed::Publish { qos, version: publisher.version, exchange: None };
         let blob = match self.blob(publisher, message, payload_len, &mut tag).await {
             Ok(blob) => Ok(blob),
@@ -106,12 +113,15 @@ impl Reader<'_> {
                     if let Qos::ExactlyOnce(id) = qos {
                         self.session.unreleased().release(id);
                     }
-                    Box::pin(self.input.skip_payload(&publisher.mqtt.ingest.limits)).await?;
+                    let skipping = self.input.skip_payload(&publisher.mqtt.ingest.limits);
+                    let skipped = Box::pin(self.stop.run_until_cancelled(skipping)).await;
+                    skipped.ok_or(Ending::Stopping)??;
                 }
                 Err(refusal)
             }
             Err(ending) => return Err(ending),
         };
+        self.is_within_qos0 = false;
         Ok(Step { tag, blob })
     }
 
@@ -170,23 +180,5 @@ impl Reader<'_> {
         };
         let upload = patiently(ingest, patience, announce).await?;
         Box::pin(self.input.receive(upload)).await
-    }
-}
-
-/// Repeats `attempt` while its refusal may pass. The connection is not read meanwhile.
-async fn patiently<T>(
-    ingest: &Ingest,
-    patience: Duration,
-    attempt: impl Fn() -> Result<T, Refusal>,
-) -> Result<T, Refusal> {
-    let mut deadline = None;
-    loop {
-        let refusal = match attempt() {
-            Ok(done) => return Ok(done),
-            Err(refusal) => refusal,
-        };
-        ingest
-            .wait_out(refusal, *deadline.get_or_insert_with(|| Instant::now() + patience))
-            .await?;
     }
 }

@@ -3,6 +3,8 @@
 use super::fields::{Fault, Fields, Properties, property};
 
 const LONGEST_TOPIC: usize = 1024;
+/// A tiny one takes ten times its size in memory, and a connection keeps those of its will.
+const MOST_USER_PROPERTIES: usize = 128;
 
 pub(super) const PROPERTIES: [u8; 5] = [
     property::PAYLOAD_FORMAT,
@@ -35,6 +37,9 @@ fn without_wildcards(topic: &str) -> Result<&str, Fault> {
 impl Message {
     pub(super) fn new(topic: &str, properties: &Properties<'_>) -> Result<Self, Fault> {
         properties.text(property::RESPONSE_TOPIC).map(without_wildcards).transpose()?;
+        if properties.pairs().count() > MOST_USER_PROPERTIES {
+            return Err(Fault::Oversized("its user properties", MOST_USER_PROPERTIES));
+        }
         let pairs =
             properties.pairs().map(|(name, value)| (name.to_ascii_lowercase(), value.into()));
         let mut headers = Vec::from_iter(pairs);
