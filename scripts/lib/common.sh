@@ -29,3 +29,16 @@ install() {
   as_root apt-get update -qq
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >&2
 }
+
+# Usage: fetch_jars NAME FOLDER POM [MAVEN_ARGUMENT...]
+# Fetches what a file in scripts/lib depends on, and says so first. The folder is whole or absent.
+fetch_jars() {
+  local name=$1 folder=$2 pom=$3 draft
+  say "Fetching $name from Maven Central into $folder"
+  mkdir -p "$cache"
+  draft=$(mktemp -d "$folder.XXXXXX")
+  mvn --batch-mode --quiet --file "$root/scripts/lib/$pom" "${@:4}" \
+    -DoutputDirectory="$draft" dependency:copy-dependencies >&2 ||
+    { rm -rf "$draft" && die "Maven could not fetch $name"; }
+  mv -T "$draft" "$folder" 2>/dev/null || rm -rf "$draft"
+}

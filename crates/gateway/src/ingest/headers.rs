@@ -74,7 +74,10 @@ impl Metadata {
 
 /// Whether a header of this name, in lower case, has any effect.
 pub(super) fn is_used(name: &str) -> bool {
-    name == KEY || name == digest::HEADER || for_kafka(name, b"").is_some()
+    name == KEY
+        || name == digest::HEADER
+        || name.starts_with(CLOUD_EVENTS)
+        || AS_THEY_ARE.contains(&name)
 }
 
 /// For protocols whose headers are any text: refuses one that HTTP could not have carried.

@@ -133,11 +133,14 @@ impl Refusal {
         }
     }
 
+    /// `what` ends in a verb, and `flag` sets the limit.
+    pub(super) fn too_slow(what: &str, limit: Duration, flag: &str) -> Self {
+        let limit = humantime::format_duration(limit);
+        Self::TooSlow(format!("{what} longer than the limit of {limit} ({flag})"))
+    }
+
     pub(super) fn unread_answers(limit: Duration) -> Self {
-        Self::TooSlow(format!(
-            "the answers went unread for longer than the limit of {} (--read-timeout)",
-            humantime::format_duration(limit)
-        ))
+        Self::too_slow("the answers went unread for", limit, "--read-timeout")
     }
 
     /// For a body that could not be read to its end.

@@ -4,7 +4,6 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use humantime::format_duration;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Refusal;
@@ -97,21 +96,15 @@ impl<'a> Upload<'a> {
             }
             self.charge.forfeit();
         }
-        Err(Refusal::TooSlow(if deadline == silent {
-            format!(
-                "the body was silent for longer than the limit of {} (--read-timeout)",
-                format_duration(read_timeout)
-            )
+        Err(if deadline == silent {
+            Refusal::too_slow("the body was silent for", read_timeout, "--read-timeout")
         } else if deadline == late {
-            format!(
-                "the body took longer than the limit of {} (--body-timeout)",
-                format_duration(body_timeout)
-            )
+            Refusal::too_slow("the body took", body_timeout, "--body-timeout")
         } else {
-            format!(
+            Refusal::TooSlow(format!(
                 "the body came slower than the limit of {min_body_rate} bytes a second (--min-body-rate)"
-            )
-        }))
+            ))
+        })
     }
 
     /// Whether large frames are still kept in the buffers in which they come.

@@ -10,7 +10,6 @@ use std::time::Duration;
 use axum::http::request::Parts;
 use futures_util::Stream;
 use futures_util::stream::unfold;
-use humantime::format_duration;
 use tokio::sync::mpsc::{self, Permit};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -99,10 +98,9 @@ impl<'a> Reader<'a> {
         let idle = self.ingest.limits.idle_timeout;
         match self.stopping.run_until_cancelled(timeout(idle, self.messages.has_more())).await {
             None => Err(Refusal::Stopping),
-            Some(Err(_)) => Err(Refusal::TooSlow(format!(
-                "the stream was idle for longer than the limit of {} (--idle-timeout)",
-                format_duration(idle)
-            ))),
+            Some(Err(_)) => {
+                Err(Refusal::too_slow("the stream was idle for", idle, "--idle-timeout"))
+            }
             Some(Ok(Err(Refusal::BrokenLink(_)))) => Ok(false),
             Some(Ok(has_more)) => has_more,
         }

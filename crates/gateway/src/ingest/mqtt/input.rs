@@ -7,7 +7,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use humantime::format_duration;
 use tokio::task::yield_now;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::io::poll_read_buf;
@@ -42,11 +41,6 @@ pub(super) struct Input {
 fn cut_short(error: Option<io::Error>) -> Ending {
     let cause = error.map_or("the client closed it within a packet".into(), |it| it.to_string());
     Refusal::BrokenLink(cause).into()
-}
-
-pub(super) fn too_slow(what: &str, limit: Duration, flag: &str) -> Ending {
-    let limit = format_duration(limit);
-    Refusal::TooSlow(format!("{what} longer than the limit of {limit} ({flag})")).into()
 }
 
 impl Input {
@@ -111,7 +105,9 @@ impl Input {
             }
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + limit);
             let filled = Box::pin(timeout_at(deadline, self.fill())).await;
-            filled.map_err(|_| too_slow("a packet's head took", limit, "--read-timeout"))??;
+            filled.map_err(|_| {
+                Refusal::too_slow("a packet's head took", limit, "--read-timeout")
+            })??;
         }
     }
 
@@ -190,11 +186,13 @@ impl Input {
                 return Ok(());
             }
             if began.elapsed() > body_timeout {
-                return Err(too_slow("the payload took", body_timeout, "--body-timeout"));
+                return Err(
+                    Refusal::too_slow("the payload took", body_timeout, "--body-timeout").into()
+                );
             }
             let filled = timeout(read_timeout, self.fill()).await;
             filled.map_err(|_| {
-                too_slow("the payload was silent for", read_timeout, "--read-timeout")
+                Refusal::too_slow("the payload was silent for", read_timeout, "--read-timeout")
             })??;
         }
     }

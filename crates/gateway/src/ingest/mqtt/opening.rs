@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::Mqtt;
 use super::connection::Connection;
 use super::ending::{Ending, code, final_code};
-use super::input::{Input, too_slow};
+use super::input::Input;
 use super::output::{Announcement, Output};
 use super::packet::fields::Fault;
 use super::packet::{self, Connect, Version};
@@ -104,7 +104,7 @@ async fn read_connect(
         Err(GaveUp::Late) => {
             place.places.count(Dropped::SlowHead);
             let limit = mqtt.ingest.limits.read_timeout;
-            Err(Some(too_slow("the CONNECT took", limit, "--read-timeout")))
+            Err(Some(Refusal::too_slow("the CONNECT took", limit, "--read-timeout").into()))
         }
     }
 }
