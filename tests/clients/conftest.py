@@ -1,6 +1,6 @@
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -55,6 +55,7 @@ def serve(
             *flags: str | Path,
             topic: str | None = None,
             faults: str = "",
+            env: Mapping[str, str] | None = None,
             replacing: Gateway | None = None,
         ) -> Gateway:
             if replacing:
@@ -63,7 +64,7 @@ def serve(
                 folder, topic = replacing.state_dir.parent, replacing.topic
             else:
                 folder, topic = tmp_path_factory.mktemp("gateway"), topic or broker.create_topic()
-            gateway = running_gateway(binary, folder, broker, topic, *flags, faults=faults)
+            gateway = running_gateway(binary, folder, broker, topic, *flags, faults=faults, env=env)
             return gateways.enter_context(gateway)
 
         yield start

@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,8 @@ from support.kafka import Broker, Record
 READY = re.compile(r"accepting on (https?://([\d.:]+)), admin on http://([\d.:]+)\s")
 # With `--mqtt-listen`, this line comes before that one.
 MQTT_READY = re.compile(r"MQTT is on mqtts?://[\d.]+:(\d+)")
+# Such variables of this host would change a gateway, or lead it to a real object store.
+SETTINGS = ("PMGATE_", "AWS_", "AZURE_", "GOOGLE_")
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Gateway:
 
 
 class Serve(Protocol):
-    """Starts a gateway with further flags, which runs until the test ends.
+    """Starts a gateway with further flags and variables, which runs until the test ends.
 
     With `replacing`, it first kills that gateway, and takes over its state and its topic.
     """
@@ -70,21 +72,28 @@ class Serve(Protocol):
         *flags: str | Path,
         topic: str | None = None,
         faults: str = "",
+        env: Mapping[str, str] | None = None,
         replacing: Gateway | None = None,
     ) -> Gateway: ...
 
 
 @contextmanager
 def running_gateway(
-    binary: Path, folder: Path, broker: Broker, topic: str, *flags: str | Path, faults: str
+    binary: Path,
+    folder: Path,
+    broker: Broker,
+    topic: str,
+    *flags: str | Path,
+    faults: str,
+    env: Mapping[str, str] | None = None,
 ) -> Iterator[Gateway]:
     """A later gateway in the same `folder` has the same state."""
     state_dir, log = folder / "state", folder / f"output-{time.monotonic_ns()}"
     command: list[str | Path] = [binary, "serve", "--state-dir", state_dir, "--log-size", "16MiB"]
     command += ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]
     command += ["--brokers", broker.address, "--topic", topic, *flags]
-    environment = {name: it for name, it in os.environ.items() if not name.startswith("PMGATE_")}
-    environment["FAILPOINTS"] = faults
+    environment = {name: it for name, it in os.environ.items() if not name.startswith(SETTINGS)}
+    environment |= {"FAILPOINTS": faults, **(env or {})}
     with log.open("wb") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
 
