@@ -64,9 +64,9 @@ class Broker:
 
 
 @contextmanager
-def running_broker(folder: Path) -> Iterator[Broker]:
+def running_broker(folder: Path, *properties: str) -> Iterator[Broker]:
     port, log = free_ports(2), folder / "output"
-    command = [str(ROOT / "scripts/kafka"), "--port", str(port), "--dir", str(folder)]
+    command = [str(ROOT / "scripts/kafka"), "--port", str(port), "--dir", str(folder), *properties]
     # A short run is over before the optimising compiler pays off.
     environment = os.environ | {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
     with log.open("wb") as output:
