@@ -150,8 +150,8 @@ impl Drain {
             units::time(round_trip)
         );
 
-        let batch_blobs = (BATCH_BYTES / it.size).floor().clamp(1.0, BATCH_BLOBS);
-        let batch_bytes = batch_blobs * it.size;
+        let batch_blobs = (BATCH_BYTES / it.inline_bytes()).floor().clamp(1.0, BATCH_BLOBS);
+        let batch_bytes = batch_blobs * it.inline_bytes();
         let batches_to_a_partition = (BLOBS_TO_A_PARTITION / batch_blobs).ceil();
         // The broker that leads the most partitions finishes last, so the others count in part.
         let leaders = partitions / (partitions / brokers).ceil();
@@ -162,14 +162,22 @@ impl Drain {
             bytes_per_second,
             working: flag.to_owned(),
         };
+        // The rates are in blobs' bytes, and a reference in flight stands for a whole large blob.
+        let scale = 1.0 / it.kafka_share();
+        let scaled =
+            if it.is_large() { format!(" × {}", units::number(scale)) } else { String::new() };
         let window = |limit, counts: &[f64], bytes: f64| {
             let in_flight = counts.iter().product::<f64>() * bytes;
             let counts = String::from_iter(counts.iter().map(|&it| units::number(it) + " × "));
             Limit {
                 limit,
                 in_flight_bytes: Some(in_flight),
-                bytes_per_second: in_flight / round_trip,
-                working: format!("{counts}{} ÷ {}", units::size(bytes), units::time(round_trip)),
+                bytes_per_second: in_flight / round_trip * scale,
+                working: format!(
+                    "{counts}{} ÷ {}{scaled}",
+                    units::size(bytes),
+                    units::time(round_trip)
+                ),
             }
         };
         let memory = if with_spill { IN_FLIGHT_WITH_SPILL } else { IN_FLIGHT_WITHOUT_SPILL };

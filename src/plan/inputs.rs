@@ -8,8 +8,12 @@ use clap::{Arg, ArgMatches, Command};
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
-use super::figures::{FIGURES, Figure, GATEWAY};
+use super::figures::{FIGURES, Figure, GATEWAY, OF_LARGE_BLOBS};
+use super::large::{REFERENCE_BYTES, STAGING_BUFFER};
 use super::units::Unit;
+
+/// 10 Mbit/s, since the default `--upload-time` suits only a small blob.
+const LARGE_UPLOAD_RATE: f64 = 1.25e6;
 
 /// The figures that are not left to their defaults.
 #[derive(Clone, Debug, Default)]
@@ -124,6 +128,7 @@ pub(super) struct Inputs {
     pub vehicles: f64,
     pub interval: f64,
     pub size: f64,
+    pub max_inline: f64,
     pub peak_factor: f64,
     pub peak_length: f64,
     pub upload_time: f64,
@@ -134,8 +139,10 @@ pub(super) struct Inputs {
     pub media_rate: f64,
     pub forward_rate: f64,
     pub spill_rate: f64,
+    pub staging_rate: f64,
     pub max_log: f64,
     pub max_spill: f64,
+    pub max_staging: f64,
     pub max_memory: f64,
     pub max_connections: f64,
     pub outage: f64,
@@ -156,10 +163,11 @@ impl Inputs {
             let input = listed.iter().find(|input| input.name == name);
             input.map(|input| input.value).with_context(|| format!("there is no --{name}"))
         };
-        Ok(Self {
+        let mut inputs = Self {
             vehicles: value("vehicles")?,
             interval: value("interval")?,
             size: value("size")?,
+            max_inline: value("max-inline")?,
             peak_factor: value("peak-factor")?,
             peak_length: value("peak-length")?,
             upload_time: value("upload-time")?,
@@ -170,8 +178,10 @@ impl Inputs {
             media_rate: value("media-rate")?,
             forward_rate: value("forward-rate")?,
             spill_rate: value("spill-rate")?,
+            staging_rate: value("staging-rate")?,
             max_log: value("max-log")?,
             max_spill: value("max-spill")?,
+            max_staging: value("max-staging")?,
             max_memory: value("max-memory")?,
             max_connections: value("max-connections")?,
             outage: value("outage")?,
@@ -181,7 +191,41 @@ impl Inputs {
             utilization: value("utilization")?,
             cluster,
             listed,
-        })
+        };
+        if !inputs.is_large() {
+            inputs.listed.retain(|input| !OF_LARGE_BLOBS.contains(&input.name));
+        } else if !given.0.contains_key("upload-time") {
+            inputs.assume_a_large_upload();
+        }
+        Ok(inputs)
+    }
+
+    fn assume_a_large_upload(&mut self) {
+        self.upload_time = self.size / LARGE_UPLOAD_RATE;
+        if let Some(input) = self.listed.iter_mut().find(|input| input.name == "upload-time") {
+            input.value = self.upload_time;
+            input.source = "default, an assumption: a large blob at 10 Mbit/s".to_owned();
+        }
+    }
+
+    /// Whether the blobs go through staging to a store.
+    pub(super) fn is_large(&self) -> bool {
+        self.size > self.max_inline
+    }
+
+    /// What the log and Kafka get for each blob.
+    pub(super) fn inline_bytes(&self) -> f64 {
+        if self.is_large() { REFERENCE_BYTES } else { self.size }
+    }
+
+    /// The bytes that Kafka gets for each byte of a blob.
+    pub(super) fn kafka_share(&self) -> f64 {
+        self.inline_bytes() / self.size
+    }
+
+    /// What an upload under way holds of the memory.
+    pub(super) fn upload_memory(&self) -> f64 {
+        if self.is_large() { self.size.min(STAGING_BUFFER) } else { self.size }
     }
 }
 

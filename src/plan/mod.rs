@@ -5,6 +5,7 @@ mod cost;
 mod drain;
 mod figures;
 mod inputs;
+mod large;
 mod model;
 #[cfg(test)]
 mod tests;
@@ -64,6 +65,9 @@ struct ServeDefaults {
     max_connections: u64,
     max_inflight: u64,
     max_body: u64,
+    max_inline: u64,
+    max_body_with_store: u64,
+    staging_size: u64,
 }
 
 impl ServeDefaults {
@@ -72,6 +76,9 @@ impl ServeDefaults {
             max_connections: parse::count(defaults::MAX_CONNECTIONS)?,
             max_inflight: parse::size(defaults::MAX_INFLIGHT)?,
             max_body: parse::size(defaults::MAX_BODY)?,
+            max_inline: parse::size(defaults::MAX_INLINE)?,
+            max_body_with_store: parse::size(defaults::MAX_BODY_WITH_STORE)?,
+            staging_size: parse::size(defaults::STAGING_SIZE)?,
         })
     }
 }

@@ -10,10 +10,11 @@ use serde::Serialize;
 
 use super::drain::Drain;
 use super::inputs::Inputs;
+use super::large::{self, LargeBlobs};
 use super::units::{self, Unit};
 
 /// The process itself, with a lane's records in flight and the spill's buffers.
-pub(super) const BASE_MEMORY: f64 = (200 * MIB) as f64;
+const BASE_MEMORY: f64 = (200 * MIB) as f64;
 /// The bound that `scripts/bench idle` holds a connection to.
 pub(super) const CONNECTION_MEMORY: f64 = (30 * KIB) as f64;
 /// A record's header and the usual metadata. Records start at multiples of `RECORD_ALIGNMENT`.
@@ -21,7 +22,7 @@ const RECORD_OVERHEAD: f64 = 192.0;
 const RECORD_ALIGNMENT: f64 = 256.0;
 /// The rest of a log is its index of idempotency keys.
 const RING_SHARE: f64 = 31.0 / 32.0;
-const LARGEST_BLOB: f64 = (64 * MIB) as f64;
+const LARGEST_INLINE_BLOB: f64 = (64 * MIB) as f64;
 const SMALLEST_LOG: f64 = pmlog::Options::MIN_SIZE as f64;
 
 #[derive(Debug, Serialize)]
@@ -41,6 +42,9 @@ pub(super) struct Plan {
     /// What one gateway can drain, if the round trip is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gateway_drain: Option<Drain>,
+    /// Staging and the store, if the blobs are over `--max-inline`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub large_blobs: Option<LargeBlobs>,
 }
 
 #[derive(Debug, Serialize)]
@@ -99,6 +103,19 @@ pub(super) struct Backlog {
     pub drain_seconds: f64,
 }
 
+impl Need {
+    pub(super) fn new(
+        it: &Inputs,
+        resource: &'static str,
+        unit: Unit,
+        fleet_needs: f64,
+        gateway_has: f64,
+    ) -> Self {
+        let gateways = fleet_needs / (gateway_has * it.utilization);
+        Self { resource, unit, fleet_needs, gateway_has, gateways }
+    }
+}
+
 impl Load {
     fn new(it: &Inputs) -> Self {
         let usual_blobs = it.vehicles / it.interval;
@@ -118,7 +135,7 @@ impl Load {
             peak_bytes_per_second: peak,
             uploads,
             connections: if it.keep_alive { uploads.max(it.vehicles) } else { uploads },
-            record_bytes: round_up(it.size + RECORD_OVERHEAD, RECORD_ALIGNMENT),
+            record_bytes: round_up(it.inline_bytes() + RECORD_OVERHEAD, RECORD_ALIGNMENT),
             outage_bytes,
             rest_of_peak_seconds: rest,
             needed_drain_bytes_per_second: behind.max(usual + outage_bytes / within),
@@ -135,19 +152,16 @@ impl Load {
         }
     }
 
-    fn worst_backlog(&self, drain: f64) -> Backlog {
+    pub(super) fn worst_backlog(&self, drain: f64) -> Backlog {
         self.backlog(self.outage_bytes, self.rest_of_peak_seconds, drain)
     }
 
     fn needs(&self, it: &Inputs, forward_rate: f64) -> Vec<Need> {
-        let need = |resource, unit, fleet_needs: f64, gateway_has: f64| {
-            let gateways = fleet_needs / (gateway_has * it.utilization);
-            Need { resource, unit, fleet_needs, gateway_has, gateways }
-        };
+        let need = |resource, unit, needs, has| Need::new(it, resource, unit, needs, has);
         let (peak, drain) = (self.peak_bytes_per_second, self.needed_drain_bytes_per_second);
         let written = self.peak_blobs_per_second * self.record_bytes;
         let stored = self.worst_backlog(drain).backlog_bytes / it.size * self.record_bytes;
-        let memory = self.uploads * it.size + self.connections * CONNECTION_MEMORY;
+        let memory = self.uploads * it.upload_memory() + self.connections * CONNECTION_MEMORY;
 
         let ring = need("ring", Unit::Size, stored, it.max_log * RING_SHARE);
         let spill = need("spill writes", Unit::Rate, written, it.spill_rate);
@@ -158,8 +172,11 @@ impl Load {
             need("media writes", Unit::Rate, written, it.media_rate),
             need("forwarding", Unit::Rate, drain, forward_rate),
             need("connections", Unit::Count, self.connections, it.max_connections),
-            need("memory", Unit::Size, memory, it.max_memory - BASE_MEMORY),
+            need("memory", Unit::Size, memory, it.max_memory - base_memory(it)),
         ];
+        if it.is_large() {
+            needs.extend(large::needs(it, self));
+        }
         // Either the rings hold the whole backlog, or the spill keeps up with the peak.
         let ring_would_bind = needs.iter().all(|it| whole(it.gateways) < whole(ring.gateways));
         if it.max_spill > 0.0 && spill.gateways < ring.gateways && ring_would_bind {
@@ -189,7 +206,7 @@ impl Plan {
 
     fn work_out(it: &Inputs) -> anyhow::Result<Self> {
         let load = Load::new(it);
-        let broker = it.broker_rate * it.utilization / it.replicas;
+        let broker = it.broker_rate * it.utilization / it.replicas / it.kafka_share();
         let brokers_for = |rate: f64| whole(rate / broker).max(it.replicas);
         let brokers = brokers_for(load.needed_drain_bytes_per_second);
         let without_gateway = brokers_for(load.peak_bytes_per_second);
@@ -221,6 +238,7 @@ impl Plan {
             drain_bytes_per_second: drain,
             after_peak: load.backlog(0.0, it.peak_length, drain),
             after_outage_in_peak: load.worst_backlog(drain),
+            large_blobs: LargeBlobs::new(it, &load, gateways, drain),
             load,
             needs,
             gateway_drain,
@@ -232,8 +250,8 @@ impl Gateway {
     fn new(it: &Inputs, load: &Load, gateways: f64, drain: f64) -> Self {
         let with_margin = |fleet: f64| fleet / gateways / it.utilization;
         let connections = whole(with_margin(load.connections));
-        let inflight = with_margin(load.uploads * it.size).max(it.size);
-        let memory = BASE_MEMORY + inflight + connections * CONNECTION_MEMORY;
+        let inflight = with_margin(load.uploads * it.upload_memory()).max(it.upload_memory());
+        let memory = base_memory(it) + inflight + connections * CONNECTION_MEMORY;
 
         let stored = load.worst_backlog(drain).backlog_bytes / it.size * load.record_bytes;
         let log = tidy((with_margin(stored) / RING_SHARE).max(least_log(it))).min(it.max_log);
@@ -255,22 +273,44 @@ pub(super) fn forward_rate(it: &Inputs, drain: Option<&Drain>) -> f64 {
     drain.map_or(it.forward_rate, |drain| drain.bytes_per_second)
 }
 
+/// What a gateway needs before any vehicle connects.
+pub(super) fn base_memory(it: &Inputs) -> f64 {
+    BASE_MEMORY + if it.is_large() { large::STORE_MEMORY } else { 0.0 }
+}
+
 fn least_log(it: &Inputs) -> f64 {
-    SMALLEST_LOG.max(8.0 * it.size)
+    // Any blob up to `--max-inline` must fit the log, even if the usual one is larger.
+    SMALLEST_LOG.max(8.0 * it.size.min(it.max_inline))
 }
 
 fn refuse_the_impossible(it: &Inputs) -> anyhow::Result<()> {
     let size = units::size(it.size);
-    ensure!(it.size <= LARGEST_BLOB, "--size is {size}, and a gateway takes blobs of up to 64MiB");
     ensure!(
-        it.max_log >= least_log(it),
-        "--max-log is {}, and a log has at least 16MiB and room for eight blobs of {size}",
-        units::size(it.max_log)
+        it.size <= large::LARGEST_BLOB,
+        "--size is {size}, and a gateway takes blobs of up to 64GiB"
     );
     ensure!(
-        it.max_memory >= BASE_MEMORY + CONNECTION_MEMORY + it.size,
-        "--max-memory is {}, and a gateway needs 200MiB for itself and room for a blob of {size}",
-        units::size(it.max_memory)
+        it.max_inline <= LARGEST_INLINE_BLOB,
+        "--max-inline is {}, and a log takes blobs of up to 64MiB",
+        units::size(it.max_inline)
+    );
+    ensure!(
+        !it.is_large() || it.max_staging >= it.size,
+        "--max-staging is {}, and staging needs room for a blob of {size}",
+        units::size(it.max_staging)
+    );
+    ensure!(
+        it.max_log >= least_log(it),
+        "--max-log is {}, and a log has at least 16MiB and room for eight blobs of {}",
+        units::size(it.max_log),
+        units::size(it.size.min(it.max_inline))
+    );
+    ensure!(
+        it.max_memory >= base_memory(it) + CONNECTION_MEMORY + it.upload_memory(),
+        "--max-memory is {}, and a gateway needs {} for itself and {} for an upload",
+        units::size(it.max_memory),
+        units::flag(base_memory(it) as u64),
+        units::size(it.upload_memory())
     );
     ensure!(
         it.size / it.upload_time <= it.link,
@@ -291,6 +331,6 @@ fn round_up(value: f64, step: f64) -> f64 {
 }
 
 /// Rounds up to a size that one would write in a flag.
-fn tidy(bytes: f64) -> f64 {
+pub(super) fn tidy(bytes: f64) -> f64 {
     round_up(bytes, if bytes > (10 * GIB) as f64 { GIB } else { MIB } as f64)
 }

@@ -4,7 +4,8 @@ use std::fmt::{Display, Formatter, Result};
 
 use super::Report;
 use super::drain::IDLE_ROUND_TRIPS;
-use super::model::{BASE_MEMORY, Backlog, CONNECTION_MEMORY, forward_rate};
+use super::large::LargeBlobs;
+use super::model::{Backlog, CONNECTION_MEMORY, base_memory, forward_rate};
 use super::units::{Unit, flag, number, size, time};
 
 /// What, how it is worked out, and the result.
@@ -26,6 +27,7 @@ impl Display for Report {
         table(out, "Brokers", &self.brokers())?;
         table(out, "Backlog", &self.backlog())?;
         table(out, "Each gateway", &self.gateway())?;
+        table(out, "Staging and the blob store", &self.large_blobs())?;
         table(out, "Cost, at the usual load", &self.costs())?;
         let inputs = self.inputs.listed.iter();
         let inputs =
@@ -57,6 +59,12 @@ impl Report {
             ("with the outage too", backlog(&plan.after_outage_in_peak)),
         ];
         let mut rows = Vec::from(rows);
+        if let Some(large) = &plan.large_blobs {
+            let (bytes, requests) =
+                (size(large.store_bytes_per_day), number(large.store_requests_per_day));
+            rows.push(("large blobs", self.store_flags(large)));
+            rows.push(("the store takes", format!("{bytes} and {requests} requests a day")));
+        }
         if let Some(drain) = &plan.gateway_drain {
             let (most, binds) = (rate(drain.bytes_per_second), drain.binds.name());
             rows.push(("drain of each", format!("at most {most}, bound by {binds}")));
@@ -65,13 +73,31 @@ impl Report {
         rows.into_iter().map(|(what, answer)| [what.to_owned(), answer]).collect()
     }
 
+    /// The flags of `serve` for large blobs. No size is below its default, as far as the disk allows.
+    fn store_flags(&self, large: &LargeBlobs) -> String {
+        let (it, serve) = (&self.inputs, &self.serve);
+        let staging = large.staging_bytes.max(serve.staging_size).min(it.max_staging as u64);
+        let body = (it.size as u64).next_multiple_of(1 << 20).max(serve.max_body_with_store);
+        let inline = match it.max_inline as u64 {
+            usual if usual == serve.max_inline => String::new(),
+            other => format!(" --max-inline {}", flag(other)),
+        };
+        let (body, staging) = (flag(body.min(staging)), flag(staging));
+        format!("--blob-store URL{inline} --max-body {body} --staging-size {staging}")
+    }
+
     fn verdict(&self) -> String {
         let brokers = &self.plan.brokers;
         let mut lines = vec![format!(
             "A buffer takes away peaks, not the average: the usual load alone needs {} of the brokers.",
             count(brokers.floor)
         )];
-        if brokers.with_gateway >= brokers.without_gateway {
+        if let Some(large) = &self.plan.large_blobs {
+            lines.push(format!(
+                "These blobs are over --max-inline, so both counts of brokers are for references of {}.",
+                size(large.reference_bytes)
+            ));
+        } else if brokers.with_gateway >= brokers.without_gateway {
             lines.push("Here the gateway saves no broker.".to_owned());
         }
         if self.inputs.outage > 0.0 {
@@ -130,7 +156,7 @@ impl Report {
 
     fn drain(&self) -> Vec<Row> {
         let Some(drain) = &self.plan.gateway_drain else { return Vec::new() };
-        let (blobs, blob) = (count(drain.batch_blobs), size(self.inputs.size));
+        let (blobs, blob) = (count(drain.batch_blobs), size(self.inputs.inline_bytes()));
         let producers = match drain.transaction_seconds {
             Some(_) => "exactly once, one for the lane".to_owned(),
             None => format!("at least once, 512 ÷ ({} + 3), from 4 to 32", count(drain.brokers)),
@@ -172,7 +198,8 @@ impl Report {
         ];
         let rows = rows.map(|(what, bytes, brokers)| {
             let least = if brokers as f64 == it.replicas { ", at least one a replica" } else { "" };
-            row!(what, count(brokers), "{} × {replicas} ÷ ({broker} × {share}){least}", rate(bytes))
+            let bytes = rate(bytes * it.kafka_share());
+            row!(what, count(brokers), "{bytes} × {replicas} ÷ ({broker} × {share}){least}")
         });
         rows.into()
     }
@@ -195,8 +222,17 @@ impl Report {
         let gateways = format!("{} × {}", count(plan.gateways), rate(each));
         let (brokers, broker) = (count(plan.brokers.with_gateway), rate(it.broker_rate));
         let (replicas, share) = (number(it.replicas), self.share());
+        let scaled = if it.is_large() {
+            format!(" × {}", number(1.0 / it.kafka_share()))
+        } else {
+            String::new()
+        };
         vec![
-            row!("drain", drain, "min({gateways}, {brokers} × {broker} ÷ {replicas}) × {share}"),
+            row!(
+                "drain",
+                drain,
+                "min({gateways}, {brokers} × {broker} ÷ {replicas}{scaled}) × {share}"
+            ),
             row!("after a peak", size(peak.backlog_bytes), "{excess} × {}", time(it.peak_length)),
             drained(peak),
             row!("with the outage", size(worst.backlog_bytes), "{piled} + {excess} × {rest}"),
@@ -208,8 +244,13 @@ impl Report {
         let (plan, load, each) = (&self.plan, &self.plan.load, &self.plan.each_gateway);
         let (gateways, share) = (count(plan.gateways), self.share());
         let (connections, inflight) = (count(each.connections), flag(each.inflight_bytes));
-        let [base, connection, blob, record] =
-            [BASE_MEMORY, CONNECTION_MEMORY, self.inputs.size, load.record_bytes].map(size);
+        let [base, connection, blob, record] = [
+            base_memory(&self.inputs),
+            CONNECTION_MEMORY,
+            self.inputs.upload_memory(),
+            load.record_bytes,
+        ]
+        .map(size);
         let (uploads, memory) = (number(load.uploads), size(each.memory_bytes as f64));
         let blobs = number(plan.after_outage_in_peak.backlog_bytes / self.inputs.size);
         let (stored, drain) = (size(each.stored_bytes), rate(plan.drain_bytes_per_second));
@@ -234,11 +275,37 @@ impl Report {
             row!("--max-connections", most_connections, "{connections}, {or_usual}"),
             row!("--max-inflight", most_inflight, "{inflight} ÷ 3/4, or serve's default"),
         ];
-        if self.inputs.size > self.serve.max_body as f64 {
+        if !self.inputs.is_large() && self.inputs.size > self.serve.max_body as f64 {
             let size = flag(self.inputs.size as u64);
             rows.push(row!("--max-body", size, "a blob; raise the topic's max.message.bytes too"));
         }
         rows
+    }
+
+    fn large_blobs(&self) -> Vec<Row> {
+        let (plan, load) = (&self.plan, &self.plan.load);
+        let Some(large) = &plan.large_blobs else { return Vec::new() };
+        let (blob, reference) = (size(self.inputs.size), size(large.reference_bytes));
+        let (gateways, share) = (count(plan.gateways), self.share());
+        let (arriving, staged) = (size(load.uploads * self.inputs.size), size(large.staged_bytes));
+        let backlog = size(plan.after_outage_in_peak.backlog_bytes);
+        let (blobs, requests) =
+            (number(load.usual_blobs_per_second), number(large.store_requests_per_blob));
+        let (usual, drain) = (rate(load.usual_bytes_per_second), rate(plan.drain_bytes_per_second));
+        let [usual_requests, drain_requests] =
+            [large.usual_store_requests_per_second, large.drain_store_requests_per_second]
+                .map(|it| Unit::Frequency.show(it));
+        let to_kafka = rate(load.usual_blobs_per_second * large.reference_bytes);
+        vec![
+            row!("arriving", arriving, "{} × {blob}", number(load.uploads)),
+            row!("in staging", staged, "{arriving} + max({backlog}, {arriving})"),
+            row!("staging of each", flag(large.staging_bytes), "{staged} ÷ {gateways} ÷ {share}"),
+            row!("requests a blob", requests, "one, or one for each 8 MiB and three more"),
+            row!("usual requests", usual_requests, "{blobs} blobs/s × {requests}"),
+            row!("in a drain", drain_requests, "{drain} ÷ {blob} × {requests}"),
+            row!("stored a day", size(large.store_bytes_per_day), "{usual} × 1day"),
+            row!("to Kafka", to_kafka, "{blobs} blobs/s × {reference}"),
+        ]
     }
 
     fn costs(&self) -> Vec<Row> {
