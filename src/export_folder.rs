@@ -3,7 +3,7 @@
 //! No text from a client is ever part of a name.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -39,8 +39,42 @@ impl<'a> ExportFolder<'a> {
         metadata: &Value,
         payload: &[u8],
     ) -> anyhow::Result<()> {
-        self.write(&format!("{name}.blob"), |file| file.write_all(payload))?;
-        self.write(&format!("{name}.json"), |file| writeln!(file, "{metadata:#}"))
+        Ok(self.copy_blob(name, metadata, payload)?.map(drop)?)
+    }
+
+    /// Returns the blob's size. The inner error is that of reading it, and what could be read is
+    /// then in `NAME.damaged`.
+    pub(crate) fn copy_blob(
+        &self,
+        name: &str,
+        metadata: &Value,
+        blob: impl Read,
+    ) -> anyhow::Result<io::Result<u64>> {
+        let mut blob = BufReader::with_capacity(256 << 10, blob);
+        let mut read = Ok(0);
+        let whole = format!("{name}.blob");
+        self.write(&whole, |file| {
+            while let Ok(len) = read {
+                match blob.fill_buf() {
+                    Ok([]) => break,
+                    Ok(bytes) => {
+                        file.write_all(bytes)?;
+                        let step = bytes.len();
+                        blob.consume(step);
+                        read = Ok(len + step as u64);
+                    }
+                    Err(error) => read = Err(error),
+                }
+            }
+            Ok(())
+        })?;
+        if read.is_ok() {
+            self.write(&format!("{name}.json"), |file| writeln!(file, "{metadata:#}"))?;
+        } else {
+            let renamed = fs::rename(self.0.join(&whole), self.0.join(format!("{name}.damaged")));
+            renamed.with_context(|| format!("cannot rename {whole}"))?;
+        }
+        Ok(read)
     }
 
     pub(crate) fn write(

@@ -2,6 +2,7 @@
 
 mod admin_client;
 mod config;
+mod consume;
 mod demo;
 mod doctor;
 mod drain;
@@ -51,6 +52,8 @@ enum Command {
     Serve(config::Flags),
     /// Posts blobs as a simulated fleet, and measures the answers
     Load(load::Args),
+    /// Lists the blobs of a topic, or writes them to files
+    Consume(consume::Args),
     /// Shows what a running gateway holds, and how fast that grows or drains
     Status(AdminClient),
     /// Steers the forwarding of a running gateway
@@ -65,7 +68,7 @@ enum Command {
     /// Checks the settings of `serve`
     #[command(subcommand)]
     Config(config::Command),
-    /// Checks this host, the media and the brokers against the settings of `serve`
+    /// Checks this host, the media, the brokers and the store against the settings of `serve`
     Doctor(doctor::Args),
     /// Sizes gateways, log, spill and brokers for a fleet
     Plan(Box<plan::Args>),
@@ -99,6 +102,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => run(demo::run(args)),
         Command::Serve(flags) => serve::run(&flags),
         Command::Load(args) => run(load::run(args)),
+        Command::Consume(args) => run(consume::run(args)),
         Command::Status(admin) => status::run(&admin),
         Command::Lane(args) => lane::run(args),
         Command::Parked(args) => parked::run(args),

@@ -41,6 +41,18 @@ pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
     println!("out      {}, {}{limit}", rate(report.out_bytes_per_second), report.delivery);
     println!("ring     {}", fill(report.ring_used_bytes, report.ring_bytes));
     println!("spill    {}", fill(report.spill_disk_bytes, report.spill_size_bytes));
+    if report.blob_store.is_some() || report.staging_disk_bytes > 0 {
+        println!(
+            "staging  {} blobs and {} unfinished uploads, {}",
+            report.staged_records,
+            report.resumable_uploads,
+            fill(report.staging_disk_bytes, report.staging_size_bytes)
+        );
+    }
+    if let Some(url) = &report.blob_store {
+        let (records, bytes) = (report.stored_records, ByteSize(report.stored_bytes));
+        println!("store    {url}, which has taken {records} blobs, {bytes}, since the start");
+    }
     println!(
         "parked   {} blobs, {}",
         report.parked_records,
@@ -53,10 +65,17 @@ pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
         .then(|| format!("{} blobs were lost to damage", report.damaged_records));
     let unsafe_shutdown =
         report.unsafe_shutdown.then(|| "the memory reported an unsafe shutdown".to_owned());
-    for warning in
-        [report.log_error, damage, unsafe_shutdown, report.spill_error, report.reload_error]
-            .into_iter()
-            .flatten()
+    for warning in [
+        report.log_error,
+        damage,
+        unsafe_shutdown,
+        report.spill_error,
+        report.staging_error,
+        report.blob_store_error,
+        report.reload_error,
+    ]
+    .into_iter()
+    .flatten()
     {
         println!("WARNING  {warning}");
     }
@@ -103,6 +122,7 @@ pub(crate) fn print_lane(lane: &LaneReport) {
             (Limit::Link, _) => "the link".to_owned(),
             (Limit::Partition, Some(number)) => format!("partition {number}"),
             (Limit::Partition, None) => "a partition".to_owned(),
+            (Limit::Store, _) => "the blob store".to_owned(),
         };
         let delay = lane.round_trip_ms.map(|millis| format!(", round trip {millis:.0} ms"));
         let in_flight = ByteSize(lane.in_flight_bytes);

@@ -1,8 +1,11 @@
-//! `pmgate demo`: a fleet posts, Kafka goes away and returns, and every blob is checked.
+//! `pmgate demo`: a fleet posts, Kafka goes away and returns, a logger sends a large file,
+//! and every blob is checked.
 
 mod check;
 mod cluster;
+mod large_file;
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -45,8 +48,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         .tempdir()
         .context("cannot make a folder")?;
     let cluster = Cluster::new(args.brokers)?;
+    let store = std::path::absolute(folder.path().join("store"))?;
+    let store =
+        url::Url::from_file_path(store).map_err(|()| anyhow::anyhow!("$TMPDIR is no folder"))?;
     let mut flags = vec![
         format!("--state-dir={}", folder.path().display()),
+        format!("--blob-store={store}"),
         format!("--media={}", args.media),
         format!("--brokers={}", cluster.brokers),
         format!("--topic={}", cluster.topic),
@@ -54,6 +61,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     flags.extend(
         [
             "--log-size=256MiB",
+            "--ack-timeout=50s",
             "--listen=127.0.0.1:0",
             "--mqtt-listen=127.0.0.1:0",
             "--admin-listen=127.0.0.1:0",
@@ -68,7 +76,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let outcome = async {
         let gateway = Gateway::start(settings, Sockets::default())?;
         let outcome = tokio::select! {
-            outcome = show(&gateway, &cluster, &config) => outcome,
+            outcome = show(&gateway, &cluster, &config, folder.path()) => outcome,
             () = interrupted => Err(anyhow::anyhow!("interrupted")),
         };
         gateway.stop().await?;
@@ -79,7 +87,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     outcome.and(deleted)
 }
 
-async fn show(gateway: &Gateway, cluster: &Cluster, config: &ClientConfig) -> anyhow::Result<()> {
+async fn show(
+    gateway: &Gateway,
+    cluster: &Cluster,
+    config: &ClientConfig,
+    folder: &Path,
+) -> anyhow::Result<()> {
     let Report { media, media_method, durable, log_bytes, .. } = gateway.report();
     let survives = if durable { "a power cut" } else { "a crash, but not a power cut" };
     println!(
@@ -119,6 +132,7 @@ async fn show(gateway: &Gateway, cluster: &Cluster, config: &ClientConfig) -> an
     println!("\nThe gateway took {}.", Vec::from_iter(shares).join(" and "));
     println!("Reading every blob back from Kafka ...");
     let repeats = check::read_back(config, cluster, &plan, BLOBS)?;
+    large_file::show(&gateway.url(), config, &cluster.topic, &folder.join("files")).await?;
     println!("\nAcknowledged with Kafka up in    {}", latencies(&with_kafka));
     println!("Acknowledged with Kafka away in  {}", latencies(&without));
     println!(

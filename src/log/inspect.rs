@@ -1,6 +1,8 @@
 //! `pmgate log inspect`.
 
+use anyhow::Context;
 use bytesize::ByteSize;
+use gateway::StagedFile;
 use pmlog::Tally;
 use serde_json::json;
 
@@ -9,6 +11,9 @@ use super::Target;
 pub(super) fn run(target: &Target) -> anyhow::Result<()> {
     let log = target.open()?;
     let (status, media) = (log.status(), log.media());
+    let staging = target.staging_dir();
+    let staged = StagedFile::tally_in(&staging)
+        .with_context(|| format!("cannot list {}", staging.display()))?;
     let lanes = status.lanes.iter().map(|lane| {
         json!({
             "topic": lane.name,
@@ -31,6 +36,8 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
         "backlog_bytes": status.backlog().bytes,
         "spilled_bytes": status.spilled().bytes,
         "spill_disk_bytes": status.spill_used,
+        "staged_records": staged.records,
+        "staged_bytes": staged.bytes,
         "idempotency_keys": status.keys,
         "cut_off_bytes": log.cut_off_bytes(),
         "damaged_records": status.damaged_records,
@@ -49,7 +56,12 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
             blobs(status.spilled()),
             ByteSize(status.spill_used)
         ),
-        format!("backlog  {}", blobs(status.backlog())),
+        format!("staging  {}, in files found", blobs(staged)),
+        format!(
+            "backlog  {}{}",
+            blobs(status.backlog()),
+            if staged.records > 0 { " without the staged files" } else { "" }
+        ),
     ];
     lines.extend(
         status

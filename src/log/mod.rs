@@ -2,6 +2,7 @@
 
 mod export;
 mod inspect;
+mod staged;
 mod verify;
 
 use std::io;
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use gateway::settings::parse;
-use gateway::{SPILL_DIR, make_folder};
+use gateway::{SPILL_DIR, STAGING_DIR, make_folder};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pmlog::{Entry, FormatError, Inspection, Log, OpenError, Options};
 use serde_json::json;
@@ -51,7 +52,7 @@ pub(crate) struct Target {
     /// The log [default: log in the state directory]
     #[arg(long, value_name = "PATH", required_unless_present = "state_dir")]
     log: Option<PathBuf>,
-    /// The gateway's state directory, which has the spill [default: the log's folder]
+    /// The gateway's state directory, which has the spill and staging [default: the log's folder]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// Prints the result as JSON
@@ -64,9 +65,17 @@ impl Target {
         self.log.clone().unwrap_or_else(|| self.state_dir.clone().unwrap_or_default().join("log"))
     }
 
+    fn in_state_dir(&self, name: &str) -> PathBuf {
+        let beside_the_log = || self.path().with_file_name(name);
+        self.state_dir.as_ref().map_or_else(beside_the_log, |folder| folder.join(name))
+    }
+
     fn spill_dir(&self) -> PathBuf {
-        let beside_the_log = || self.path().with_file_name(SPILL_DIR);
-        self.state_dir.as_ref().map_or_else(beside_the_log, |folder| folder.join(SPILL_DIR))
+        self.in_state_dir(SPILL_DIR)
+    }
+
+    fn staging_dir(&self) -> PathBuf {
+        self.in_state_dir(STAGING_DIR)
     }
 
     fn open(&self) -> anyhow::Result<Inspection> {

@@ -1,11 +1,14 @@
 //! `pmgate log verify`, and the findings that it shares with `export`.
 
-use anyhow::ensure;
+use std::io;
+
+use anyhow::{Context, ensure};
 use bytesize::ByteSize;
+use gateway::StagedFile;
 use pmlog::{Damage, Entry, Inspection};
 use serde_json::{Value, json};
 
-use super::{Target, with_progress};
+use super::{Target, staged, with_progress};
 
 /// What a pass over a backlog found.
 #[derive(Default)]
@@ -42,12 +45,36 @@ impl Findings {
         }
     }
 
-    pub(super) fn note(&mut self, entry: &Entry<'_>) {
-        match entry {
-            Entry::Record { payload, .. } => {
+    /// Takes the outcome of reading a blob to its end. An error says nothing about its bytes.
+    pub(super) fn note_blob(
+        &mut self,
+        id: Option<&str>,
+        position: Option<u64>,
+        meta: &[u8],
+        read: io::Result<u64>,
+    ) -> anyhow::Result<()> {
+        let (file, bytes) = staged::named_by(meta).unwrap_or_default();
+        match read {
+            Ok(len) => {
                 self.records += 1;
-                self.bytes += payload.len() as u64;
+                self.bytes += len;
             }
+            Err(error) if StagedFile::is_loss(&error) => {
+                let whose = id.map(|id| format!(" of the blob {id}")).unwrap_or_default();
+                self.faults.push(format!("damaged: the staged file {file}{whose}: {error}"));
+                self.damage.push(
+                    json!({ "position": position, "bytes": bytes, "id": id, "staged_file": file }),
+                );
+            }
+            Err(error) => {
+                return Err(error).with_context(|| format!("cannot read the staged file {file}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_fault(&mut self, entry: &Entry<'_>) {
+        match entry {
             Entry::Damage(Damage { position, len, id, .. }) => {
                 let id = id.map(|id| id.to_string());
                 let what = id.as_ref().map_or("a header and all up to the next".into(), |id| {
@@ -92,8 +119,15 @@ impl Findings {
 pub(super) fn run(target: &Target) -> anyhow::Result<()> {
     let log = target.open()?;
     let mut findings = Findings::of(&log);
+    let staging = target.staging_dir();
     for entry in with_progress(log.backlog(), log.status().backlog().bytes) {
-        findings.note(&entry?);
+        let entry = entry?;
+        findings.note_fault(&entry);
+        if let Entry::Record { id, meta, payload, .. } = entry {
+            let blob = staged::blob_of(&staging, &meta, &payload);
+            let read = blob.and_then(|mut blob| io::copy(&mut blob, &mut io::sink()));
+            findings.note_blob(Some(&id.to_string()), Some(id.position().get()), &meta, read)?;
+        }
     }
     findings.print(target, "verified");
     ensure!(

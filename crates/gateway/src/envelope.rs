@@ -5,17 +5,22 @@
 //! ```
 //!
 //! A reader passes over tags that it does not know, so fields can be added without a new version.
+//! Only a record whose payload is not the blob has version 2. An earlier release then holds its
+//! lane, instead of delivering that payload.
 
 use bytes::{Buf, BufMut};
 use thiserror::Error;
 
-const VERSION: u8 = 1;
+const OF_A_BLOB: u8 = 1;
+const OF_A_LARGE_BLOB: u8 = 2;
 const VEHICLE: u8 = 1;
 const STREAM: u8 = 2;
 const HEADER_NAME: u8 = 3;
 const HEADER_VALUE: u8 = 4;
 const FIRST_ID: u8 = 5;
 const TICKET: u8 = 6;
+const SUMMARY: u8 = 7;
+const STAGED_FILE: u8 = 8;
 
 /// The most bytes of names and values in the headers of one blob.
 pub(crate) const MAX_HEADERS: usize = 8 << 10;
@@ -37,6 +42,50 @@ pub struct Envelope<'a> {
     pub first_id: Option<&'a str>,
     /// For a blob whose request waits for Kafka: how its lane can tell it.
     pub ticket: Option<u64>,
+    /// What the record's payload is.
+    pub payload: Payload<'a>,
+}
+
+/// What a record has as its payload.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Payload<'a> {
+    /// The blob.
+    #[default]
+    Blob,
+    /// The SHA-256 of a blob that is in the staged file of this name. That is how the log tells a
+    /// repeat from another blob under the same key.
+    Staged(Summary, &'a str),
+    /// The URI of a blob that the store has.
+    Stored(Summary),
+}
+
+/// What a blob that is kept elsewhere must be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// Its bytes.
+    pub size: u64,
+    /// Their hash.
+    pub sha256: [u8; 32],
+}
+
+impl Summary {
+    fn encode(&self) -> Vec<u8> {
+        [&self.size.to_le_bytes()[..], &self.sha256].concat()
+    }
+
+    fn decode(mut bytes: &[u8]) -> Option<Self> {
+        Some(Self { size: bytes.try_get_u64_le().ok()?, sha256: bytes.try_into().ok()? })
+    }
+}
+
+impl Payload<'_> {
+    /// `None` if the payload is the blob.
+    pub fn summary(&self) -> Option<Summary> {
+        match *self {
+            Self::Blob => None,
+            Self::Staged(summary, _) | Self::Stored(summary) => Some(summary),
+        }
+    }
 }
 
 /// Why metadata is not an envelope.
@@ -55,7 +104,7 @@ impl<'a> Envelope<'a> {
     /// If a field has 64 KiB or more, which the limits on requests rule out.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(128);
-        out.put_u8(VERSION);
+        out.put_u8(if self.payload == Payload::Blob { OF_A_BLOB } else { OF_A_LARGE_BLOB });
         out.put_u64_le(self.time);
         let mut put = |tag, bytes: &[u8]| {
             out.put_u8(tag);
@@ -74,20 +123,30 @@ impl<'a> Envelope<'a> {
         if let Some(ticket) = self.ticket {
             put(TICKET, &ticket.to_le_bytes());
         }
+        if let Some(summary) = self.payload.summary() {
+            put(SUMMARY, &summary.encode());
+        }
+        if let Payload::Staged(_, file) = self.payload {
+            put(STAGED_FILE, file.as_bytes());
+        }
         out
     }
 
     /// Reads a record's metadata.
     pub fn decode(mut bytes: &'a [u8]) -> Result<Self, EnvelopeError> {
         match bytes.try_get_u8() {
-            Ok(VERSION) => Self::decode_fields(bytes).ok_or(EnvelopeError::Malformed),
-            Ok(version) if version > VERSION => Err(EnvelopeError::TooNew(version)),
+            Ok(version @ (OF_A_BLOB | OF_A_LARGE_BLOB)) => {
+                Self::decode_fields(version, bytes).ok_or(EnvelopeError::Malformed)
+            }
+            Ok(version) if version > OF_A_LARGE_BLOB => Err(EnvelopeError::TooNew(version)),
             _ => Err(EnvelopeError::Malformed),
         }
     }
 
-    fn decode_fields(mut bytes: &'a [u8]) -> Option<Self> {
+    fn decode_fields(version: u8, mut bytes: &'a [u8]) -> Option<Self> {
         let mut envelope = Self { time: bytes.try_get_u64_le().ok()?, ..Self::default() };
+        let mut summary = None;
+        let mut file = None;
         while let Ok(tag) = bytes.try_get_u8() {
             let len = bytes.try_get_u16_le().ok()?;
             let field = bytes.split_off(..usize::from(len))?;
@@ -99,8 +158,15 @@ impl<'a> Envelope<'a> {
                 HEADER_VALUE => envelope.headers.last_mut()?.1 = field,
                 FIRST_ID => envelope.first_id = Some(text()?),
                 TICKET => envelope.ticket = Some(u64::from_le_bytes(field.try_into().ok()?)),
+                SUMMARY => summary = Some(Summary::decode(field)?),
+                STAGED_FILE => file = Some(text()?),
                 _ => {}
             }
+        }
+        if version == OF_A_LARGE_BLOB {
+            let summary = summary?;
+            envelope.payload =
+                file.map_or(Payload::Stored(summary), |file| Payload::Staged(summary, file));
         }
         (!envelope.vehicle.is_empty()).then_some(envelope)
     }
@@ -124,11 +190,15 @@ mod tests {
             vehicle in ".{1,32}",
             headers in vec((".{0,9}", vec(any::<u8>(), 0..40)), 0..5),
             first_id in proptest::option::of("[0-9a-f]{32}"),
+            (kind, size, sha256) in (0..3usize, any::<u64>(), any::<[u8; 32]>()),
         ) {
             let headers = headers.iter().map(|(name, value)| (&name[..], &value[..])).collect();
             let first_id = first_id.as_deref();
-            let envelope = Envelope { time, vehicle: &vehicle, stream: "can", headers, first_id, ticket };
+            let summary = Summary { size, sha256 };
+            let payload = [Payload::Blob, Payload::Staged(summary, "file"), Payload::Stored(summary)][kind];
+            let envelope = Envelope { time, vehicle: &vehicle, stream: "can", headers, first_id, ticket, payload };
             let bytes = envelope.encode();
+            prop_assert_eq!(bytes[0], [1, 2, 2][kind]);
             prop_assert_eq!(Envelope::decode(&bytes), Ok(envelope));
         }
     }
@@ -140,7 +210,7 @@ mod tests {
         bytes.extend([200, 2, 0, 7, 7]);
         assert_eq!(Envelope::decode(&bytes), Ok(envelope));
         assert_eq!(Envelope::decode(&bytes[..bytes.len() - 1]), Err(EnvelopeError::Malformed));
-        bytes[0] = 2;
-        assert_eq!(Envelope::decode(&bytes), Err(EnvelopeError::TooNew(2)));
+        bytes[0] = 3;
+        assert_eq!(Envelope::decode(&bytes), Err(EnvelopeError::TooNew(3)));
     }
 }

@@ -14,9 +14,19 @@ use crate::settings::{NumaNode, Settings};
 const RESERVED: u64 = 1024;
 
 /// How many connections of vehicles the limit on descriptors allows.
-pub(crate) fn room_for_connections() -> u64 {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    limit.saturating_sub(RESERVED).max(limit / 2)
+pub(crate) fn room_for_connections(has_store: bool) -> u64 {
+    let limit = descriptors();
+    let for_files = if has_store { room_for_staged_files() } else { 0 };
+    limit.saturating_sub(RESERVED + for_files).max(limit / 2)
+}
+
+/// How many files may be arriving in staging at once, each with a descriptor.
+pub(crate) fn room_for_staged_files() -> u64 {
+    (descriptors() / 8).min(4096)
+}
+
+fn descriptors() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
 /// `path`, or the nearest folder above it that exists.

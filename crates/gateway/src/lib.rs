@@ -5,6 +5,9 @@
 
 mod admin;
 pub mod api;
+mod background;
+pub mod blob_store;
+mod checked_json;
 mod confirmations;
 mod describe;
 pub mod doctor;
@@ -12,6 +15,7 @@ pub mod envelope;
 mod error;
 mod files;
 mod forward;
+pub mod hashing;
 mod host;
 mod identity;
 mod ingest;
@@ -25,6 +29,7 @@ mod recovery;
 mod server;
 mod service;
 pub mod settings;
+mod staging;
 mod storage;
 
 pub use admin::{LaneReport, ProtocolReport, Report};
@@ -39,11 +44,20 @@ pub use kafka::client_config;
 pub use measure::DROPPED_LOG_LINES;
 pub use parked::ParkedReport;
 pub use service::{Gateway, Sockets};
+pub use staging::{STAGING_DIR, StagedFile};
 pub use storage::SPILL_DIR;
 
 /// No code here leaves shared state half changed where it can panic, so poison means nothing.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// A fault point whose action `return` ends the process on the spot, as a kill would.
+fn kill_point(_name: &str) {
+    fail::fail_point!(_name, |_| {
+        let _ =
+            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+    });
 }
 
 /// Milliseconds since 1970, or 0 on a clock that is set before that.

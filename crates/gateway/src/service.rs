@@ -14,9 +14,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::{self, Admin, Report};
+use crate::blob_store::BlobStore;
 use crate::confirmations::Confirmations;
 use crate::error::StartError;
-use crate::forward::Forwarder;
+use crate::forward::{Forwarder, Neighbours};
 use crate::identity::Gate;
 use crate::ingest::{Ingest, Mqtt};
 use crate::listener::{self, Listener, Places, Protocol};
@@ -25,7 +26,7 @@ use crate::parts::Parts;
 use crate::server::{self, Server};
 use crate::settings::{ConnectionLimits, Settings, SettingsError};
 use crate::storage::{self, PARKED_DIR};
-use crate::{host, recovery};
+use crate::{host, recovery, staging};
 
 /// The steps of stopping. Together they leave room for a checkpoint within ten seconds.
 const FINISH_REQUESTS: Duration = Duration::from_secs(4);
@@ -136,6 +137,13 @@ pub(crate) fn read_files(settings: &Settings) -> Result<Gate, SettingsError> {
     Gate::new(settings.credentials.clone())
 }
 
+/// It makes no request.
+pub(crate) fn open_store(settings: &Settings) -> Result<Option<BlobStore>, SettingsError> {
+    let open =
+        |url| BlobStore::open(url).map_err(|it| SettingsError(format!("--blob-store {url}: {it}")));
+    settings.blob_store().map(open).transpose()
+}
+
 /// A log keeps the lane of every topic that it has ever had.
 fn check_lanes<'a>(
     log: &'a Status,
@@ -156,7 +164,7 @@ fn check_lanes<'a>(
 impl Gateway {
     /// Whether the files that the settings name are sound. It opens no log and no socket.
     pub fn check(settings: &Settings) -> Result<(), SettingsError> {
-        read_files(settings).map(drop)
+        read_files(settings).and(open_store(settings)).map(drop)
     }
 
     /// Recovers the log and starts to accept and to forward. Kafka need not be up.
@@ -164,6 +172,7 @@ impl Gateway {
     /// It blocks while it opens the log, and must be called within a tokio runtime of several threads.
     pub fn start(settings: Settings, sockets: Sockets) -> Result<Self, StartError> {
         let gate = read_files(&settings)?;
+        let store = open_store(&settings)?;
         let ports = AllBound::new(&settings, sockets);
         let Settings { storage, mut limits, mut connections, forwarding, credentials, .. } =
             settings;
@@ -191,24 +200,44 @@ impl Gateway {
             streams.insert(stream, lane);
         }
         let routed: Vec<_> = streams.values().copied().collect();
-        let parked = Parked::open(storage.state_dir.join(PARKED_DIR), storage.parked_size, &log);
+        let (staging, uploads) = staging::open(&storage, limits.body_timeout, &log)
+            .map_err(StartError::failed("open staging"))?;
+        let for_replays = limits.has_store.then(|| (Arc::clone(&staging), limits.max_inline));
+        let parked = Parked::open(
+            storage.state_dir.join(PARKED_DIR),
+            storage.parked_size,
+            for_replays,
+            &log,
+        );
         let parked = Arc::new(parked.map_err(StartError::failed("open the parked blobs"))?);
         let (confirmations, delivery) = (Arc::<Confirmations>::default(), forwarding.delivery());
-        let forwarder =
-            Forwarder::start(&log, &routed, forwarding, &storage, &parked, &confirmations)
-                .map_err(StartError::failed("start a lane"))?;
-        if connections.most > host::room_for_connections() {
-            connections.most = host::room_for_connections();
+        let neighbours = Neighbours {
+            parked: Arc::clone(&parked),
+            staging: Arc::clone(&staging),
+            store,
+            confirmations: Arc::clone(&confirmations),
+        };
+        let forwarder = Forwarder::start(&log, &routed, forwarding, &storage, &limits, neighbours)
+            .map_err(StartError::failed("start a lane"))?;
+        if connections.most > host::room_for_connections(limits.has_store) {
+            connections.most = host::room_for_connections(limits.has_store);
             tracing::info!(
                 "the limit on descriptors leaves room for {} connections",
                 connections.most
             );
         }
         let gate = Arc::new(gate);
-        let ingest =
-            Ingest::new(Arc::clone(&log), streams, limits, Arc::clone(&gate), confirmations);
+        let ingest = Ingest::new(
+            Arc::clone(&log),
+            streams,
+            limits,
+            settings.pass_headers,
+            Arc::clone(&gate),
+            (staging, uploads),
+            confirmations,
+        );
         let ingest = Arc::new(ingest);
-        let volatile = storage::volatile_folders(&storage);
+        let volatile = storage::volatile_folders(&storage, limits.has_store);
         volatile.iter().for_each(|warning| tracing::warn!("{warning}"));
         let places = Places::new(connections);
         let for_vehicles = || Listener::new(Arc::clone(&places), Some(Arc::clone(&gate)));
@@ -234,6 +263,7 @@ impl Gateway {
     fn serve(parts: Arc<Parts>, ports: AllBound) -> Self {
         let admin = Admin::start(Arc::clone(&parts));
         tokio::spawn(recovery::run(Arc::downgrade(&parts)));
+        tokio::spawn(Arc::clone(&parts.ingest).finish_uploads());
         let Report { media, media_method, backlog_records, backlog_bytes, .. } = admin.report();
         tracing::info!(
             "the log {} is on {media} ({media_method}), with a backlog of {backlog_records} blobs, {backlog_bytes} bytes",
@@ -339,6 +369,7 @@ impl Gateway {
         let _ = timeout(COLLECT_REPORTS, wait_until(|| forwarder.has_stopped())).await;
         log.wait_for_index();
         let (saved, backlog) = (log.checkpoint(), log.status().backlog().records);
+        staging::sweep(&self.parts.ingest.staging, log);
         self.admin_port.listener.stop();
         match saved {
             // A failure would have the gateway started again, and it is to stay retired.

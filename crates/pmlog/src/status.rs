@@ -18,6 +18,8 @@ pub struct Status {
     pub size: u64,
     /// Bytes of its ring.
     pub capacity: u64,
+    /// Every durable record lies before this.
+    pub end: Position,
     /// Bytes of the ring from its oldest unreleased record on.
     pub used: u64,
     /// Bytes of the ring that appends can take before a cursor or the spill has to free more.
@@ -71,6 +73,7 @@ impl Status {
             origin: superblock.origin,
             size: superblock.size(),
             capacity: superblock.capacity(),
+            end,
             used: 0,
             free: 0,
             unsynced: 0,
@@ -95,6 +98,7 @@ impl Status {
                 note: label.note,
                 backlog: account.backlog(),
                 spilled: account.spilled(),
+                cursor: account.cursor.position,
                 passed: account.cursor.tally,
                 damaged_records: account.damaged,
             });
@@ -128,6 +132,9 @@ pub struct LaneStatus {
     pub backlog: Tally,
     /// The part of that which is in the spill.
     pub spilled: Tally,
+    /// Each of its records before this is released or damaged. A crash can move it back, but not
+    /// behind where it was before a [`checkpoint`](crate::Log::checkpoint).
+    pub cursor: Position,
     /// Its records that the cursor has passed since the log was made, damaged ones included.
     pub passed: Tally,
     /// Its records lost to damage since the log was made.

@@ -39,6 +39,15 @@ const OF_THE_REPORT: &[Metric<Report>] = &[
     ("parked_records", Gauge, "Blobs that Kafka refused for good", |it| it.parked_records),
     ("parked_size_bytes", Gauge, "The disk that parked blobs may take", |it| it.parked_size_bytes),
     ("parked_disk_bytes", Gauge, "The disk that parked blobs take", |it| it.parked_disk_bytes),
+    ("staging_size_bytes", Gauge, "The disk that staging may take", |it| it.staging_size_bytes),
+    ("staging_disk_bytes", Gauge, "The disk that staging takes or has reserved", |it| it.staging_disk_bytes),
+    ("staging_failing", Gauge, "Whether staging refused its latest blob", |it| it.staging_error.is_some().into()),
+    ("staged_records", Gauge, "The blobs of the backlog that are in staged files", |it| it.staged_records),
+    ("staged_bytes", Gauge, "The bytes of those blobs", |it| it.staged_bytes),
+    ("resumable_uploads", Gauge, "Resumable uploads that are not finished", |it| it.resumable_uploads),
+    ("blob_store_failing", Gauge, "Whether a large blob cannot be put into the store", |it| it.blob_store_error.is_some().into()),
+    ("stored_records", Counter, "Blobs put into the store", |it| it.stored_records),
+    ("stored_bytes", Counter, "Bytes put into the store", |it| it.stored_bytes),
     ("producers", Gauge, "Kafka producers that are open", |it| it.producers),
     ("damaged_records", Counter, "Blobs lost to damage since the log was made", |it| it.damaged_records),
     ("damaged_slots", Gauge, "Copies of the superblock or checkpoint that this start restored", |it| it.damaged_slots),
@@ -54,6 +63,7 @@ const OF_THE_PARTS: &[Metric<Parts>] = &[
     ("mqtt_empty_publishes", Counter, "Publishes with no payload, which were acknowledged and not stored", |it| it.mqtt.counted(MqttCount::Empty)),
     ("mqtt_refused_qos0", Counter, "Publishes of QoS 0 and wills that were refused, which nobody sends again", |it| it.mqtt.counted(MqttCount::RefusedQos0)),
     ("mqtt_wills", Counter, "Wills stored", |it| it.mqtt.counted(MqttCount::Wills)),
+    ("expired_uploads", Counter, "Resumable uploads that expired unfinished", |it| it.ingest.uploads.expired.load(Relaxed)),
     ("dropped_log_lines", Counter, "Messages that standard error did not take", |_| DROPPED_LOG_LINES.load(Relaxed)),
 ];
 

@@ -4,7 +4,7 @@ use pmlog::Tally;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::forward::{Control, LaneState, Limit};
+use crate::forward::{Control, LaneState, Limit, Uploader};
 use crate::ingest::{Count, Refusal, Via};
 use crate::parked::ParkedReport;
 use crate::parts::Parts;
@@ -43,7 +43,7 @@ pub struct Report {
     pub in_bytes_per_second: u64,
     /// What was delivered in that time.
     pub out_bytes_per_second: u64,
-    /// How long the ring and the spill last at those rates, if they are filling.
+    /// How long the ring and the spill, or staging, last at those rates, if they are filling.
     pub seconds_until_full: Option<u64>,
     /// How long the backlog lasts at those rates, if it is shrinking.
     pub seconds_until_drained: Option<u64>,
@@ -79,6 +79,33 @@ pub struct Report {
     pub parked_size_bytes: u64,
     /// A few of those parked last, newest first.
     pub parked_latest: Vec<ParkedReport>,
+    /// Where blobs go that are too large for Kafka.
+    pub blob_store: Option<String>,
+    /// Why a large blob is not in the store yet, if one is in trouble.
+    pub blob_store_error: Option<String>,
+    /// Blobs put into the store since the gateway started.
+    #[serde(default)]
+    pub stored_records: u64,
+    /// Their bytes.
+    #[serde(default)]
+    pub stored_bytes: u64,
+    /// The blobs of the backlog that are in staged files.
+    #[serde(default)]
+    pub staged_records: u64,
+    /// Their bytes.
+    #[serde(default)]
+    pub staged_bytes: u64,
+    /// The disk that staging takes or has reserved.
+    #[serde(default)]
+    pub staging_disk_bytes: u64,
+    /// The disk that it may take.
+    #[serde(default)]
+    pub staging_size_bytes: u64,
+    /// Why staging refused its latest blob, if it did.
+    pub staging_error: Option<String>,
+    /// Resumable uploads that are not finished.
+    #[serde(default)]
+    pub resumable_uploads: u64,
     /// `at-least-once` or `exactly-once`.
     pub delivery: String,
     /// The most payload bytes a second that go to Kafka.
@@ -161,11 +188,15 @@ impl Admin {
         let parts = &*self.parts;
         let protocols = protocol_reports(parts);
         let (status, media) = (parts.log.status(), parts.log.media());
-        let lanes = status.lanes.iter();
-        let lanes = lanes.filter_map(|lane| {
+        let (staging, uploader) = (&parts.ingest.staging, parts.forwarder.uploader());
+        let staged = status.lanes.iter().enumerate();
+        let staged =
+            Vec::from_iter(staged.map(|(number, it)| staging.waiting(number, it.cursor.get())));
+        let all_staged = staged.iter().fold(Tally::default(), |sum, &lane| sum + lane);
+        let lanes = status.lanes.iter().zip(staged).filter_map(|(lane, staged)| {
             let control = parts.forwarder.control(lane.lane)?;
             (control.routed || lane.backlog.records > 0 || control.is_paused())
-                .then(|| lane_report(lane, &control))
+                .then(|| lane_report(lane, staged, &control, uploader))
         });
         let (parked, not_ready) = (parts.parked.totals(), parts.ingest.readiness().err());
         let controls = parts.forwarder.controls().into_iter();
@@ -196,7 +227,7 @@ impl Admin {
             ring_bytes: status.capacity,
             ring_used_bytes: status.used,
             backlog_records: status.backlog().records,
-            backlog_bytes: status.backlog().bytes,
+            backlog_bytes: bytes_of(status.backlog(), all_staged),
             spilled_bytes: status.spilled().bytes,
             spill_disk_bytes: status.spill_used,
             spill_size_bytes: parts.spill_size,
@@ -205,6 +236,16 @@ impl Admin {
             parked_disk_bytes: parked.bytes,
             parked_size_bytes: parts.parked.limit,
             parked_latest: parts.parked.latest(),
+            blob_store: uploader.url().map(ToString::to_string),
+            blob_store_error: uploader.trouble(),
+            stored_records: uploader.stored().records,
+            stored_bytes: uploader.stored().bytes,
+            staged_records: all_staged.records,
+            staged_bytes: all_staged.bytes,
+            staging_disk_bytes: staging.disk_bytes(),
+            staging_size_bytes: staging.limit(),
+            staging_error: staging.trouble(),
+            resumable_uploads: parts.ingest.uploads.count(),
             delivery: parts.delivery.to_owned(),
             forward_rate: parts.forwarder.pacer().rate(),
             producers: parts.forwarder.producers() as u64,
@@ -240,10 +281,21 @@ fn protocol_reports(parts: &Parts) -> Vec<ProtocolReport> {
     Via::ALL.into_iter().filter_map(report).collect()
 }
 
-fn lane_report(lane: &pmlog::LaneStatus, control: &Control) -> LaneReport {
+/// The log counts a staged blob as the hash that its record has.
+fn bytes_of(backlog: Tally, staged: Tally) -> u64 {
+    backlog.bytes.saturating_sub(staged.records * size_of::<[u8; 32]>() as u64) + staged.bytes
+}
+
+fn lane_report(
+    lane: &pmlog::LaneStatus,
+    staged: Tally,
+    control: &Control,
+    uploader: &Uploader,
+) -> LaneReport {
     let condition = control.condition();
     let outlook = condition.outlook;
     let limited_by = outlook.limit.filter(|_| lane.backlog.records > 0 && !control.is_paused());
+    let store_error = uploader.trouble().filter(|_| limited_by == Some(Limit::Store));
     LaneReport {
         topic: lane.name.clone(),
         redirected_to: control.redirect(),
@@ -251,13 +303,14 @@ fn lane_report(lane: &pmlog::LaneStatus, control: &Control) -> LaneReport {
         state: match (control.is_paused(), lane.backlog.records) {
             (true, _) => LaneState::Paused,
             (false, 0) => LaneState::Idle,
+            _ if store_error.is_some() && uploader.url().is_none() => LaneState::Held,
             (false, _) => condition.state,
         },
         kafka_up: condition.is_kafka_up(),
         backlog_age_seconds: control.backlog_age(lane.backlog.records > 0).as_secs_f64(),
-        last_error: condition.last_error,
+        last_error: store_error.or(condition.last_error),
         backlog_records: lane.backlog.records,
-        backlog_bytes: lane.backlog.bytes,
+        backlog_bytes: bytes_of(lane.backlog, staged),
         passed_records: lane.passed.records,
         passed_bytes: lane.passed.bytes,
         producer_restarts: condition.producer_restarts,

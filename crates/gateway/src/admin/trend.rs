@@ -19,6 +19,7 @@ struct Sample {
     accepted: f64,
     delivered: f64,
     backlog: f64,
+    staged: f64,
     /// Of the ring and the spill, where a blob takes more than its payload.
     occupied: f64,
 }
@@ -30,6 +31,7 @@ impl Sample {
             accepted: report.accepted_bytes as f64,
             delivered: report.delivered_bytes as f64,
             backlog: report.backlog_bytes as f64,
+            staged: report.staged_bytes as f64,
             occupied: (report.ring_used_bytes + report.spill_disk_bytes) as f64,
         }
     }
@@ -63,11 +65,14 @@ impl Trend {
             .iter()
             .any(|it| it.backlog_records > 0 && it.state != LaneState::Forwarding);
         // One stuck lane holds the ring however little it has itself.
-        let filling = growth.max(rate(|it| it.occupied));
+        let filling = (growth - rate(|it| it.staged)).max(rate(|it| it.occupied));
+        let staging_room = report.staging_size_bytes.saturating_sub(report.staging_disk_bytes);
+        let lasting = [(room, filling), (staging_room, rate(|it| it.staged))];
+        let lasting = lasting.into_iter().filter(|&(_, rate)| rate > 0.0);
         report.seconds_until_full = match () {
             () if is_full => Some(0),
-            () if is_waiting && (is_stuck || growth >= 0.0) && filling > 0.0 => {
-                Some((room as f64 / filling) as u64)
+            () if is_waiting && (is_stuck || growth >= 0.0) => {
+                lasting.map(|(room, rate)| (room as f64 / rate) as u64).min()
             }
             () => None,
         };

@@ -13,11 +13,12 @@ use super::Findings;
 use super::Level::{Fail, Warn};
 use crate::forward::EARLIEST_PLAUSIBLE;
 use crate::host;
-use crate::settings::{NumaNode, Settings, Storage};
+use crate::settings::{NumaNode, Settings};
+use crate::staging::STAGING_DIR;
 use crate::storage::{PARKED_DIR, SPILL_DIR, foresee_log, volatile_folders};
 
 pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
-    media(&settings.storage, findings);
+    media(settings, findings);
     match foresee_log(&settings.storage) {
         Ok(found) => findings.ok("log", format!("{} {found}", settings.storage.log.display())),
         Err(problem) => {
@@ -25,16 +26,17 @@ pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
         }
     }
     numa(settings, findings);
-    space(&settings.storage, findings);
+    space(settings, findings);
 
-    let (room, wanted) = (host::room_for_connections(), settings.connections.most);
+    let (room, wanted) =
+        (host::room_for_connections(settings.limits.has_store), settings.connections.most);
     let found = format!("room for {room} connections, and --max-connections is {wanted}");
     let remedy = "Raise LimitNOFILE= or `ulimit -n`, or lower --max-connections.";
     findings.expect(room >= wanted, Warn, "descriptors", found, remedy);
     clock(findings);
 }
 
-fn media(storage: &Storage, findings: &mut Findings) {
+fn media(Settings { storage, limits, .. }: &Settings, findings: &mut Findings) {
     let (probe, path) = (Probe::of(&storage.log, storage.media), storage.log.display());
     let is_dax = matches!(probe.media, Ok(MediaInfo { kind: MediaKind::Dax, .. }));
     match probe.media {
@@ -60,7 +62,7 @@ fn media(storage: &Storage, findings: &mut Findings) {
             }
         }
     }
-    for warning in volatile_folders(storage) {
+    for warning in volatile_folders(storage, limits.has_store) {
         findings.flag(Warn, "media", warning, "Put --state-dir on a disk.");
     }
     let has_modules = ["nd", "dax"].iter().any(|bus| {
@@ -119,17 +121,20 @@ fn bytes_in(folder: &Path) -> u64 {
 }
 
 /// What each volume still has to give: for the log at once, and for the rest in time.
-fn space(storage: &Storage, findings: &mut Findings) {
+fn space(Settings { storage, limits, .. }: &Settings, findings: &mut Findings) {
     let for_log = match fs::metadata(&storage.log) {
         Ok(found) if found.is_file() => storage.log_size.unwrap_or(0).saturating_sub(found.len()),
         Ok(_) => 0,
         Err(_) => storage.log_size.unwrap_or(Options::DEFAULT_SIZE),
     };
     let (spill, parked) = (storage.state_dir.join(SPILL_DIR), storage.state_dir.join(PARKED_DIR));
+    let staging = storage.state_dir.join(STAGING_DIR);
+    let staging_size = if limits.has_store { storage.staging_size } else { 0 };
     let needs = [
         (&storage.log, for_log, 0),
         (&spill, 0, storage.spill_size.saturating_sub(bytes_in(&spill))),
         (&parked, 0, storage.parked_size.saturating_sub(bytes_in(&parked))),
+        (&staging, 0, staging_size.saturating_sub(bytes_in(&staging))),
     ];
     let mut volumes = BTreeMap::new();
     for (path, now, later) in needs.into_iter().filter(|(_, now, later)| now + later > 0) {
@@ -147,7 +152,8 @@ fn space(storage: &Storage, findings: &mut Findings) {
             ByteSize(free),
             ByteSize(now + later)
         );
-        let remedy = "Free some, or lower --log-size, --spill-size or --parked-size.";
+        let remedy =
+            "Free some, or lower --log-size, --spill-size, --staging-size or --parked-size.";
         findings.expect(
             free >= now + later,
             if free < now { Fail } else { Warn },

@@ -1,7 +1,8 @@
-//! Holds this host, the media and the brokers against the settings. It changes nothing.
+//! Holds this host, the media, the brokers and the store against the settings. It leaves nothing behind.
 
 mod kafka;
 mod machine;
+mod store;
 
 use serde::Serialize;
 
@@ -80,6 +81,7 @@ pub fn examine(settings: &Settings) -> Vec<Finding> {
     credentials(settings, &mut findings);
     mqtt(settings, &mut findings);
     kafka::examine(settings, &mut findings);
+    store::examine(settings, &mut findings);
     findings.0
 }
 

@@ -5,22 +5,26 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use pmlog::{Bookmark, Branch, Cursor, ReadError, Record, RecordId};
 
 use super::budget::Account;
 use super::client::id_of;
 use super::control::Control;
-use super::dispatch::ports::{Backlog, Blob, Position, Read, Trouble};
+use super::dispatch::ports::{Backlog, Blob, Mailbox, Position, Read, Reference, Trouble, Value};
 use super::lending::Lending;
 use super::surroundings::Surroundings;
-use crate::envelope::{Envelope, EnvelopeError};
+use super::uploader::{Job, Source};
+use crate::envelope::{Envelope, EnvelopeError, Payload};
 use crate::kafka::hash_of;
+use crate::kill_point;
 use crate::parked::Slip;
+use crate::staging::Name;
 
 /// Parking syncs a file on a disk that the spill may keep busy.
 const LONGEST_PARKING: Duration = Duration::from_secs(60);
 /// The most that Kafka's framing and the gateway's own headers add to a record and its envelope.
-const FRAMING: usize = 130;
+const FRAMING: usize = 165;
 
 pub(super) struct LogBacklog {
     pub lending: Lending,
@@ -41,6 +45,10 @@ pub(super) struct LogBacklog {
 
 fn len_of(record: &Record) -> usize {
     record.meta().len() + record.payload().len()
+}
+
+fn blob_id(record: &Record) -> String {
+    Envelope::decode(record.meta()).map(|it| id_of(record, &it)).unwrap_or_default()
 }
 
 impl LogBacklog {
@@ -114,6 +122,29 @@ impl LogBacklog {
         }
     }
 
+    /// What Kafka is to get for a record with this payload, as far as that is known.
+    fn value_of(&self, record: &Record, payload: Payload<'_>) -> Result<Value, EnvelopeError> {
+        Ok(match payload {
+            Payload::Blob => Value::Inline,
+            Payload::Staged(_, name) => {
+                let name = Name::parse(name).ok_or(EnvelopeError::Malformed)?;
+                self.around.uploader.staging.note_record(name, record.id().position().get());
+                Value::Unstored(0)
+            }
+            Payload::Stored(summary) => {
+                let uri = str::from_utf8(record.payload()).map_err(|_| EnvelopeError::Malformed)?;
+                Value::Stored(Arc::new(Reference { uri: uri.to_owned(), summary }))
+            }
+        })
+    }
+
+    /// Ends the wait of a request for a blob that Kafka will not get.
+    fn disappoint(&self, blob: &Blob<Record>) {
+        if let Some(ticket) = blob.ticket {
+            self.around.confirmations.settle(ticket, None);
+        }
+    }
+
     fn bar(&mut self, mut record: Record, error: &EnvelopeError) -> Read<Record> {
         let reason = format!("cannot read the record {}: {error}", record.id());
         self.cursor.detach(&mut record);
@@ -139,8 +170,12 @@ impl Backlog for LogBacklog {
             Poll::Pending if self.cursor.is_caught_up(branch) => return Read::End,
             Poll::Pending => return Read::Later,
         };
-        let (vehicle, accepted, ticket, is_replayed) = match Envelope::decode(record.meta()) {
-            Ok(it) => (hash_of(it.vehicle.as_bytes()), it.time, it.ticket, it.first_id.is_some()),
+        let decoded = Envelope::decode(record.meta()).and_then(|it| {
+            let value = self.value_of(&record, it.payload)?;
+            Ok((hash_of(it.vehicle.as_bytes()), it.time, it.ticket, it.first_id.is_some(), value))
+        });
+        let (vehicle, accepted, ticket, is_replayed, value) = match decoded {
+            Ok(decoded) => decoded,
             Err(error) => return self.bar(record, &error),
         };
         if record.is_in_ring() && !self.lending.may_lend(&self.around.log, now) {
@@ -149,8 +184,9 @@ impl Backlog for LogBacklog {
         self.account.add(len_of(&record), record.is_in_ring());
         let id = record.id();
         self.latest = self.latest.filter(|latest| latest.position() > id.position()).or(Some(id));
-        Read::Blob(Blob {
+        let mut blob = Blob {
             position: id.position().get(),
+            value: Value::Inline,
             payload_len: record.payload().len(),
             size: len_of(&record) + FRAMING,
             checked_at: now,
@@ -159,7 +195,9 @@ impl Backlog for LogBacklog {
             accepted,
             ticket,
             is_replayed,
-        })
+        };
+        blob.set_value(value);
+        Read::Blob(blob)
     }
 
     fn has_room(&self) -> bool {
@@ -198,8 +236,33 @@ impl Backlog for LogBacklog {
     }
 
     fn release(&mut self, blob: Blob<Record>) {
+        if let Value::Stored(_) = blob.value {
+            kill_point("store-confirmed");
+        }
         self.account.remove(len_of(&blob.record), blob.record.is_in_ring());
         self.cursor.release(blob.record);
+    }
+
+    fn store(&mut self, blob: &Blob<Record>, mailbox: &Mailbox) {
+        let record = &blob.record;
+        let envelope = Envelope::decode(record.meta()).expect("it was decoded when it was read");
+        let source = match envelope.payload {
+            Payload::Staged(summary, name) => Source::Staged(name.to_owned(), summary),
+            _ => Source::Memory(Bytes::copy_from_slice(record.payload())),
+        };
+        let job = Job { id: id_of(record, &envelope), position: blob.position, source };
+        self.around.uploader.start(job, mailbox.clone());
+    }
+
+    fn give_up(&mut self, blob: Blob<Record>, cause: &str) {
+        tracing::error!(
+            "the blob {} of {} is lost to damage: {cause}",
+            blob_id(&blob.record),
+            self.name
+        );
+        self.disappoint(&blob);
+        self.account.remove(len_of(&blob.record), blob.record.is_in_ring());
+        self.cursor.release_as_damaged(blob.record);
     }
 
     fn park(
@@ -210,21 +273,23 @@ impl Backlog for LogBacklog {
         self.control.set_heartbeat_deadline(LONGEST_PARKING);
         self.detach(&mut blob.record);
         let record = &blob.record;
-        let id = Envelope::decode(record.meta()).map(|it| id_of(record, &it)).unwrap_or_default();
+        let id = blob_id(record);
         let topic = self.control.redirect().unwrap_or_else(|| self.name.clone());
-        let what = format!("the blob {id} of {} bytes, which {topic} refuses", blob.payload_len);
-        let slip = Slip {
-            lane: self.name.clone(),
-            reason: refusal.to_owned(),
-            envelope: record.meta().to_vec(),
+        let what = format!("the blob {id} of {} bytes, which {topic} refuses", blob.len());
+        let (envelope, payload) = match (&blob.value, Envelope::decode(record.meta())) {
+            // Its staged file is about to go, and the store has the blob.
+            (Value::Stored(reference), Ok(it @ Envelope { payload: Payload::Staged(..), .. })) => {
+                let payload = Payload::Stored(reference.summary);
+                (Envelope { payload, ..it }.encode(), reference.uri.as_bytes())
+            }
+            _ => (record.meta().to_vec(), record.payload()),
         };
-        if let Err(error) = self.around.parked.park(&id, &slip, record.payload()) {
+        let slip = Slip { lane: self.name.clone(), reason: refusal.to_owned(), envelope };
+        if let Err(error) = self.around.parked.park(&id, &slip, payload) {
             return Err((blob, format!("cannot park {what} ({refusal}): {error}")));
         }
         tracing::warn!("parked {what}: {refusal}. See `pmgate parked list`");
-        if let Some(ticket) = blob.ticket {
-            self.around.confirmations.settle(ticket, None);
-        }
+        self.disappoint(&blob);
         self.release(blob);
         // Or a crash could deliver it and leave it parked too. A failure has been logged.
         let _ = self.around.log.checkpoint();

@@ -97,7 +97,7 @@ impl Control {
             self.delivery_times
                 .record(Duration::from_millis(now.saturating_sub(delivery.accepted)));
         }
-        let bytes = deliveries.iter().map(|delivery| delivery.payload_len as u64).sum();
+        let bytes = deliveries.iter().map(|delivery| delivery.len).sum();
         let mut condition = lock(&self.condition);
         condition.delivered =
             condition.delivered + Tally { records: deliveries.len() as u64, bytes };

@@ -8,11 +8,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crc_fast::CrcAlgorithm;
 use pmlog::{Bookmark, Log, RecordId};
 use serde::{Deserialize, Serialize};
 
 use super::dispatch::Delivered;
+use crate::checked_json;
 use crate::files::make_folder;
 
 const VERSION: u32 = 1;
@@ -30,18 +30,12 @@ struct Content {
 
 impl Content {
     fn encode(&self) -> String {
-        let json = serde_json::json!(self).to_string();
-        format!("{}\n{json}", checksum(&json))
+        checked_json::encode(self)
     }
 
     fn decode(text: &str) -> Option<Self> {
-        let (_, json) = text.split_once('\n').filter(|(sum, json)| *sum == checksum(json))?;
-        serde_json::from_str(json).ok().filter(|content: &Self| content.version == VERSION)
+        checked_json::decode(text.as_bytes()).filter(|content: &Self| content.version == VERSION)
     }
-}
-
-fn checksum(json: &str) -> String {
-    format!("{:08x}", crc_fast::checksum(CrcAlgorithm::Crc32Iscsi, json.as_bytes()))
 }
 
 pub(super) struct Hints {

@@ -4,7 +4,7 @@
 //! Whatever else happens, it is sent again, in order, for as long as it takes.
 //!
 //! [`dispatch`] makes every decision, and does no I/O. [`backlog`] gives it the log, [`client`]
-//! gives it Kafka, and a [`lane`] runs it.
+//! gives it Kafka, the [`uploader`] gives it the blob store, and a [`lane`] runs it.
 
 mod backlog;
 mod budget;
@@ -17,6 +17,7 @@ mod lane;
 mod lending;
 mod order;
 mod surroundings;
+mod uploader;
 
 use std::collections::HashMap;
 use std::io;
@@ -25,10 +26,12 @@ use std::thread::{self, JoinHandle};
 
 use pmlog::{LaneError, Log};
 
+use crate::blob_store::BlobStore;
 use crate::confirmations::Confirmations;
 use crate::lock;
 use crate::parked::Parked;
-use crate::settings::{Forwarding, Storage};
+use crate::settings::{Forwarding, Limits, Storage};
+use crate::staging::Staging;
 use client::Brokers;
 pub use condition::LaneState;
 pub(crate) use control::Control;
@@ -39,6 +42,7 @@ use hints::Hints;
 use lane::Lane;
 use lending::Policy;
 use surroundings::Surroundings;
+pub(crate) use uploader::Uploader;
 
 /// In the state directory.
 const HINTS_DIR: &str = "progress";
@@ -46,6 +50,14 @@ const HINTS_DIR: &str = "progress";
 struct Running {
     control: Arc<Control>,
     thread: JoinHandle<()>,
+}
+
+/// Where blobs lie, besides the log, and who waits for them.
+pub(crate) struct Neighbours {
+    pub parked: Arc<Parked>,
+    pub staging: Arc<Staging>,
+    pub store: Option<BlobStore>,
+    pub confirmations: Arc<Confirmations>,
 }
 
 pub(crate) struct Forwarder {
@@ -64,25 +76,28 @@ impl Forwarder {
     pub(crate) fn start(
         log: &Arc<Log>,
         routed: &[pmlog::Lane],
-        Forwarding { kafka, progress_topic, rate }: Forwarding,
+        Forwarding { kafka, progress_topic, rate, .. }: Forwarding,
         storage: &Storage,
-        parked: &Arc<Parked>,
-        confirmations: &Arc<Confirmations>,
+        limits: &Limits,
+        Neighbours { parked, staging, store, confirmations }: Neighbours,
     ) -> io::Result<Self> {
+        let brokers = Brokers::new(kafka.clone(), progress_topic.clone())?;
+        let tuning = brokers.tuning(limits);
+        let outlet = Arc::new(Outlet::new(brokers, tuning, rate));
+        let uploader =
+            Uploader::new(store, staging, &storage.state_dir, log.status().origin, &outlet);
         let around = Surroundings {
             log: Arc::clone(log),
-            parked: Arc::clone(parked),
-            confirmations: Arc::clone(confirmations),
+            parked,
+            confirmations,
+            uploader: Arc::new(uploader),
             budget: Arc::default(),
             lending: Policy::new(&log.status(), storage.spill_size > 0, kafka.compresses()),
             hints_folder: storage.state_dir.join(HINTS_DIR),
-            progress_topic: progress_topic.clone(),
+            progress_topic,
             may_make_topics: kafka.may_make_topics(),
             known_topics: Mutex::default(),
         };
-        let brokers = Brokers::new(kafka, progress_topic)?;
-        let tuning = brokers.tuning();
-        let outlet = Arc::new(Outlet::new(brokers, tuning, rate));
         let forwarder = Self { around: Arc::new(around), outlet, lanes: Mutex::default() };
         forwarder.start_new_lanes(routed).map(|()| forwarder)
     }
@@ -147,6 +162,10 @@ impl Forwarder {
 
     pub(crate) fn pacer(&self) -> &Pacer {
         &self.outlet.pacer
+    }
+
+    pub(crate) fn uploader(&self) -> &Uploader {
+        &self.around.uploader
     }
 
     pub(crate) fn producers(&self) -> usize {

@@ -8,6 +8,7 @@ use pmlog::Log;
 
 use super::budget::Budget;
 use super::lending::Policy;
+use super::uploader::Uploader;
 use crate::confirmations::Confirmations;
 use crate::parked::Parked;
 
@@ -15,6 +16,7 @@ pub(super) struct Surroundings {
     pub log: Arc<Log>,
     pub parked: Arc<Parked>,
     pub confirmations: Arc<Confirmations>,
+    pub uploader: Arc<Uploader>,
     pub budget: Arc<Budget>,
     pub lending: Policy,
     pub hints_folder: PathBuf,

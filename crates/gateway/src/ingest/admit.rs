@@ -7,6 +7,7 @@ use pmlog::{AppendError, Lane};
 use super::headers::Metadata;
 use super::refusal::excerpt;
 use super::{Ingest, Refusal, Via};
+use crate::envelope::Envelope;
 use crate::identity::Credential;
 
 const MAX_VEHICLE_LEN: usize = 128;
@@ -40,14 +41,30 @@ pub(super) struct Admitted<'a> {
     pub wait_for_kafka: bool,
 }
 
+impl Admitted<'_> {
+    pub(super) fn envelope(&self, time: u64) -> Envelope<'_> {
+        let Self { vehicle, stream, metadata, .. } = self;
+        let headers = metadata.passed_on.iter().map(|(name, value)| (&name[..], &value[..]));
+        Envelope { time, vehicle, stream, headers: headers.collect(), ..Envelope::default() }
+    }
+}
+
 impl Ingest {
     /// Whether the caller may post for `vehicle`, or with `None` for any at all.
     pub(super) fn let_in(&self, caller: Caller<'_>, vehicle: Option<&str>) -> Result<(), Refusal> {
+        self.check_caller(caller, vehicle).and_then(|()| self.check_not_draining())
+    }
+
+    pub(super) fn check_not_draining(&self) -> Result<(), Refusal> {
+        if self.is_draining() { Err(Refusal::Stopping) } else { Ok(()) }
+    }
+
+    fn check_caller(&self, caller: Caller<'_>, vehicle: Option<&str>) -> Result<(), Refusal> {
         if let Some(limit) = caller.over_limit {
             return Err(Refusal::TooManyConnections(limit));
         }
         self.gate.check(caller.credential, vehicle)?;
-        if self.is_draining() { Err(Refusal::Stopping) } else { Ok(()) }
+        Ok(())
     }
 
     pub(super) fn admit<'h>(
@@ -64,29 +81,50 @@ impl Ingest {
     pub(super) fn vet<'h>(
         &self,
         caller: Caller<'_>,
+        mut submission: Submission<'_, impl Iterator<Item = (&'h str, &'h [u8])>>,
+    ) -> Result<Admitted<'_>, Refusal> {
+        let vehicle = self.identify(caller, std::mem::take(&mut submission.vehicle))?;
+        self.check_not_draining()?;
+        self.describe(caller.via, vehicle, submission)
+    }
+
+    /// Comes first, so that a stranger learns nothing, and spends no vehicle's rate.
+    pub(super) fn identify(&self, caller: Caller<'_>, vehicle: Vec<u8>) -> Result<String, Refusal> {
+        let vehicle = check_vehicle(vehicle);
+        self.check_caller(caller, vehicle.as_deref().ok())?;
+        vehicle
+    }
+
+    /// For a `vehicle` that has been [identified](Self::identify), in place of the submission's.
+    pub(super) fn describe<'h>(
+        &self,
+        via: Via,
+        vehicle: String,
         submission: Submission<'_, impl Iterator<Item = (&'h str, &'h [u8])>>,
     ) -> Result<Admitted<'_>, Refusal> {
-        let Submission { vehicle, stream, declared_len, headers, wait_for_kafka } = submission;
-        let vehicle = check_vehicle(vehicle);
-        // First, so that a stranger learns nothing, and spends no vehicle's rate.
-        self.let_in(caller, vehicle.as_deref().ok())?;
-        let vehicle = vehicle?;
+        let Submission { stream, declared_len, headers, wait_for_kafka, .. } = submission;
         let Some((stream, &lane)) = self.streams.get_key_value(stream) else {
             return Err(Refusal::UnknownStream(excerpt(stream)));
         };
-        if declared_len.is_some_and(|len| len > self.limits.max_body) {
-            return Err(Refusal::TooLarge(self.limits.max_body));
+        let most =
+            if let Via::Http = via { self.limits.max_body } else { self.limits.max_message() };
+        if declared_len.is_some_and(|len| len > most) {
+            return Err(Refusal::too_large(most, &self.limits));
         }
-        let mut metadata = Metadata::read(headers, self.limits.decode)?;
+        let mut metadata = Metadata::read(headers, &self.header_rules)?;
         // A key counts for one vehicle and stream, neither of which has a NUL.
         metadata.key =
             metadata.key.map(|key| [vehicle.as_bytes(), stream.as_bytes(), &key].join(&0));
-        Ok(Admitted { via: caller.via, vehicle, stream, lane, metadata, wait_for_kafka })
+        Ok(Admitted { via, vehicle, stream, lane, metadata, wait_for_kafka })
     }
 
     /// The second half: whether it is taken now. That spends one request of the vehicle's rate.
     pub(super) fn allow(&self, blob: &Admitted<'_>, len: u64) -> Result<(), Refusal> {
-        match self.log.check_room(len) {
+        let is_staged = len > self.limits.max_inline;
+        if is_staged {
+            self.staging.check_room(len).map_err(|error| self.failed(error))?;
+        }
+        match self.log.check_room(if is_staged { 0 } else { len }) {
             // A repeat needs no room.
             Err(AppendError::Full) if blob.metadata.key.is_some() => {}
             room => room?,

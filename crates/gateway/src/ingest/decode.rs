@@ -1,4 +1,4 @@
-//! Undoes gzip, deflate and zstd, in no more memory than the limit on a blob.
+//! Undoes gzip, deflate and zstd, piece by piece.
 
 use std::io::{self, BufRead, Read};
 
@@ -57,26 +57,40 @@ impl Coding {
         input: &Whole<'_>,
         mut output: Upload<'a>,
     ) -> Result<Whole<'a>, Refusal> {
-        let broken = |error: io::Error| {
-            Refusal::Invalid(format!(
+        self.undo_into(Rope::new(&input.parts).reader(), |piece| output.push(Frame::owned(piece)))?;
+        output.finish()
+    }
+
+    /// Blocks for as long as `sink` takes more.
+    pub(super) fn undo_into<E: From<Refusal>>(
+        self,
+        mut source: impl BufRead,
+        mut sink: impl FnMut(Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let broken = |error: io::Error| match error.raw_os_error() {
+            // Not the decoder's, but that of a staged file's disk.
+            Some(_) => Refusal::MediaFailed,
+            None => Refusal::Invalid(format!(
                 "the body is not valid {}: {error}",
                 format!("{self:?}").to_lowercase()
-            ))
+            )),
         };
-        let mut source = Rope::new(&input.parts).reader();
-        let mut decoder = self.decoder(&mut source, is_zlib(input)).map_err(broken)?;
+        let mut start = Vec::new();
+        source.by_ref().take(2).read_to_end(&mut start).map_err(broken)?;
+        let mut source = Read::chain(&start[..], source);
+        let mut decoder = self.decoder(&mut source, is_zlib(&start)).map_err(broken)?;
         loop {
             let mut piece = Vec::with_capacity(STEP as usize);
             if decoder.by_ref().take(STEP).read_to_end(&mut piece).map_err(broken)? == 0 {
                 break;
             }
-            output.push(Frame::owned(piece))?;
+            sink(piece)?;
         }
         drop(decoder);
-        if source.get_ref().has_remaining() {
-            return Err(broken(io::Error::other("there are bytes after its end")));
+        if !source.fill_buf().map_err(broken)?.is_empty() {
+            return Err(broken(io::Error::other("there are bytes after its end")).into());
         }
-        output.finish()
+        Ok(())
     }
 
     fn decoder<'a>(
@@ -99,7 +113,6 @@ impl Coding {
 }
 
 /// Whether it starts with the two bytes of RFC 1950, which carry a check of their own.
-fn is_zlib(input: &Whole<'_>) -> bool {
-    let start = Rope::new(&input.parts).try_get_u16();
-    start.is_ok_and(|start| start & 0x8f00 == 0x0800 && start.is_multiple_of(31))
+fn is_zlib(mut start: &[u8]) -> bool {
+    start.try_get_u16().is_ok_and(|start| start & 0x8f00 == 0x0800 && start.is_multiple_of(31))
 }

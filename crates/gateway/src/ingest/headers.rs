@@ -1,4 +1,4 @@
-//! What a blob's headers say, on any protocol. Only those named here travel to Kafka, so no
+//! What a blob's headers say, on any protocol. Only those named here or by the operator travel to Kafka, so no
 //! credential can.
 
 use std::borrow::Cow;
@@ -8,11 +8,14 @@ use percent_encoding::{percent_decode, percent_encode_byte};
 use super::Refusal;
 use super::decode::Coding;
 use super::digest::{self, Digests};
+use super::filename::{self, quoted};
 use super::refusal::excerpt;
 use crate::envelope::MAX_HEADERS;
 
 const ENCODING: &str = "content-encoding";
 const KEY: &str = "idempotency-key";
+const DISPOSITION: &str = "content-disposition";
+const FILENAME: &str = "pmgate-filename";
 const AS_THEY_ARE: [&str; 4] = ["content-type", ENCODING, "traceparent", "tracestate"];
 const CLOUD_EVENTS: &str = "ce-";
 const MAX_KEY_LEN: usize = 255;
@@ -27,20 +30,58 @@ pub(super) struct Metadata {
     pub codings: Vec<Coding>,
 }
 
+/// What the settings say about headers.
+pub(super) struct HeaderRules {
+    pub decodes: bool,
+    /// Those that `--pass-header` names, in lower case.
+    pub also_passed: Vec<String>,
+}
+
+impl HeaderRules {
+    /// Whether a header of this name, in lower case, has any effect.
+    pub(super) fn uses(&self, name: &str) -> bool {
+        [KEY, digest::HEADER, DISPOSITION].contains(&name)
+            || name.starts_with(CLOUD_EVENTS)
+            || AS_THEY_ARE.contains(&name)
+            || self.also_passes(name)
+    }
+
+    fn also_passes(&self, name: &str) -> bool {
+        self.also_passed.iter().any(|passed| passed == name)
+    }
+
+    fn for_kafka(&self, name: &str, value: &[u8]) -> Option<(Cow<'static, str>, Vec<u8>)> {
+        // CloudEvents spells its attributes one way over HTTP and another in Kafka.
+        if let Some(attribute) = name.strip_prefix(CLOUD_EVENTS) {
+            return Some((format!("ce_{attribute}").into(), attribute_value(value)));
+        }
+        let name = match AS_THEY_ARE.into_iter().find(|known| *known == name) {
+            Some(known) => known.into(),
+            None => self.also_passes(name).then(|| name.to_owned())?.into(),
+        };
+        Some((name, value.to_vec()))
+    }
+}
+
 impl Metadata {
     /// The names are in lower case.
     pub(super) fn read<'a>(
         headers: impl Iterator<Item = (&'a str, &'a [u8])>,
-        decodes: bool,
+        rules: &HeaderRules,
     ) -> Result<Self, Refusal> {
         let mut metadata = Self::default();
         let mut total = 0;
         for (name, value) in headers {
-            if name == KEY {
-                metadata.set_key(value)?;
-            } else if name == digest::HEADER {
-                metadata.digests.add(value)?;
-            } else if let Some((name, value)) = for_kafka(name, value) {
+            match name {
+                KEY => {
+                    metadata.set_key(value)?;
+                    continue;
+                }
+                digest::HEADER => metadata.digests.add(value)?,
+                DISPOSITION => metadata.set_filename(&filename::in_disposition(value)),
+                _ => {}
+            }
+            if let Some((name, value)) = rules.for_kafka(name, value) {
                 total += name.len() + value.len();
                 if total > MAX_HEADERS {
                     return Err(Refusal::Invalid(format!(
@@ -50,12 +91,20 @@ impl Metadata {
                 metadata.passed_on.push((name, value));
             }
         }
-        if decodes {
+        if rules.decodes {
             let encodings = metadata.passed_on.iter().filter(|(name, _)| name == ENCODING);
             metadata.codings = Coding::listed(encodings.map(|(_, value)| &value[..]))?;
             metadata.passed_on.retain(|(name, _)| name != ENCODING);
         }
         Ok(metadata)
+    }
+
+    /// In place of an earlier one, unless it is empty.
+    pub(super) fn set_filename(&mut self, name: &[u8]) {
+        if let Some(name) = filename::as_text(name) {
+            self.passed_on.retain(|(header, _)| header != FILENAME);
+            self.passed_on.push((FILENAME.into(), name.into_bytes()));
+        }
     }
 
     fn set_key(&mut self, key: &[u8]) -> Result<(), Refusal> {
@@ -68,16 +117,9 @@ impl Metadata {
                 format!("the idempotency key has {} bytes, not 1 to {MAX_KEY_LEN}", key.len());
             return Err(Refusal::Invalid(problem));
         }
+        self.passed_on.push((KEY.into(), key.to_vec()));
         Ok(())
     }
-}
-
-/// Whether a header of this name, in lower case, has any effect.
-pub(super) fn is_used(name: &str) -> bool {
-    name == KEY
-        || name == digest::HEADER
-        || name.starts_with(CLOUD_EVENTS)
-        || AS_THEY_ARE.contains(&name)
 }
 
 /// For protocols whose headers are any text: refuses one that HTTP could not have carried.
@@ -91,19 +133,10 @@ pub(super) fn check_characters(name: &str, value: &str) -> Result<(), Refusal> {
     Err(Refusal::Invalid(format!("the header {name:?} has a character that HTTP forbids")))
 }
 
-fn for_kafka(name: &str, value: &[u8]) -> Option<(Cow<'static, str>, Vec<u8>)> {
-    // CloudEvents spells its attributes one way over HTTP and another in Kafka.
-    if let Some(attribute) = name.strip_prefix(CLOUD_EVENTS) {
-        return Some((format!("ce_{attribute}").into(), attribute_value(value)));
-    }
-    let name = AS_THEY_ARE.into_iter().find(|known| *known == name)?;
-    Some((name.into(), value.to_vec()))
-}
-
 /// Unquotes and then percent-decodes, as the CloudEvents HTTP binding says. The binding would
 /// refuse what is not UTF-8. That would cost the vehicle its blob, so such bytes stay encoded.
 fn attribute_value(value: &[u8]) -> Vec<u8> {
-    let unquoted = unquote(value);
+    let unquoted = quoted(value).filter(|(_, rest)| rest.is_empty()).map(|(content, _)| content);
     let decoded = Vec::from_iter(percent_decode(unquoted.as_deref().unwrap_or(value)));
     let mut text = String::with_capacity(decoded.len());
     for chunk in decoded.utf8_chunks() {
@@ -111,18 +144,4 @@ fn attribute_value(value: &[u8]) -> Vec<u8> {
         text.extend(chunk.invalid().iter().map(|&byte| percent_encode_byte(byte)));
     }
     text.into_bytes()
-}
-
-/// The content of a value that is one quoted string, as RFC 9110 has it.
-fn unquote(value: &[u8]) -> Option<Vec<u8>> {
-    let mut bytes = value.strip_prefix(b"\"")?.strip_suffix(b"\"")?.iter();
-    let mut content = Vec::new();
-    while let Some(&byte) = bytes.next() {
-        content.push(match byte {
-            b'"' => return None,
-            b'\\' => *bytes.next()?,
-            _ => byte,
-        });
-    }
-    Some(content)
 }

@@ -1,6 +1,7 @@
 //! The way into the log. Each protocol is a thin adapter over the one admission path here:
 //! [`Ingest::admit`] on a blob's head, and [`Ingest::append`] once all of its body is in memory,
 //! so that a slow vehicle holds nobody up. Blobs that come one behind another take the [`pipeline`].
+//! One that is too [`large`] for the ring goes to a staged file first.
 
 mod admit;
 mod budget;
@@ -9,9 +10,12 @@ mod deadline;
 mod decode;
 mod digest;
 mod discard;
+mod filename;
 mod grpc;
 mod headers;
 mod http;
+mod incoming;
+mod large;
 mod mqtt;
 mod pipeline;
 mod rate;
@@ -19,6 +23,7 @@ mod refusal;
 mod rope;
 mod store;
 mod tally;
+mod tus;
 mod upload;
 
 use std::collections::HashMap;
@@ -36,9 +41,11 @@ use crate::identity::Gate;
 use crate::measure::{Bounds, Histogram};
 use crate::server::{Routes, routed};
 use crate::settings::Limits;
+use crate::staging::{Staging, Uploads};
 use crate::{envelope, storage};
 use budget::Budget;
 use discard::Discarder;
+use headers::HeaderRules;
 pub use mqtt::fields as mqtt_fields;
 pub(crate) use mqtt::{Mqtt, MqttCount};
 use rate::RateLimit;
@@ -59,7 +66,10 @@ pub(crate) struct Ingest {
     log: Arc<Log>,
     streams: HashMap<String, Lane>,
     pub limits: Limits,
+    header_rules: HeaderRules,
     gate: Arc<Gate>,
+    pub staging: Arc<Staging>,
+    pub uploads: Arc<Uploads>,
     budget: Budget,
     rate: Option<RateLimit>,
     copiers: Option<Semaphore>,
@@ -78,14 +88,19 @@ impl Ingest {
         log: Arc<Log>,
         streams: HashMap<String, Lane>,
         limits: Limits,
+        pass_headers: Vec<String>,
         gate: Arc<Gate>,
+        (staging, uploads): (Arc<Staging>, Arc<Uploads>),
         confirmations: Arc<Confirmations>,
     ) -> Self {
         Self {
             log,
             streams,
             limits,
+            header_rules: HeaderRules { decodes: limits.decode, also_passed: pass_headers },
             gate,
+            staging,
+            uploads,
             budget: Budget::new(limits.max_inflight, limits.min_body_rate),
             rate: limits.vehicle_rate.map(RateLimit::new),
             copiers: limits.copiers.map(|count| Semaphore::new(count as usize)),
@@ -102,7 +117,12 @@ impl Ingest {
     /// All routes of the vehicles' HTTP port.
     pub(crate) fn routes(self: &Arc<Self>) -> Routes {
         let ingest = Arc::clone(self);
-        let others = routed(http::routes().merge(grpc::routes(self)).with_state(Arc::clone(self)));
+        let others = routed(
+            http::routes()
+                .merge(tus::routes())
+                .merge(grpc::routes(self))
+                .with_state(Arc::clone(self)),
+        );
         // The router would cost a small blob more than its append does.
         Arc::new(move |request| match http::is_append(&request) {
             true => Box::pin(http::append(Arc::clone(&ingest), request)),
@@ -110,7 +130,7 @@ impl Ingest {
         })
     }
 
-    /// Whether a blob of any allowed size would be accepted now.
+    /// Whether a blob of any size that goes into the ring would be accepted now.
     pub(crate) fn readiness(&self) -> Result<(), Refusal> {
         if self.is_draining() || self.stopping.is_cancelled() {
             return Err(Refusal::Stopping);
@@ -118,7 +138,7 @@ impl Ingest {
         if storage::hangs(&self.log.status()) {
             return Err(Refusal::SlowDisk);
         }
-        Ok(self.log.check_room(self.limits.max_body + envelope::MAX_LEN)?)
+        Ok(self.log.check_room(self.limits.max_inline + envelope::MAX_LEN)?)
     }
 
     /// Refuses new blobs from now on. Uploads under way go on.

@@ -10,7 +10,8 @@ use thiserror::Error;
 use tokio_rustls::rustls;
 
 use crate::identity::Denial;
-use crate::settings::Rate;
+use crate::settings::{Limits, Rate};
+use crate::staging::StagingError;
 
 /// The message is for the vehicle's developer, and names the cause and the limit.
 #[derive(Debug, Error)]
@@ -29,8 +30,8 @@ pub(crate) enum Refusal {
     TooSlow(String),
     #[error("a request with this idempotency key is still under way")]
     KeyUnderWay,
-    #[error("the blob is larger than the limit of {0} bytes (--max-body)")]
-    TooLarge(u64),
+    #[error("the blob is larger than the limit of {0} bytes {1}")]
+    TooLarge(u64, &'static str),
     #[error("the encoding {0:?} is none of gzip, deflate and zstd")]
     UnknownEncoding(String),
     #[error("this idempotency key was used for another body")]
@@ -53,11 +54,28 @@ pub(crate) enum Refusal {
     Stopping,
     #[error("the link broke before the end of the request: {0}")]
     BrokenLink(String),
+    #[error("{0}")]
+    StagingFull(String),
+    #[error("{0}")]
+    TooManyUploads(String),
+    #[error("this gateway has no such upload; it may have expired, so begin a new one")]
+    UnknownUpload,
+    #[error("{0}")]
+    WrongOffset(String),
+}
+
+/// How work on a staged file fails: by the blob's fault, or by staging's, of which the operator is told.
+#[derive(Debug, Error)]
+pub(super) enum Failure {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Staging(#[from] StagingError),
 }
 
 impl Refusal {
     /// Their names in the metrics.
-    pub(crate) const REASONS: [&str; 17] = [
+    pub(crate) const REASONS: [&str; 21] = [
         "invalid",
         "unauthenticated",
         "forbidden",
@@ -75,6 +93,10 @@ impl Refusal {
         "stopping",
         "slow_disk",
         "broken_link",
+        "staging_full",
+        "too_many_uploads",
+        "unknown_upload",
+        "wrong_offset",
     ];
 
     /// Its place in [`REASONS`](Self::REASONS).
@@ -86,7 +108,7 @@ impl Refusal {
             Self::UnknownStream(_) | Self::UnknownTopic(_) => 3,
             Self::TooSlow(_) => 4,
             Self::KeyUnderWay => 5,
-            Self::TooLarge(_) => 6,
+            Self::TooLarge(..) => 6,
             Self::UnknownEncoding(_) => 7,
             Self::KeyReused => 8,
             Self::OverRate(..) => 9,
@@ -97,6 +119,10 @@ impl Refusal {
             Self::Stopping => 14,
             Self::SlowDisk => 15,
             Self::BrokenLink(_) => 16,
+            Self::StagingFull(_) => 17,
+            Self::TooManyUploads(_) => 18,
+            Self::UnknownUpload => 19,
+            Self::WrongOffset(_) => 20,
         }
     }
 
@@ -114,7 +140,8 @@ impl Refusal {
                 Some(fastrand::u64(least..=least + 1 + least / 10))
             }
             Self::KeyUnderWay => Some(1),
-            Self::MediaFailed => Some(fastrand::u64(10..=30)),
+            Self::StagingFull(_) => Some(fastrand::u64(2..=10)),
+            Self::MediaFailed | Self::TooManyUploads(_) => Some(fastrand::u64(10..=30)),
             _ => None,
         }
     }
@@ -126,11 +153,24 @@ impl Refusal {
             Self::OverRate(_, wait) => Some(*wait),
             Self::LogFull
             | Self::MemoryFull(_)
+            | Self::StagingFull(_)
             | Self::SlowDisk
             | Self::MediaFailed
             | Self::KeyUnderWay => Some(Duration::from_millis(50)),
             _ => None,
         }
+    }
+
+    /// For a blob of more than `most` bytes, which is `--max-body` or the limit on a message.
+    pub(super) fn too_large(most: u64, limits: &Limits) -> Self {
+        let whose = match limits.has_store {
+            false => "(--max-body). With --blob-store, a gateway takes blobs of up to 64 GiB",
+            true if most < limits.max_body => {
+                "for a gRPC or MQTT message. Send it over HTTP or tus"
+            }
+            true => "(--max-body)",
+        };
+        Self::TooLarge(most, whose)
     }
 
     /// `what` ends in a verb, and `flag` sets the limit.
@@ -174,8 +214,23 @@ impl From<AppendError> for Refusal {
     fn from(error: AppendError) -> Self {
         match error {
             AppendError::Full => Self::LogFull,
-            AppendError::TooLarge { limit, .. } => Self::TooLarge(limit),
+            AppendError::TooLarge { limit, .. } => Self::TooLarge(limit, "for a record of the log"),
             _ => Self::MediaFailed,
+        }
+    }
+}
+
+impl From<StagingError> for Refusal {
+    fn from(error: StagingError) -> Self {
+        match error {
+            StagingError::TooLarge(limit) => Self::TooLarge(limit, "(--staging-size)"),
+            StagingError::OverShare(_) => Self::TooManyUploads(error.to_string()),
+            StagingError::Damaged => Self::UnknownUpload,
+            StagingError::Failed(_) => Self::MediaFailed,
+            StagingError::Full(_)
+            | StagingError::DiskFull
+            | StagingError::TooMany(..)
+            | StagingError::FullOfUploads(_) => Self::StagingFull(error.to_string()),
         }
     }
 }

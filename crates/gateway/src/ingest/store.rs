@@ -13,10 +13,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::admit::Admitted;
 use super::deadline::within;
 use super::decode::Coding;
+use super::large::Body;
 use super::upload::{Upload, Whole};
 use super::{Count, Ingest, Refusal, Via};
 use crate::confirmations::{Delivered, Waiting};
-use crate::envelope::{self, Envelope};
+use crate::envelope::{self, Envelope, Payload};
+use crate::kill_point;
+use crate::staging::Sealed;
 
 /// How long a blob waits for its place in the log.
 const ROOM_PATIENCE: Duration = Duration::from_secs(3);
@@ -32,7 +35,9 @@ const HASHED_IN_PLACE: u64 = 1 << 20;
 /// A blob that is checked and decoded, and waits for its place in the log.
 pub(super) struct Blob<'a> {
     head: Admitted<'a>,
+    /// The record's payload.
     body: Whole<'a>,
+    staged: Option<Box<Sealed>>,
     waiting: Option<Waiting<'a>>,
     arrived: Instant,
 }
@@ -48,6 +53,15 @@ pub(super) struct Appended<'a> {
     ingest: &'a Ingest,
     via: Via,
     placement: Placement<'a>,
+    is_staged: bool,
+    waiting: Option<Waiting<'a>>,
+    arrived: Instant,
+}
+
+/// A blob that is durable, and may still be to wait for Kafka.
+pub(super) struct Durable<'a> {
+    ingest: &'a Ingest,
+    pub receipt: Receipt,
     waiting: Option<Waiting<'a>>,
     arrived: Instant,
 }
@@ -61,7 +75,7 @@ pub(super) struct Receipt {
 
 impl Ingest {
     /// Runs long work, but no more of it at once than there are cores.
-    async fn compute<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(super) async fn compute<T>(&self, work: impl FnOnce() -> T) -> T {
         let _core = self.cores.acquire().await;
         block_in_place(work)
     }
@@ -83,7 +97,13 @@ impl Ingest {
         head: Admitted<'a>,
         body: Whole<'a>,
     ) -> Result<Appended<'a>, Refusal> {
-        let blob = self.prepare(head, body).await?;
+        self.append_prepared(self.prepare(head, body).await?).await
+    }
+
+    pub(super) async fn append_prepared<'a>(
+        &'a self,
+        blob: Blob<'a>,
+    ) -> Result<Appended<'a>, Refusal> {
         let placement = self.place(std::slice::from_ref(&blob)).await?.swap_remove(0);
         Ok(blob.placed(self, placement))
     }
@@ -91,7 +111,7 @@ impl Ingest {
     pub(super) async fn prepare<'a>(
         &'a self,
         head: Admitted<'a>,
-        mut body: Whole<'a>,
+        body: Whole<'a>,
     ) -> Result<Blob<'a>, Refusal> {
         let arrived = Instant::now();
         let digests = &head.metadata.digests;
@@ -100,15 +120,26 @@ impl Ingest {
         } else {
             digests.check(&body.parts)?;
         }
-        for &coding in &head.metadata.codings {
-            body = Box::pin(self.decode(coding, body, 0)).await?;
+        if !head.metadata.codings.is_empty() || body.len() > self.limits.max_inline {
+            return Box::pin(self.decode_and_stage(head, Body::Memory(body))).await;
         }
+        self.blob(head, body, None, arrived)
+    }
+
+    /// With a `staged` file, `body` is its hash.
+    pub(super) fn blob<'a>(
+        &'a self,
+        head: Admitted<'a>,
+        body: Whole<'a>,
+        staged: Option<Box<Sealed>>,
+        arrived: Instant,
+    ) -> Result<Blob<'a>, Refusal> {
         if body.len() == 0 {
             // To a compacted topic an empty value can mean "delete this vehicle".
             return Err(Refusal::Invalid("the body is empty; a blob has at least 1 byte".into()));
         }
         let waiting = head.wait_for_kafka.then(|| self.confirmations.expect());
-        Ok(Blob { head, body, waiting, arrived })
+        Ok(Blob { head, body, staged, waiting, arrived })
     }
 
     /// Gives a place in the log to the first of `blobs`, and to as many of the others as can share
@@ -193,40 +224,57 @@ impl<'a> Blob<'a> {
 
     /// Its envelope and its payload.
     fn content(&self, time: u64) -> (Vec<u8>, Vec<&[u8]>) {
-        let Admitted { vehicle, stream, metadata, .. } = &self.head;
-        let headers = metadata.passed_on.iter().map(|(name, value)| (&name[..], &value[..]));
+        let payload = self.staged.as_ref().map_or(Payload::Blob, |file| file.payload());
         let ticket = self.waiting.as_ref().map(|it| it.ticket);
-        let envelope =
-            Envelope { time, vehicle, stream, headers: headers.collect(), first_id: None, ticket };
+        let envelope = Envelope { ticket, payload, ..self.head.envelope(time) };
         (envelope.encode(), self.body.parts.iter().map(|part| &part[..]).collect())
     }
 
     /// Counts it, and frees its memory.
     pub(super) fn placed(self, ingest: &'a Ingest, placement: Placement<'a>) -> Appended<'a> {
-        let Self { head: Admitted { via, .. }, body, waiting, arrived } = self;
-        if let Placement::New(_) = placement {
+        let Self { head: Admitted { via, .. }, body, staged, waiting, arrived } = self;
+        let is_staged = staged.is_some();
+        if let Placement::New(pending) = &placement {
+            let len = staged.as_ref().map_or(body.len(), |file| file.summary.size);
             ingest.tally(via).count(Count::Records, 1);
-            ingest.tally(via).count(Count::Bytes, body.len());
+            ingest.tally(via).count(Count::Bytes, len);
+            if let Some(file) = staged {
+                file.keep(pending.position().get());
+            }
         }
-        Appended { ingest, via, placement, waiting, arrived }
+        Appended { ingest, via, placement, is_staged, waiting, arrived }
     }
 }
 
-impl Appended<'_> {
+impl<'a> Appended<'a> {
     /// Returns once the blob is durable, and if it is to wait for Kafka, has done so.
     pub(super) async fn receipt(self) -> Result<Receipt, Refusal> {
-        let Self { ingest, via, placement, waiting, arrived } = self;
-        let id = match placement {
-            Placement::New(pending) => pending.durable().await?,
-            Placement::Duplicate(id) => {
-                ingest.tally(via).count(Count::Duplicates, 1);
-                return Ok(Receipt { id, duplicate: true, kafka: None });
-            }
+        Ok(self.durable().await?.confirmed().await)
+    }
+
+    pub(super) async fn durable(self) -> Result<Durable<'a>, Refusal> {
+        let Self { ingest, via, placement, is_staged, waiting, arrived } = self;
+        let (id, duplicate) = match placement {
+            Placement::New(pending) => (pending.durable().await?, false),
+            Placement::Duplicate(id) => (id, true),
         };
-        ingest.ack_times.record(arrived.elapsed());
-        let Some(mut waiting) = waiting else {
-            return Ok(Receipt { id, duplicate: false, kafka: None });
-        };
+        if duplicate {
+            ingest.tally(via).count(Count::Duplicates, 1);
+        } else {
+            ingest.ack_times.record(arrived.elapsed());
+        }
+        if is_staged {
+            kill_point("staging-appended");
+        }
+        let receipt = Receipt { id, duplicate, kafka: None };
+        Ok(Durable { ingest, receipt, waiting: waiting.filter(|_| !duplicate), arrived })
+    }
+}
+
+impl Durable<'_> {
+    pub(super) async fn confirmed(self) -> Receipt {
+        let Self { ingest, receipt, waiting, arrived } = self;
+        let Some(mut waiting) = waiting else { return receipt };
         let stopped = async {
             ingest.stopping.cancelled().await;
             sleep(LAST_WAIT).await;
@@ -237,7 +285,7 @@ impl Appended<'_> {
             () = sleep_until(arrived + ingest.limits.ack_timeout) => None,
             () = Box::pin(stopped) => None,
         };
-        Ok(Receipt { id, duplicate: false, kafka })
+        Receipt { kafka, ..receipt }
     }
 }
 

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::Refusal;
 use super::budget::{Charge, SILENT};
 use super::buffers::{Buffers, Frame};
+use super::deadline::Deadline;
 use crate::server::NARROW_BUFFER;
 use crate::settings::Limits;
 
@@ -20,13 +21,11 @@ const LARGEST_UNRESERVED: u64 = 1 << 20;
 const FIRST_BUFFER: u64 = 8 << 10;
 /// How far an upload may fall behind its pace and keep its reservation.
 const PACE_GRACE: Duration = Duration::from_secs(1);
-/// The lowest rate counts only from then on, so that it never ends a small blob in poor coverage.
-const RATE_GRACE: Duration = Duration::from_secs(120);
 
 pub(super) struct Upload<'a> {
     limits: &'a Limits,
     charge: Charge<'a>,
-    /// `--max-body`, and what a protocol wraps around it.
+    /// The largest message, and what a protocol wraps around it.
     most: u64,
     declared: Option<u64>,
     buffers: Buffers,
@@ -40,7 +39,7 @@ impl<'a> Upload<'a> {
         Self {
             limits,
             charge,
-            most: limits.max_body + wrapping,
+            most: limits.max_message() + wrapping,
             declared: None,
             buffers: Buffers::default(),
             began: now,
@@ -48,12 +47,17 @@ impl<'a> Upload<'a> {
         }
     }
 
+    /// For a blob that is staged if it has more than `most` bytes.
+    pub(super) fn up_to(self, most: u64) -> Self {
+        Self { most, ..self }
+    }
+
     /// Takes memory for the connection's read buffer and for the `declared` length, so that a
     /// body that cannot finish is refused before it is sent.
     pub(super) fn announce(&mut self, declared: Option<u64>) -> Result<(), Refusal> {
         let Some(len) = declared else { return self.charge.add(NARROW_BUFFER as u64) };
         if len > self.most {
-            return Err(Refusal::TooLarge(self.limits.max_body));
+            return Err(self.too_large());
         }
         self.declared = declared;
         let read_buffer = len.clamp(FIRST_BUFFER, NARROW_BUFFER as u64);
@@ -68,6 +72,10 @@ impl<'a> Upload<'a> {
         self.charge.add(read_buffer)
     }
 
+    fn too_large(&self) -> Refusal {
+        Refusal::too_large(self.limits.max_message(), self.limits)
+    }
+
     /// Waits for `more` of the body, for as long as the limits allow.
     pub(super) async fn wait<T>(&mut self, more: impl Future<Output = T>) -> Result<T, Refusal> {
         let mut more = pin!(more);
@@ -77,34 +85,26 @@ impl<'a> Upload<'a> {
             }
             self.become_slow()?;
         }
-        let Limits { read_timeout, body_timeout, min_body_rate, .. } = *self.limits;
-        let silent = self.heard + read_timeout;
-        let lagging = self.began + RATE_GRACE + self.earned_at(min_body_rate);
-        let late = self.began + body_timeout;
-        let deadline = silent.min(lagging).min(late);
+        let deadline = Deadline::next(self.limits, self.began, self.heard, self.buffers.len());
         loop {
             let stall = self.charge.is_reserved().then(|| self.stalls_at());
-            let stall = stall.filter(|stall| *stall < deadline);
+            let stall = stall.filter(|stall| *stall < deadline.at);
             tokio::select! {
                 biased;
                 refusal = self.charge.shed() => return Err(refusal),
                 more = &mut more => return Ok(more),
-                () = sleep_until(stall.unwrap_or(deadline)) => {}
+                () = sleep_until(stall.unwrap_or(deadline.at)) => {}
             }
             if stall.is_none() {
                 break;
             }
             self.charge.forfeit();
         }
-        Err(if deadline == silent {
-            Refusal::too_slow("the body was silent for", read_timeout, "--read-timeout")
-        } else if deadline == late {
-            Refusal::too_slow("the body took", body_timeout, "--body-timeout")
-        } else {
-            Refusal::TooSlow(format!(
-                "the body came slower than the limit of {min_body_rate} bytes a second (--min-body-rate)"
-            ))
-        })
+        Err(deadline.refusal(self.limits))
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.buffers.len()
     }
 
     /// Whether large frames are still kept in the buffers in which they come.
@@ -151,7 +151,7 @@ impl<'a> Upload<'a> {
     pub(super) fn push(&mut self, frame: Frame) -> Result<(), Refusal> {
         let len = frame.bytes.len() as u64;
         if self.buffers.len() + len > self.most {
-            return Err(Refusal::TooLarge(self.limits.max_body));
+            return Err(self.too_large());
         }
         self.buffers.push(frame, &mut self.charge)?;
         if self.charge.is_slow() && len > 0 {

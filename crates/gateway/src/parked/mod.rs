@@ -9,16 +9,17 @@ mod file;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use pmlog::{AppendError, Keyed, Log, Tally};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::envelope::Envelope;
+use crate::envelope::{Envelope, Payload};
 use crate::files::{make_folder, sync_name};
+use crate::staging::{self, Reserved, Sealed, Staging};
 use crate::{describe, lock};
 pub(crate) use file::Slip;
 
@@ -37,6 +38,8 @@ pub(crate) struct Parked {
     totals: Mutex<Tally>,
     latest: Mutex<Vec<ParkedReport>>,
     replays_ended: AtomicBool,
+    /// With a store: where a replayed blob goes that has more than so many bytes.
+    staging: Option<(Arc<Staging>, u64)>,
 }
 
 /// A parked blob, without anything that its vehicle chose.
@@ -79,10 +82,15 @@ fn id_of(path: &Path) -> &str {
 }
 
 impl Parked {
-    pub(crate) fn open(folder: PathBuf, limit: u64, log: &Log) -> io::Result<Self> {
+    pub(crate) fn open(
+        folder: PathBuf,
+        limit: u64,
+        staging: Option<(Arc<Staging>, u64)>,
+        log: &Log,
+    ) -> io::Result<Self> {
         make_folder(&folder)?;
         let (changing, totals, latest, replays_ended) = Default::default();
-        let parked = Self { folder, limit, changing, totals, latest, replays_ended };
+        let parked = Self { folder, limit, changing, totals, latest, replays_ended, staging };
         let files = parked.files(&[PARKED, REPLAYING])?;
         *lock(&parked.totals) = total_of(&files);
         files.iter().rev().take(LATEST).rev().for_each(|path| parked.note_latest(path));
@@ -234,7 +242,7 @@ impl Parked {
     }
 
     fn finish_replay(&self, path: &Path, log: &Log) -> io::Result<()> {
-        let appended = sync_name(path).and_then(|()| pollster::block_on(append(path, log)));
+        let appended = sync_name(path).and_then(|()| pollster::block_on(self.append(path, log)));
         fail::fail_point!("replay-appended");
         match appended {
             Ok(()) => fs::remove_file(path)?,
@@ -247,28 +255,56 @@ impl Parked {
         }
         sync_name(path)
     }
-}
 
-async fn append(path: &Path, log: &Log) -> io::Result<()> {
-    let (slip, blob) = Slip::read_with_blob(path)?;
-    let envelope = Envelope::decode(&slip.envelope).map_err(io::Error::other)?;
-    let envelope = Envelope { first_id: Some(id_of(path)), ticket: None, ..envelope }.encode();
-    let lane = log.lane(&slip.lane).map_err(io::Error::other)?;
-    // A vehicle's key starts with its id, which has no control character.
-    let key = [b"\0", path.file_name().unwrap_or_default().as_encoded_bytes()].concat();
-    let appended: Result<(), AppendError> = async {
-        loop {
-            match log.append_once(lane, &key, &envelope, &[&blob]).await? {
-                Keyed::New(pending) => return pending.durable().await.map(drop),
-                // The attempt that a failure cut off is about to become durable.
-                Keyed::UnderWay => std::thread::sleep(Duration::from_millis(10)),
-                Keyed::Duplicate(_) | Keyed::Conflict => return Ok(()),
+    /// The staged file of a blob that is too large for the ring, if there is a store for it.
+    fn stage(
+        &self,
+        blob: &[u8],
+        envelope: &Envelope<'_>,
+        lane: usize,
+    ) -> io::Result<Option<Sealed>> {
+        let is_large = |most| envelope.payload == Payload::Blob && blob.len() as u64 > most;
+        let staging = self.staging.as_ref().filter(|(_, most)| is_large(*most));
+        let sealed = staging.map(|(staging, _)| {
+            let mut draft = Reserved::new(staging, Some(blob.len() as u64))?.create()?;
+            draft.write(blob)?;
+            draft.seal(lane, envelope.clone())
+        });
+        sealed.transpose().map_err(io::Error::other)
+    }
+
+    async fn append(&self, path: &Path, log: &Log) -> io::Result<()> {
+        let (slip, mut blob) = Slip::read_with_blob(path)?;
+        let envelope = Envelope::decode(&slip.envelope).map_err(io::Error::other)?;
+        let mut envelope = Envelope { first_id: Some(id_of(path)), ticket: None, ..envelope };
+        let lane = log.lane(&slip.lane).map_err(io::Error::other)?;
+        let staged = self.stage(&blob, &envelope, staging::number_of(lane, log))?;
+        if let Some(file) = &staged {
+            envelope.payload = file.payload();
+            blob = file.summary.sha256.to_vec();
+        }
+        let envelope = envelope.encode();
+        // A vehicle's key starts with its id, which has no control character.
+        let key = [b"\0", path.file_name().unwrap_or_default().as_encoded_bytes()].concat();
+        let appended: Result<(), AppendError> = async {
+            loop {
+                match log.append_once(lane, &key, &envelope, &[&blob]).await? {
+                    Keyed::New(pending) => {
+                        staged.into_iter().for_each(|file| file.keep(pending.position().get()));
+                        return pending.durable().await.map(drop);
+                    }
+                    // The attempt that a failure cut off is about to become durable.
+                    Keyed::UnderWay => std::thread::sleep(Duration::from_millis(10)),
+                    Keyed::Duplicate(_) | Keyed::Conflict => return Ok(()),
+                }
             }
         }
+        .await;
+        appended.map_err(|error| match error {
+            AppendError::TooLarge { .. } => {
+                io::Error::other(format!("{error}; raise --max-body, or give --blob-store"))
+            }
+            _ => io::Error::other(error),
+        })
     }
-    .await;
-    appended.map_err(|error| match error {
-        AppendError::TooLarge { .. } => io::Error::other(format!("{error}; raise --max-body")),
-        _ => io::Error::other(error),
-    })
 }

@@ -2,6 +2,7 @@
 
 pub mod defaults;
 mod kafka;
+mod limits;
 pub mod parse;
 mod print;
 mod properties_file;
@@ -24,12 +25,14 @@ use pmlog::MediaKind;
 use thiserror::Error;
 use tracing::level_filters::LevelFilter;
 
+use crate::blob_store::StoreUrl;
 pub use crate::kafka::Kafka;
 use sources::Sources;
 pub(crate) use topic_pattern::{Destination, TopicPattern};
 
 /// The stream of a request that names none.
 pub(crate) const DEFAULT_STREAM: &str = "telemetry";
+const LARGEST_IN_MEMORY: u64 = 64 << 20;
 
 /// A setting is wrong. The message says where it was given.
 #[derive(Debug, Error)]
@@ -46,6 +49,8 @@ pub struct Settings {
     /// The topic of each stream.
     pub(crate) routes: BTreeMap<String, String>,
     pub(crate) limits: Limits,
+    /// The names that `--pass-header` gives, in lower case.
+    pub(crate) pass_headers: Vec<String>,
     pub(crate) forwarding: Forwarding,
     pub(crate) connections: ConnectionLimits,
     pub(crate) credentials: Credentials,
@@ -66,6 +71,8 @@ pub(crate) struct Storage {
     pub media: Option<MediaKind>,
     pub spill_size: u64,
     pub parked_size: u64,
+    pub staging_size: u64,
+    pub upload_expiry: Duration,
     pub idempotency_keys: Option<u64>,
 }
 
@@ -81,6 +88,9 @@ pub(crate) struct MqttSettings {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Limits {
     pub max_body: u64,
+    /// The largest blob that goes into the ring. A larger one is staged, which needs a store.
+    pub max_inline: u64,
+    pub has_store: bool,
     pub max_inflight: u64,
     pub read_timeout: Duration,
     pub idle_timeout: Duration,
@@ -90,6 +100,26 @@ pub(crate) struct Limits {
     pub vehicle_rate: Option<Rate>,
     pub decode: bool,
     pub copiers: Option<u64>,
+}
+
+impl Limits {
+    /// The largest blob that is held in memory whole, as those of gRPC and MQTT are.
+    pub(crate) fn max_message(&self) -> u64 {
+        self.max_body.min(LARGEST_IN_MEMORY).min(self.max_inflight)
+    }
+
+    /// The flag that sets `max_inline`.
+    pub(crate) fn inline_flag(&self) -> &'static str {
+        if self.has_store { "--max-inline" } else { "--max-body" }
+    }
+
+    /// For a log that cannot take blobs of `max_inline`.
+    pub(crate) fn lower_inline(&mut self, largest: u64) {
+        self.max_inline = largest;
+        if !self.has_store {
+            self.max_body = largest;
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -177,6 +207,7 @@ pub(crate) struct Forwarding {
     /// With one, delivery is exactly once.
     pub progress_topic: Option<String>,
     pub rate: Option<u64>,
+    pub blob_store: Option<StoreUrl>,
 }
 
 impl Forwarding {
@@ -209,5 +240,15 @@ impl Settings {
     /// How the gateway reaches Kafka.
     pub fn kafka(&self) -> &Kafka {
         &self.forwarding.kafka
+    }
+
+    /// The topic of the default stream.
+    pub fn topic(&self) -> &str {
+        &self.routes[DEFAULT_STREAM]
+    }
+
+    /// Where large blobs go.
+    pub fn blob_store(&self) -> Option<&StoreUrl> {
+        self.forwarding.blob_store.as_ref()
     }
 }

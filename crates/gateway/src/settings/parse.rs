@@ -3,11 +3,13 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
+use axum::http::HeaderName;
 use bytesize::ByteSize;
 use pmlog::MediaKind;
 use tracing::level_filters::LevelFilter;
 
 use super::{NumaNode, Rate};
+use crate::blob_store::StoreUrl;
 
 const INTERNAL_TOPICS: [&str; 4] =
     ["__cluster_metadata", "__consumer_offsets", "__share_group_state", "__transaction_state"];
@@ -143,6 +145,39 @@ pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
 /// An address, or `None` for `off`.
 pub(super) fn optional_address(text: &str) -> Result<Option<SocketAddr>, String> {
     if is_none(text) { Ok(None) } else { address(text).map(Some) }
+}
+
+/// An object store, or `None` for `off`.
+pub(super) fn store(text: &str) -> Result<Option<StoreUrl>, String> {
+    if is_none(text) { Ok(None) } else { text.parse().map(Some) }
+}
+
+/// The name of a header that may travel to Kafka, in lower case.
+pub(super) fn header_to_pass(text: &str) -> Result<String, String> {
+    const OF_CREDENTIALS: [&str; 13] = [
+        "accesstoken",
+        "api-key",
+        "apikey",
+        "auth",
+        "authentication",
+        "authorization",
+        "cookie",
+        "credential",
+        "credentials",
+        "jwt",
+        "password",
+        "secret",
+        "token",
+    ];
+    let name = HeaderName::try_from(text).map_err(|_| "is not the name of a header")?.to_string();
+    let words = format!("-{}-", name.replace('_', "-"));
+    if OF_CREDENTIALS.iter().any(|word| words.contains(&format!("-{word}-"))) {
+        Err("looks like a credential, which is never passed on".to_owned())
+    } else if ["pmgate-", "__large.", "mqtt-"].iter().any(|own| name.starts_with(own)) {
+        Err("is a header that only the gateway may set".to_owned())
+    } else {
+        Ok(name)
+    }
 }
 
 /// Kafka's bootstrap servers, apart by commas.

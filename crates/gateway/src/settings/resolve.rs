@@ -7,12 +7,10 @@ use pmlog::Options;
 
 use super::sources::Sources;
 use super::{
-    ConnectionLimits, Credentials, DEFAULT_STREAM, Forwarding, Jwt, Kafka, KeyPair, Limits,
-    MqttSettings, Settings, SettingsError, Storage, TopicPattern, kafka, parse,
+    ConnectionLimits, Credentials, DEFAULT_STREAM, Forwarding, Jwt, Kafka, KeyPair, MqttSettings,
+    Settings, SettingsError, Storage, TopicPattern, kafka, limits, parse,
 };
-use crate::envelope;
-
-const LARGEST_BODY: u64 = 64 << 20;
+use crate::blob_store::StoreUrl;
 
 pub(super) fn settings(
     mut sources: Sources,
@@ -21,7 +19,8 @@ pub(super) fn settings(
     let mut warnings = std::mem::take(&mut sources.warnings);
     let storage = storage(&sources, variables)?;
     let routes = routes(&sources)?;
-    let limits = limits(&sources, &storage)?;
+    let blob_store = sources.get("blob_store", parse::store)?;
+    let limits = limits::resolve(&sources, &storage, blob_store.is_some(), &mut warnings)?;
     let kafka = kafka::resolve(&sources, &mut warnings)?;
     let mut settings = Settings {
         listen: sources.get("listen", parse::address)?,
@@ -33,7 +32,8 @@ pub(super) fn settings(
             idle_timeout: limits.idle_timeout,
         },
         credentials: credentials(&sources)?,
-        forwarding: forwarding(&sources, kafka, &routes)?,
+        forwarding: forwarding(&sources, kafka, blob_store, &routes)?,
+        pass_headers: sources.list("pass_header", parse::header_to_pass)?,
         numa_node: sources.get("numa_node", parse::numa_node)?,
         logs_json: sources.get("log_format", |text| match &text.to_lowercase()[..] {
             "text" => Ok(false),
@@ -178,26 +178,22 @@ fn storage(
         media: sources.get("media", parse::media)?,
         spill_size: sources.get("spill_size", parse::size)?,
         parked_size: sources.get("parked_size", parse::size)?,
+        staging_size: sources.get("staging_size", parse::size)?,
+        upload_expiry: sources.get("upload_expiry", parse::duration)?,
         idempotency_keys: sources.optional("idempotency_keys", parse::count)?,
         state_dir,
     };
-    if planned_log(&storage).is_some_and(|log| log.largest_record().is_err()) {
+    if limits::planned_log(&storage).is_some_and(|log| log.largest_record().is_err()) {
         let problem = "--idempotency-keys would take more than half of the log; raise --log-size";
         return Err(SettingsError(problem.to_owned()));
     }
     Ok(storage)
 }
 
-/// The log that the settings ask for. `None` if they leave its size to a log that exists.
-fn planned_log(storage: &Storage) -> Option<Options> {
-    let is_new = || matches!(storage.log.try_exists(), Ok(false));
-    let size = storage.log_size.or_else(|| is_new().then_some(Options::DEFAULT_SIZE))?;
-    Some(storage.idempotency_keys.into_iter().fold(Options::new().size(size), Options::keys))
-}
-
 fn forwarding(
     sources: &Sources,
     kafka: Kafka,
+    blob_store: Option<StoreUrl>,
     routes: &BTreeMap<String, String>,
 ) -> Result<Forwarding, SettingsError> {
     let exactly_once =
@@ -216,6 +212,7 @@ fn forwarding(
         kafka,
         progress_topic: exactly_once.then_some(progress_topic),
         rate: sources.get("forward_rate", parse::byte_rate)?,
+        blob_store,
     })
 }
 
@@ -237,43 +234,4 @@ fn routes(sources: &Sources) -> Result<BTreeMap<String, String>, SettingsError> 
         )));
     }
     Ok(routes)
-}
-
-fn limits(sources: &Sources, storage: &Storage) -> Result<Limits, SettingsError> {
-    let room = planned_log(storage).and_then(|log| log.largest_record().ok());
-    let room = room.map_or(u64::MAX, |record| record.saturating_sub(envelope::MAX_LEN));
-    let max_body =
-        sources.get("max_body", |text| match (parse::size(text)?, storage.log_size) {
-            (size, _) if !(1..=LARGEST_BODY).contains(&size) => {
-                Err("is not from 1 byte to 64MiB".to_owned())
-            }
-            (size, Some(log)) if size > log / 8 => {
-                Err(format!("is more than an eighth of the log's {log} bytes; raise --log-size"))
-            }
-            (size, _) if size > room => Err(format!(
-                "does not fit the log: a record takes at most a quarter of what the keys leave of \
-                 it, which is room for a body of {room} bytes; raise --log-size, or lower \
-                 --idempotency-keys or --max-body"
-            )),
-            (size, _) => Ok(size),
-        })?;
-    let max_inflight = sources.get("max_inflight", |text| match parse::size(text)? {
-        size if size < max_body => Err(format!("has no room for one body of {max_body} bytes")),
-        size => Ok(size),
-    })?;
-    Ok(Limits {
-        max_body,
-        max_inflight,
-        read_timeout: sources.get("read_timeout", parse::duration)?,
-        idle_timeout: sources.get("idle_timeout", parse::duration)?,
-        body_timeout: sources.get("body_timeout", parse::duration)?,
-        min_body_rate: sources.get("min_body_rate", |text| {
-            let rate = parse::byte_rate(text)?.filter(|&rate| rate <= 1 << 30);
-            rate.ok_or_else(|| "is not a rate from 1B/s to 1GiB/s".to_owned())
-        })?,
-        vehicle_rate: sources.get("vehicle_rate", parse::request_rate)?,
-        decode: sources.optional("decode", parse::switch)?.unwrap_or(false),
-        copiers: sources.optional("copiers", parse::small_count)?,
-        ack_timeout: sources.get("ack_timeout", parse::duration)?,
-    })
 }

@@ -13,12 +13,15 @@ use crate::envelope;
 use crate::error::StartError;
 use crate::files::make_folder;
 use crate::settings::{Limits, SettingsError, Storage};
+use crate::staging::STAGING_DIR;
 pub(crate) use failure::describe_failure;
+pub(crate) use pairing::check_staged_here;
 use pairing::{check_pair, pair_with, paired_log};
 
 /// The folder of the spill, within the state directory.
 pub const SPILL_DIR: &str = "spill";
 pub(crate) const PARKED_DIR: &str = "parked";
+pub(crate) const DAMAGED_DIR: &str = "damaged";
 const LONGEST_WRITE: Duration = Duration::from_secs(15);
 /// The log rounds a size, and a number of keys, by less than this.
 const SIZE_STEP: u64 = 64 << 10;
@@ -41,9 +44,9 @@ pub(crate) fn open_log(
     let paired = paired_log(state_dir).map_err(StartError::Failed)?;
     let mut options = Options::new()
         .create(paired.is_none())
-        .max_record(limits.max_body + envelope::MAX_LEN)
+        .max_record(limits.max_inline + envelope::MAX_LEN)
         .spill(spill_dir, storage.spill_size)
-        .damage_dir(state_dir.join("damaged"));
+        .damage_dir(state_dir.join(DAMAGED_DIR));
     options = storage.idempotency_keys.into_iter().fold(options, Options::keys);
     options = storage.log_size.into_iter().fold(options, Options::size);
     options = storage.media.into_iter().fold(options, Options::media);
@@ -72,8 +75,12 @@ pub(crate) fn open_log(
 }
 
 /// A warning for each folder that acknowledged blobs can move to, and that a power cut empties.
-pub(crate) fn volatile_folders(storage: &Storage) -> Vec<String> {
-    let folders = [(SPILL_DIR, storage.spill_size), (PARKED_DIR, storage.parked_size)];
+pub(crate) fn volatile_folders(storage: &Storage, has_store: bool) -> Vec<String> {
+    let folders = [
+        (SPILL_DIR, storage.spill_size),
+        (PARKED_DIR, storage.parked_size),
+        (STAGING_DIR, if has_store { storage.staging_size } else { 0 }),
+    ];
     let warning = |(name, _)| {
         let folder = storage.state_dir.join(name);
         let media = Probe::of(folder.join("sample"), Some(MediaKind::File)).media.ok()?;
@@ -91,15 +98,16 @@ fn has_other_keys(storage: &Storage, log: &Status) -> bool {
     storage.idempotency_keys.is_some_and(|wanted| wanted.abs_diff(log.keys) >= KEYS_STEP)
 }
 
-/// Refuses a `--max-body` that the log cannot take, unless a resizing that waits may change that.
+/// Refuses a size of blobs that the log cannot take, unless a resizing that waits may change that.
 fn fit_limits(storage: &Storage, log: &Status, limits: &mut Limits) -> Result<(), SettingsError> {
     let path = storage.log.display();
     let size = storage.log_size.filter(|_| !has_other_size(storage, log)).unwrap_or(log.size);
     let in_ring = log.largest_record.saturating_sub(envelope::MAX_LEN);
     let largest = in_ring.min(size / 8);
-    if limits.max_body <= largest {
+    if limits.max_inline <= largest {
         return Ok(());
     }
+    let flag = limits.inline_flag();
     let (problem, remedy) = if largest < in_ring {
         (format!("an eighth of the {size} bytes of {path}"), "raise --log-size")
     } else {
@@ -107,10 +115,10 @@ fn fit_limits(storage: &Storage, log: &Status, limits: &mut Limits) -> Result<()
         (ring, "raise --log-size or lower --idempotency-keys")
     };
     if !has_other_size(storage, log) && !has_other_keys(storage, log) {
-        return Err(SettingsError(format!("--max-body is more than {problem}; {remedy}")));
+        return Err(SettingsError(format!("{flag} is more than {problem}; {remedy}")));
     }
-    tracing::warn!("--max-body is more than {problem}, so for now the limit is {largest} bytes");
-    limits.max_body = largest;
+    tracing::warn!("{flag} is more than {problem}, so for now the limit is {largest} bytes");
+    limits.lower_inline(largest);
     Ok(())
 }
 

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use pmlog::{Inspection, Status};
+use pmlog::{Inspection, LogId, Status};
 
 use super::SPILL_DIR;
 use crate::files::write_whole;
@@ -12,6 +12,8 @@ use crate::settings::Storage;
 
 /// The file in the state directory that names its log.
 const MARKER: &str = "log-id";
+/// In a state directory that has come to a log with a backlog: the log's end at that time.
+const STAGED_ELSEWHERE: &str = "staged-elsewhere";
 
 /// The origin of the log that the state directory belongs to.
 pub(super) fn paired_log(state_dir: &Path) -> Result<Option<String>, String> {
@@ -60,12 +62,37 @@ pub(super) fn pair_with(
         Some(paired) => tracing::warn!("the new log {origin} takes the place of {paired}"),
         None if !log.lanes.is_empty() => tracing::warn!(
             "{} has been in use, but the state directory {} is new to it. If its old one is not \
-             mounted, stop the gateway and mount it: spilled and parked blobs are there",
+             mounted, stop the gateway and mount it: spilled, staged and parked blobs are there",
             storage.log.display(),
             storage.state_dir.display(),
         ),
         None => {}
     }
-    write_whole(&marker, &[origin.as_bytes(), b"\n"])
-        .map_err(|error| format!("cannot write {}: {error}", marker.display()))
+    let write = |path: &Path, line: String| {
+        write_whole(path, &[line.as_bytes(), b"\n"])
+            .map_err(|error| format!("cannot write {}: {error}", path.display()))
+    };
+    if log.backlog().records > 0 {
+        write(&storage.state_dir.join(STAGED_ELSEWHERE), format!("{origin} {}", log.end))?;
+    }
+    write(&marker, origin)
+}
+
+/// Fails if the record at `position` is older than the state directory. A staged file that is
+/// missing may then be safe in another, and must not be given up.
+pub(crate) fn check_staged_here(state_dir: &Path, log: LogId, position: u64) -> Result<(), String> {
+    let path = state_dir.join(STAGED_ELSEWHERE);
+    let text = match fs::read_to_string(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        text => text.map_err(|error| format!("cannot read {}: {error}", path.display()))?,
+    };
+    let end = text.strip_prefix(&log.to_string()).and_then(|end| end.trim().parse().ok());
+    if position >= end.unwrap_or(0) {
+        return Ok(());
+    }
+    Err(format!(
+        "it was staged in an earlier state directory. Bring that one's files back, or delete {} \
+         to give up its staged blobs",
+        path.display()
+    ))
 }

@@ -280,6 +280,11 @@ impl Drop for Claim<'_> {
 }
 
 impl Pending<'_> {
+    /// Where the record lies, whether or not it becomes durable.
+    pub fn position(&self) -> Position {
+        self.id.position
+    }
+
     /// Waits until this record and all before it are durable. Only then does it have an id.
     pub async fn durable(self) -> Result<RecordId, AppendError> {
         poll_fn(|context| self.poll(context.waker())).await

@@ -108,13 +108,18 @@ impl Topic<'_> {
             remedy,
         );
 
-        let (max_body, limit) = (settings.limits.max_body, number("max.message.bytes"));
+        let (max_body, limit) = (settings.limits.max_inline, number("max.message.bytes"));
+        let flag = settings.limits.inline_flag();
         let needed = max_body + envelope::MAX_HEADERS as u64 + 1024;
-        let found = format!("{}, and --max-body is {max_body}", has("max.message.bytes"));
-        let remedy = format!(
-            "The largest blobs would be parked. Raise it to {needed}, or lower --max-body."
-        );
-        let level = if settings.kafka().compresses() { Warn } else { Fail };
+        let found = format!("{}, and {flag} is {max_body}", has("max.message.bytes"));
+        let (level, fate) = match settings.limits.has_store {
+            true => (Warn, "may be refused before they go to the store"),
+            false if settings.kafka().compresses() => {
+                (Warn, "would be parked, for want of --blob-store")
+            }
+            false => (Fail, "would be parked, for want of --blob-store"),
+        };
+        let remedy = format!("The largest blobs {fate}. Raise it to {needed}, or lower {flag}.");
         findings.expect(limit >= needed as i64, level, "size limit", found, remedy);
 
         let is_brief = (0..DAY_MS).contains(&number("retention.ms"))

@@ -21,6 +21,7 @@ use rdkafka::ClientConfig;
 use super::dispatch::Tuning;
 use super::dispatch::ports::{Cluster, Lookup, Mailbox, ProducerId, Reach, Role, Spec};
 use crate::kafka::{Kafka, client_config, producer_config};
+use crate::settings::Limits;
 use directory::Directory;
 use lookup::Deaf;
 use native::Native;
@@ -65,7 +66,7 @@ impl Brokers {
         Native::new(&config, Arc::<Deaf>::default()).map(drop).map_err(|error| error.to_string())
     }
 
-    pub(super) fn tuning(&self) -> Tuning {
+    pub(super) fn tuning(&self, limits: &Limits) -> Tuning {
         let longest = self.progress_topic.as_ref().map_or(Duration::MAX, |_| TRANSACTION_LINGER);
         Tuning {
             batch_size: self.kafka.batch_size(),
@@ -74,6 +75,8 @@ impl Brokers {
             transaction_timeout: self.kafka.transaction_timeout(),
             records_expire: self.kafka.records_expire(),
             compresses: self.kafka.compresses(),
+            max_inline: limits.max_inline as usize,
+            has_store: limits.has_store,
         }
     }
 }

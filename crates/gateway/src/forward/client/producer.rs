@@ -132,7 +132,8 @@ impl Shared {
     fn hand_over(&self, native: &Native<Self>, batch: &Batch<'_, Record>, first: Tag) -> usize {
         let target = Target::new(native, batch.topic, batch.partition);
         let blobs = batch.blobs.iter().zip(batch.timestamps);
-        let records = Vec::from_iter(blobs.map(|(blob, &time)| Prepared::blob(&blob.record, time)));
+        let records =
+            Vec::from_iter(blobs.map(|(blob, &time)| Prepared::blob(blob, time, batch.has_store)));
         // The client sends what it has once the first record has lingered, and would spin on the rest
         // if that is many. Waking the client can cost this thread its core for that long.
         let time = self.linger.mul_f64(0.9);

@@ -12,7 +12,9 @@ use rdkafka::bindings::rd_kafka_vtype_t as Field;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::native::{Listener, Native};
+use crate::blob_store::{IS_STORED, SHA256, SIZE};
 use crate::envelope::Envelope;
+use crate::forward::dispatch::ports::{Blob, Value};
 
 /// The id under which a record's blob was acknowledged.
 pub(in crate::forward) fn id_of(record: &Record, envelope: &Envelope<'_>) -> String {
@@ -23,6 +25,8 @@ pub(in crate::forward) fn id_of(record: &Record, envelope: &Envelope<'_>) -> Str
 pub(super) struct Prepared<'a> {
     key: &'a [u8],
     value: &'a [u8],
+    /// Whether the value is a record's payload.
+    is_payload: bool,
     timestamp: i64,
     headers: Headers,
 }
@@ -58,20 +62,42 @@ impl Drop for Headers {
 }
 
 impl<'a> Prepared<'a> {
-    pub(super) fn blob(record: &'a Record, timestamp: i64) -> Result<Self, Code> {
+    pub(super) fn blob(
+        blob: &'a Blob<Record>,
+        timestamp: i64,
+        has_store: bool,
+    ) -> Result<Self, Code> {
+        let record = &blob.record;
         let envelope = Envelope::decode(record.meta()).map_err(|_| Code::BadMessage)?;
         let id = id_of(record, &envelope);
         let time = envelope.time.to_string();
         let own =
             [("pmgate-id", &id[..]), ("pmgate-stream", envelope.stream), ("pmgate-time", &time)];
         let own = own.into_iter().map(|(name, value)| (name, value.as_bytes()));
-        let headers = Headers::new(own.chain(envelope.headers.iter().copied()));
-        Ok(Self { key: envelope.vehicle.as_bytes(), value: record.payload(), timestamp, headers })
+        let common = own.chain(envelope.headers.iter().copied());
+        let (value, headers) = match &blob.value {
+            Value::Inline => {
+                let flag = has_store.then_some((IS_STORED, &[0][..]));
+                (record.payload(), Headers::new(common.chain(flag)))
+            }
+            Value::Stored(reference) => {
+                let size = reference.summary.size.to_string();
+                let sha256 = hex::encode(reference.summary.sha256);
+                let more =
+                    [(IS_STORED, &[1][..]), (SIZE, size.as_bytes()), (SHA256, sha256.as_bytes())];
+                (reference.uri.as_bytes(), Headers::new(common.chain(more)))
+            }
+            Value::Unstored(_) | Value::Lost(_) => {
+                unreachable!("a blob without a value is in a batch")
+            }
+        };
+        let is_payload = matches!(blob.value, Value::Inline);
+        Ok(Self { key: envelope.vehicle.as_bytes(), value, is_payload, timestamp, headers })
     }
 
     pub(super) fn plain(key: &'a str, value: &'a str, timestamp: i64) -> Self {
         let headers = Headers::new(std::iter::empty());
-        Self { key: key.as_bytes(), value: value.as_bytes(), timestamp, headers }
+        Self { key: key.as_bytes(), value: value.as_bytes(), is_payload: false, timestamp, headers }
     }
 }
 
@@ -105,11 +131,14 @@ impl<'a> Target<'a> {
         unsafe { self.produce(record, sys::RD_KAFKA_MSG_F_COPY, tag) }
     }
 
-    /// Like [`send_copy`](Self::send_copy).
+    /// Like [`send_copy`](Self::send_copy), but a record's payload is not copied.
     ///
     /// # Safety
-    /// The value's memory stays mapped until the listener hears of `tag`, or the client is destroyed.
+    /// The payload's memory stays mapped until the listener hears of `tag`, or the client is destroyed.
     pub(super) unsafe fn lend(&self, record: Prepared<'_>, tag: usize) -> Result<(), Code> {
+        if !record.is_payload {
+            return self.send_copy(record, tag);
+        }
         // SAFETY: as the caller promises.
         unsafe { self.produce(record, 0, tag) }
     }
@@ -117,7 +146,7 @@ impl<'a> Target<'a> {
     /// # Safety
     /// As for `lend`, unless `flags` has the value copied.
     unsafe fn produce(&self, record: Prepared<'_>, flags: c_int, tag: usize) -> Result<(), Code> {
-        let Prepared { key, value, timestamp, headers } = record;
+        let Prepared { key, value, timestamp, headers, .. } = record;
         // SAFETY: each field is followed by arguments of the types that `rdkafka.h` gives for it.
         // The client copies the key, and never writes to the value.
         #[rustfmt::skip]

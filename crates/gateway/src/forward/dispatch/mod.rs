@@ -12,6 +12,7 @@
 //! Invariants, which [`rules`] spells out:
 //! - A blob is released only when a broker has given its offset, or it is parked.
 //! - A vehicle's blobs in flight are its oldest unconfirmed ones, and are all with one producer.
+//! - A large blob's record is sent only once the store has the blob.
 //! - A failure or a silence ends the producer that met it, and its blobs go again.
 
 mod backoff;
@@ -31,12 +32,13 @@ mod sending;
 #[cfg(test)]
 mod simulation;
 mod sorter;
+mod storing;
 mod timestamps;
 mod topic;
 mod transactions;
 mod watching;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -47,8 +49,7 @@ use outlook::Holdups;
 pub use outlook::Limit;
 pub(crate) use outlook::Outlook;
 pub(super) use outlook::{Notice, Output};
-pub(super) use pacer::Pacer;
-use pacer::Share;
+pub(super) use pacer::{Pacer, Share};
 use partition::Partition;
 use pool::{LaneId, Pool};
 use ports::{Backlog, Blob, Cluster, Mailbox, Position, Producer, ProducerId, ProducerState};
@@ -56,6 +57,7 @@ use ports::{BatchId, Reach, Role, Spec, Trouble};
 use refusals::Refusals;
 use rules::Rule;
 use sorter::Sorter;
+use storing::Storing;
 pub(crate) use timestamps::EARLIEST_PLAUSIBLE;
 pub(super) use timestamps::NO_TIMESTAMP;
 use timestamps::Timestamps;
@@ -78,6 +80,15 @@ pub(super) struct Tuning {
     pub transaction_timeout: Duration,
     pub records_expire: bool,
     pub compresses: bool,
+    /// The largest blob that is meant to go to Kafka as it is.
+    pub max_inline: usize,
+    pub has_store: bool,
+}
+
+impl Tuning {
+    fn refusals(&self) -> Refusals {
+        Refusals::new(!self.compresses, self.has_store)
+    }
 }
 
 /// What the dispatchers of all lanes share.
@@ -127,8 +138,9 @@ pub(super) struct Dispatcher<'a, B: Backlog, C: Cluster> {
     topic: Topic,
     /// `None` until the topic's partitions are known.
     sorter: Option<Sorter<B>>,
-    /// Read from the log, and not sorted yet.
-    next: Option<Blob<B::Record>>,
+    /// Read from the log, and not sorted yet. There are several only while transactions wait for the store.
+    unsorted: VecDeque<Blob<B::Record>>,
+    storing: Storing,
     delivered: Delivered,
     refusals: Refusals,
     timestamps: Timestamps,
@@ -180,9 +192,10 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
             share: Share::new(),
             topic: Topic::default(),
             sorter: None,
-            next: None,
+            unsorted: VecDeque::new(),
+            storing: Storing::default(),
             delivered,
-            refusals: Refusals::new(!outlet.tuning.compresses),
+            refusals: outlet.tuning.refusals(),
             timestamps: Timestamps::default(),
             transactions: exactly_once.map(|it| {
                 Transactions::new(
@@ -271,7 +284,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
     pub(super) fn visit_waiting(&mut self, mut visit: impl FnMut(&mut B, &mut B::Record)) {
         let partitions = self.sorter.iter_mut().flat_map(|sorter| &mut sorter.partitions);
         let waiting = partitions.flat_map(|partition| partition.queue.records_mut());
-        for record in waiting.chain(self.next.as_mut().map(|blob| &mut blob.record)) {
+        for record in waiting.chain(self.unsorted.iter_mut().map(|blob| &mut blob.record)) {
             visit(&mut self.backlog, record);
         }
     }
@@ -325,8 +338,8 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
     }
 
     fn look_up_if_due(&mut self, destination: Destination<'_>) {
-        let is_urgent = self.sorter.as_ref().map_or(self.next.is_some(), |sorter| {
-            let is_in_trouble = |it: &Partition<_>| it.is_stuck(self.now);
+        let is_urgent = self.sorter.as_ref().map_or(!self.unsorted.is_empty(), |sorter| {
+            let is_in_trouble = |it: &Partition<_>| it.is_stuck(self.now) && !it.awaits_store;
             sorter.partitions.iter().any(is_in_trouble)
         });
         match self.topic.due(is_urgent, self.now) {
@@ -363,7 +376,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
             self.aborting = Some(aborting);
         }
         self.sorter = None;
-        self.next = None;
+        self.unsorted.clear();
         self.hog = None;
         self.must_rewind = false;
         self.backlog.rewind();
@@ -374,7 +387,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
             self.wake_in(Duration::ZERO);
         } else if *self.topic.name != *input.destination.topic {
             self.topic = Topic::new(input.destination);
-            self.refusals = Refusals::new(!self.outlet.tuning.compresses);
+            self.refusals = self.outlet.tuning.refusals();
             self.timestamps = Timestamps::default();
             self.failing = None;
             self.unparked = None;
@@ -406,7 +419,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
     /// Whether the lane holds a blob, or has left one behind.
     fn has_blobs(&self) -> bool {
         let has_blobs = |it: &Sorter<B>| it.has_waiting() || it.passes.count() > 1;
-        self.next.is_some()
+        !self.unsorted.is_empty()
             || self.in_flight_bytes > 0
             || self.is_unreadable
             || self.sorter.as_ref().is_some_and(has_blobs)

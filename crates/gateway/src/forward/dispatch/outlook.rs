@@ -21,14 +21,17 @@ pub enum Limit {
     Link,
     /// One partition, which is stuck or has more than its share.
     Partition,
+    /// The blob store, which must have a large blob before Kafka gets its record.
+    Store,
 }
 
 impl Limit {
-    pub(crate) const ALL: [Self; 4] = [Self::Pace, Self::Quota, Self::Link, Self::Partition];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Pace, Self::Quota, Self::Link, Self::Partition, Self::Store];
 
     /// As the status spells it.
     pub fn name(self) -> &'static str {
-        ["pace", "quota", "link", "partition"][self as usize]
+        ["pace", "quota", "link", "partition", "store"][self as usize]
     }
 }
 

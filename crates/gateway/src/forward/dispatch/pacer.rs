@@ -31,13 +31,13 @@ struct Schedule {
 
 /// One lane's dealings with the pacer.
 #[derive(Clone, Copy)]
-pub(super) struct Share {
+pub(crate) struct Share {
     id: u64,
     sent: u64,
 }
 
 impl Share {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { id: fastrand::u64(..), sent: 0 }
     }
 }
@@ -58,7 +58,7 @@ impl Pacer {
     }
 
     /// Pays for `bytes`, or says how long to wait before asking again.
-    pub(super) fn pay(&self, share: &mut Share, bytes: u64, now: Instant) -> Result<(), Duration> {
+    pub(crate) fn pay(&self, share: &mut Share, bytes: u64, now: Instant) -> Result<(), Duration> {
         let Schedule { rate, free_at, waiting, floor } = &mut *lock(&self.0);
         let Some(rate) = rate.map(|rate| rate as f64) else { return Ok(()) };
         waiting.retain(|(other, due)| other.id != share.id && now < *due + ABSENT);
@@ -90,7 +90,7 @@ impl Pacer {
     }
 
     /// The lane has nothing that it could send now.
-    pub(super) fn leave(&self, share: &Share) {
+    pub(crate) fn leave(&self, share: &Share) {
         lock(&self.0).waiting.retain(|(other, _)| other.id != share.id);
     }
 }

@@ -17,6 +17,8 @@ pub(super) struct Partition<R> {
     pub flights: Vec<Flight<R>>,
     /// Set from a failure until the next confirmation. Blobs then go one at a time.
     pub probation: Option<Backoff>,
+    /// Set while it has been left behind because too much of it waits for the store.
+    pub awaits_store: bool,
     /// The producers that have had an offset from it, each with when that stops counting.
     proofs: Vec<(ProducerId, Instant)>,
 }
@@ -68,13 +70,15 @@ impl<R> Partition<R> {
             queue: Queue::new(),
             flights: Vec::new(),
             probation: None,
+            awaits_store: false,
             proofs: Vec::new(),
         }
     }
 
-    /// Whether it can send nothing until a broker answers or time passes.
+    /// Whether it can send nothing until a broker or the store answers, or time passes.
     pub(super) fn is_stuck(&self, now: Instant) -> bool {
         self.leader.is_none()
+            || self.awaits_store
             || self.flights.iter().any(|flight| flight.is_overdue)
             || self.probation.is_some_and(|it| !self.flights.is_empty() || !it.is_over(now))
     }
@@ -125,7 +129,7 @@ impl<R> Partition<R> {
     pub(super) fn held_since(&self) -> Option<Instant> {
         let in_flight = self.flights.iter().filter_map(|flight| flight.blobs.first());
         let waiting = self.queue.available(&[]).map(|(_, since)| since);
-        in_flight.map(|blob| blob.checked_at).chain(waiting).min()
+        in_flight.chain(self.queue.oldest_held()).map(|blob| blob.checked_at).chain(waiting).min()
     }
 
     /// Every blob that waits or is in flight.

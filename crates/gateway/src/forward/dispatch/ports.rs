@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use crate::envelope::Summary;
 use crate::lock;
 
 /// librdkafka starts a request for a partition only while fewer of its records than this are in
@@ -29,6 +30,8 @@ pub(crate) struct Blob<R> {
     /// The hash of the vehicle's id, which gives its partition. Two vehicles with one hash are kept
     /// in order as if they were one.
     pub vehicle: u32,
+    pub value: Value,
+    /// The bytes of its value in Kafka.
     pub payload_len: usize,
     /// The most that it adds to a batch.
     pub size: usize,
@@ -42,12 +45,58 @@ pub(crate) struct Blob<R> {
     pub checked_at: Instant,
 }
 
+/// What Kafka gets as a blob's value.
+#[derive(Clone, Debug)]
+pub(crate) enum Value {
+    /// The record's payload.
+    Inline,
+    /// Nothing yet, since the store must have the blob first. With the bytes of memory that its
+    /// upload takes meanwhile.
+    Unstored(usize),
+    Stored(Arc<Reference>),
+    /// Nothing ever, since its staged file is lost. With the cause.
+    Lost(Arc<str>),
+}
+
+/// Where the store has a blob.
+#[derive(Debug)]
+pub(crate) struct Reference {
+    pub uri: String,
+    pub summary: Summary,
+}
+
+/// The most that a reference's headers add to a record.
+const REFERENCE_HEADERS: usize = 120;
+
+impl<R> Blob<R> {
+    pub(crate) fn is_unstored(&self) -> bool {
+        matches!(self.value, Value::Unstored(_))
+    }
+
+    /// Gives it a value other than its payload.
+    pub(crate) fn set_value(&mut self, value: Value) {
+        if let Value::Stored(reference) = &value {
+            self.size = self.size - self.payload_len + reference.uri.len() + REFERENCE_HEADERS;
+            self.payload_len = reference.uri.len();
+        }
+        self.value = value;
+    }
+
+    /// Its bytes as its vehicle counts them.
+    pub(crate) fn len(&self) -> u64 {
+        match &self.value {
+            Value::Stored(reference) => reference.summary.size,
+            _ => self.payload_len as u64,
+        }
+    }
+}
+
 /// A blob that Kafka has.
 #[derive(Clone, Copy)]
 pub(crate) struct Delivery {
     pub ticket: Option<u64>,
     pub accepted: u64,
-    pub payload_len: usize,
+    pub len: u64,
     pub partition: usize,
     pub offset: i64,
 }
@@ -87,6 +136,11 @@ pub(crate) trait Backlog {
     /// `None` if the blob has been damaged since it was read.
     fn recheck(&mut self, blob: Blob<Self::Record>) -> Option<Blob<Self::Record>>;
     fn release(&mut self, blob: Blob<Self::Record>);
+    /// Has the store take a blob, for as long as that needs, and answers [`Event::Stored`]. The
+    /// blob may be released meanwhile.
+    fn store(&mut self, blob: &Blob<Self::Record>, mailbox: &Mailbox);
+    /// Releases a blob whose bytes are lost, and counts it as damaged.
+    fn give_up(&mut self, blob: Blob<Self::Record>, cause: &str);
     /// Parks and releases the blob, or returns it with the reason why it cannot.
     fn park(
         &mut self,
@@ -130,6 +184,8 @@ pub(crate) struct Batch<'a, R> {
     pub partition: usize,
     pub blobs: &'a [Blob<R>],
     pub timestamps: &'a [i64],
+    /// With a store, every record says whether its value is a reference.
+    pub has_store: bool,
 }
 
 /// The word on one blob.
@@ -247,6 +303,8 @@ pub(crate) enum Event {
     /// With the bookmark of the last committed transaction.
     Resumed(ProducerId, Result<Option<String>, Trouble>),
     Committed(ProducerId, Result<(), String>),
+    /// With a value that is stored or lost.
+    Stored(Position, Value),
 }
 
 /// Where a lane's events wait. Each answers one call, so they are as bounded as those.

@@ -1,7 +1,8 @@
 //! The blobs that wait for one partition, sorted by vehicle.
 //!
 //! The promise is order for each vehicle, so a vehicle that must wait holds up no other. One is
-//! **free** while none of its blobs is in flight, and may then go with any producer.
+//! **free** while none of its blobs is in flight, and may then go with any producer. One is
+//! **held** while its first waiting blob waits for the store.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::{Add, Sub};
@@ -43,8 +44,11 @@ pub(super) struct Queue<R> {
     vehicles: HashMap<u32, Vehicle<R>>,
     /// The free ones, by the position of their first blob.
     free: BTreeMap<Position, u32>,
+    /// Likewise the held ones, none of which counts as free.
+    held: BTreeMap<Position, u32>,
     load: Load,
     free_load: Load,
+    held_load: Load,
 }
 
 struct Vehicle<R> {
@@ -58,7 +62,16 @@ struct Vehicle<R> {
 impl<R> Vehicle<R> {
     fn first_if_free(&self) -> Option<Position> {
         let is_free = self.in_flight == 0 || !Rule::OneProducerForAVehicle.holds();
-        self.waiting.front().filter(|_| is_free).map(|blob| blob.position)
+        self.first_ready().filter(|_| is_free).map(|blob| blob.position)
+    }
+
+    fn first_if_held(&self) -> Option<Position> {
+        let first = self.waiting.front().filter(|blob| blob.is_unstored());
+        first.filter(|_| Rule::ObjectBeforeRecord.holds()).map(|blob| blob.position)
+    }
+
+    fn first_ready(&self) -> Option<&Blob<R>> {
+        self.waiting.front().filter(|_| self.first_if_held().is_none())
     }
 }
 
@@ -67,8 +80,10 @@ impl<R> Queue<R> {
         Self {
             vehicles: HashMap::new(),
             free: BTreeMap::new(),
+            held: BTreeMap::new(),
             load: Load::default(),
             free_load: Load::default(),
+            held_load: Load::default(),
         }
     }
 
@@ -76,9 +91,24 @@ impl<R> Queue<R> {
         self.load
     }
 
+    /// What the held vehicles have.
+    pub(super) fn held_load(&self) -> Load {
+        self.held_load
+    }
+
+    /// What the others have.
+    pub(super) fn ready_load(&self) -> Load {
+        self.load - self.held_load
+    }
+
+    pub(super) fn oldest_held(&self) -> Option<&Blob<R>> {
+        self.vehicles[self.held.values().next()?].waiting.front()
+    }
+
     /// What the free vehicles have, and those in `busy`, with since when the oldest has waited.
     pub(super) fn available(&self, busy: &[u32]) -> Option<(Load, Instant)> {
         let busy = busy.iter().map(|vehicle| &self.vehicles[vehicle]);
+        let busy = busy.filter(|vehicle| vehicle.first_if_held().is_none());
         let load = busy.clone().fold(self.free_load, |sum, vehicle| sum + vehicle.load);
         let oldest_free = self.free.values().take(1).map(|vehicle| &self.vehicles[vehicle]);
         let firsts = oldest_free.chain(busy).filter_map(|vehicle| vehicle.waiting.front());
@@ -89,8 +119,26 @@ impl<R> Queue<R> {
         self.free.values().next().copied()
     }
 
+    /// `None` if the vehicle is held.
     pub(super) fn first_of(&self, vehicle: u32) -> Option<&Blob<R>> {
-        self.vehicles.get(&vehicle)?.waiting.front()
+        self.vehicles.get(&vehicle)?.first_ready()
+    }
+
+    /// Calls `amend` on the blob at `position`, if that waits here.
+    pub(super) fn amend(
+        &mut self,
+        vehicle: u32,
+        position: Position,
+        amend: impl FnOnce(&mut Blob<R>),
+    ) {
+        self.change(vehicle, |vehicle| {
+            if let Ok(at) = vehicle.waiting.binary_search_by_key(&position, |blob| blob.position) {
+                let blob = &mut vehicle.waiting[at];
+                let others = vehicle.load - Load::of(blob);
+                amend(blob);
+                vehicle.load = others + Load::of(blob);
+            }
+        });
     }
 
     pub(super) fn push(&mut self, blob: Blob<R>) {
@@ -165,6 +213,7 @@ impl<R> Queue<R> {
             latest_taken: 0,
         });
         let first_before = vehicle.first_if_free();
+        let held_before = vehicle.first_if_held();
         let load_before = vehicle.load;
         let result = change(vehicle);
         let first = vehicle.first_if_free();
@@ -177,6 +226,14 @@ impl<R> Queue<R> {
         if let Some(position) = first {
             self.free_load = self.free_load + vehicle.load;
             self.free.insert(position, key);
+        }
+        if let Some(position) = held_before {
+            self.held_load = self.held_load - load_before;
+            self.held.remove(&position);
+        }
+        if let Some(position) = vehicle.first_if_held() {
+            self.held_load = self.held_load + vehicle.load;
+            self.held.insert(position, key);
         }
         if vehicle.waiting.is_empty() && vehicle.in_flight == 0 {
             self.vehicles.remove(&key);

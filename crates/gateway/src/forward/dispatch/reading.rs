@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::ports::{Backlog, Blob, BrokerId, Cluster, Producer, Read, Trouble};
-use super::queue::Load;
 use super::refusals::Verdict;
 use super::rules::Rule;
 use super::sending::{Turn, Urge};
+use super::storing::is_too_much;
 use super::{Dispatcher, Notice};
 
 /// What a pass may hold beyond what is in flight, however many partitions it serves.
-const READ_AHEAD: usize = 32 << 20;
+pub(super) const READ_AHEAD: usize = 32 << 20;
 const MOST_WAITING_RECORDS: usize = 1 << 16;
 /// After this much, a step ends so that reports are heard. Each record counts for some more.
-const STEP_BYTES: usize = 4 << 20;
-const RECORD_COST: usize = 512;
+pub(super) const STEP_BYTES: usize = 4 << 20;
+pub(super) const RECORD_COST: usize = 512;
 /// A partition that is slow but not stuck is left behind once it has held the others up this long,
 /// and only while there are few passes, since each reads the backlog again.
 const HOG_TIME: Duration = Duration::from_secs(1);
@@ -39,7 +39,10 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
     /// Gives the backlog its age while nothing can be sent.
     pub(super) fn look_at_oldest(&mut self) {
         match self.backlog.read(B::Branch::default(), self.now) {
-            Read::Blob(blob) => (self.next, self.watched_at) = (Some(blob), None),
+            Read::Blob(blob) => {
+                self.unsorted.push_back(blob);
+                self.watched_at = None;
+            }
             Read::Failed(trouble) => self.note_unreadable(trouble),
             Read::End => {}
             Read::Later => self.wake_in(Duration::ZERO),
@@ -53,6 +56,9 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             Some(transactions) if is_paused => transactions.seal(),
             None if is_paused => return self.make_room_for_other_lanes(&turn, true),
             _ => {}
+        }
+        if !is_paused {
+            self.start_uploads();
         }
         let all = 0..self.sorter().partitions.len();
         self.sweep(&mut turn, all, Urge::Full);
@@ -81,12 +87,16 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             self.outlet.pacer.leave(&self.share);
         }
         if self.transactions.is_some() {
+            if !is_paused {
+                self.read_ahead_for_store();
+            }
             return self.advance_transaction(!ended.is_empty());
         }
         if let (Some(sorter), [first, _, ..]) = (&mut self.sorter, &ended[..]) {
             // The one that met the end first has passed nothing that came since.
             sorter.merge_passes(&mut self.backlog, &ended, *first);
         }
+        self.mark_hog_of_store();
         self.relieve(&turn, &cramped);
         self.make_room_for_other_lanes(&turn, false);
         self.delivered.forget_before(self.sorter().passes.rearmost());
@@ -102,6 +112,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let partitions = sorter.partitions.len();
         let batch_size = self.batch_size();
         let mut waiting = sorter.waiting(numbers);
+        let mut held = sorter.held();
         let mut work = 0;
         let halt = loop {
             let for_batches =
@@ -111,6 +122,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 .transactions
                 .as_mut()
                 .is_some_and(|it| !it.has_room(partitions, turn.delay, self.now))
+                || self.transactions_await_store()
             {
                 break Halt::Barred;
             } else if turn.is_over() || leaders.is_subset(&turn.full_links) {
@@ -119,13 +131,14 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 break Halt::Later;
             } else if waiting.bytes >= most_bytes
                 || waiting.records >= MOST_WAITING_RECORDS
-                || (self.next.is_none() && !self.backlog.has_room())
+                || is_too_much(held)
+                || (self.unsorted.is_empty() && !self.backlog.has_room())
             {
                 break Halt::Cramped;
             }
             let blob = match self
-                .next
-                .take()
+                .unsorted
+                .pop_front()
                 .map_or_else(|| self.backlog.read(branch, self.now), Read::Blob)
             {
                 Read::Blob(blob) => blob,
@@ -137,47 +150,64 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 }
             };
             work += blob.size + RECORD_COST;
-            let size = blob.size;
-            if let Some(number) = self.sort(turn, branch, blob) {
-                let before = self.sorter().partitions[number].queue.load();
+            let number = blob.vehicle as usize % partitions;
+            let loads = |lane: &Self| {
+                let queue = &lane.sorter().partitions[number].queue;
+                (queue.ready_load(), queue.held_load())
+            };
+            let before = loads(self);
+            if self.sort(turn, branch, blob).is_some() {
                 self.send_batches(turn, number, Urge::Full);
-                let after = self.sorter().partitions[number].queue.load();
-                waiting = waiting + Load { records: 1, bytes: size } + after - before;
+                let after = loads(self);
+                waiting = waiting + after.0 - before.0;
+                held = held + after.1 - before.1;
             }
         };
-        if let (Some(sorter), None) = (&mut self.sorter, &self.next) {
+        if let (Some(sorter), None) = (&mut self.sorter, self.unsorted.front()) {
             sorter.passes.advance(branch, self.backlog.position_of(branch));
         }
         halt
     }
 
-    fn note_unreadable(&mut self, trouble: Trouble) {
+    pub(super) fn note_unreadable(&mut self, trouble: Trouble) {
         self.is_unreadable = true;
         self.output.notices.push(Notice::Trouble(trouble));
     }
 
     /// Queues a blob that was just read, and returns its partition, unless it is not to be sent.
-    fn sort(&mut self, turn: &mut Turn, branch: B::Branch, blob: Blob<B::Record>) -> Option<usize> {
+    fn sort(
+        &mut self,
+        turn: &mut Turn,
+        branch: B::Branch,
+        mut blob: Blob<B::Record>,
+    ) -> Option<usize> {
         let sorter = self.sorter.as_mut()?;
         let Some(number) = sorter.claim(branch, &blob, &self.delivered) else {
             self.backlog.release(blob);
             return None;
         };
+        self.consider_storing(&mut blob);
         if let Some(transactions) = &mut self.transactions {
             let is_open = transactions.open_since().is_some();
+            // An upload could outlast the transaction's timeout.
+            if blob.is_unstored() && Rule::ObjectBeforeRecord.holds() {
+                transactions.seal();
+                self.unsorted.push_front(blob);
+                return None;
+            }
             // Parking counts at once, so it cannot be part of a transaction.
             if let Verdict::Park(refusal) = self.refusals.verdict(&blob, self.now) {
                 if is_open {
                     transactions.seal();
-                    self.next = Some(blob);
-                } else {
-                    self.next = self.park(turn, blob, &refusal).err();
+                    self.unsorted.push_front(blob);
+                } else if let Err(blob) = self.park(turn, blob, &refusal) {
+                    self.unsorted.push_front(blob);
                 }
                 return None;
             }
             // A blob that waited for the pace within a transaction could outlast its timeout.
             if !self.pay(turn, blob.payload_len as u64) {
-                self.next = Some(blob);
+                self.unsorted.push_front(blob);
                 return None;
             }
             self.transactions.as_mut()?.add(self.backlog.bookmark(&blob), blob.size, self.now);
@@ -210,7 +240,8 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         }
         let Some(sorter) = &mut self.sorter else { return };
         let share = sorter.waiting(cramped).bytes / 2;
-        let hog = cramped.iter().find(|&&it| sorter.partitions[it].queue.load().bytes > share);
+        let hog =
+            cramped.iter().find(|&&it| sorter.partitions[it].queue.ready_load().bytes > share);
         let has_room = |number: &usize| {
             let leader = sorter.partitions[*number].leader;
             Some(number) != hog && leader.is_some_and(|leader| !turn.full_links.contains(&leader))

@@ -9,7 +9,7 @@ use super::pool::Landing;
 use super::ports::{Backlog, BatchId, Blob, Cluster, Delivery, Event, Fault, Metadata, Outcome};
 use super::ports::{Producer, ProducerId, Role, Trouble};
 use super::rules::Rule;
-use super::{Destination, Dispatcher, Notice};
+use super::{Destination, Dispatcher, Notice, Tuning};
 use crate::lock;
 
 /// A batch that was refused for its timestamps after longer than this may have aged on its way.
@@ -33,6 +33,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 Ok(()) => self.take_commit(),
                 Err(reason) => self.fail(producer, reason),
             },
+            Event::Stored(position, value) => self.take_stored(position, value),
             // From before a redirect, or from a producer that was given up.
             Event::Topic(..) | Event::Resumed(..) | Event::Committed(..) => {}
         }
@@ -89,13 +90,14 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
     }
 
     fn confirm(&mut self, partition: usize, blob: Blob<B::Record>, offset: i64) {
-        let Blob { ticket, accepted, payload_len, position, .. } = blob;
-        let delivery = Delivery { ticket, accepted, payload_len, partition, offset };
+        let Blob { ticket, accepted, position, .. } = blob;
+        let delivery = Delivery { ticket, accepted, len: blob.len(), partition, offset };
         match &mut self.transactions {
             Some(transactions) => transactions.note_delivery(delivery),
             None => self.output.deliveries.push(delivery),
         }
         self.refusals.forget(position);
+        self.storing.forget(position);
         self.unparked.take_if(|(unparked, _)| *unparked == position);
         self.partition(partition).queue.land(blob.vehicle);
         self.backlog.release(blob);
@@ -166,7 +168,9 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
 
     fn take_metadata(&mut self, metadata: Metadata) {
         if let Some(limits) = metadata.limits {
-            self.refusals.set_told_limit(limits.batch_bytes);
+            if self.refusals.set_told_limit(limits.batch_bytes) {
+                self.warn_of_small_limit(limits.batch_bytes);
+            }
             self.timestamps.told_age = limits.timestamp_age;
         }
         let mut pool = lock(&self.outlet.pool);
@@ -183,6 +187,16 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             }
         }
         self.topic.note_answer(Some(metadata), self.now);
+    }
+
+    fn warn_of_small_limit(&mut self, limit: Option<usize>) {
+        let Tuning { max_inline, has_store, .. } = self.outlet.tuning;
+        if let Some(limit) = limit.filter(|&limit| limit < max_inline && !has_store) {
+            self.output.notices.push(Notice::Warning(format!(
+                "--max-body is {max_inline}, over the topic's max.message.bytes of {limit}, so larger \
+                 blobs are accepted and then parked. Give --blob-store, or change one of the two"
+            )));
+        }
     }
 
     fn take_failed_lookup(&mut self, fault: Fault, reason: &str, destination: Destination<'_>) {

@@ -30,6 +30,8 @@ pub(super) enum Rule {
     CursorWaitsForCommit,
     /// A new producer passes what the last commit's bookmark covers.
     ResumeSkipsCommitted,
+    /// A blob that the store does not have yet is not sent, and holds up its vehicle.
+    ObjectBeforeRecord,
 }
 
 #[cfg(test)]
@@ -39,7 +41,7 @@ thread_local! {
 
 impl Rule {
     #[cfg(test)]
-    pub(super) const ALL: [Self; 12] = [
+    pub(super) const ALL: [Self; 13] = [
         Self::OneProducerForAVehicle,
         Self::ProofBeforeDepth,
         Self::ProofExpires,
@@ -52,6 +54,7 @@ impl Rule {
         Self::CommitWaitsForAll,
         Self::CursorWaitsForCommit,
         Self::ResumeSkipsCommitted,
+        Self::ObjectBeforeRecord,
     ];
 
     pub(super) fn holds(self) -> bool {

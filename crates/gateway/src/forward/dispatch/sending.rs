@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use super::backoff::Backoff;
 use super::partition::{Flight, Partition, Shape};
 use super::pool::{LinkView, Request, Wait};
-use super::ports::{Backlog, Batch, Blob, BrokerId, Cluster, Producer, ProducerId, Role, Trouble};
+use super::ports::{
+    Backlog, Batch, Blob, BrokerId, Cluster, Producer, ProducerId, Role, Trouble, Value,
+};
 use super::queue::Load;
 use super::refusals::Verdict;
 use super::rules::Rule;
@@ -126,6 +128,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         }
         let is_suspect = match self.verdict_on_first(number) {
             Verdict::Park(refusal) => return self.park_first(turn, number, &refusal),
+            Verdict::Store => return self.store_first(number),
             verdict => verdict == Verdict::SendAlone,
         };
         let is_on_trial = is_suspect || probation.is_some() || self.failing.is_some();
@@ -235,7 +238,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
     fn wait_for_more(&mut self, number: usize, due_at: Option<Instant>, limit: Load) {
         let now = self.now;
         let partition = self.partition(number);
-        let load = partition.queue.load();
+        let load = partition.queue.ready_load();
         if load.records > 0 && is_full(load, limit) {
             self.holdups.partition = Some(now);
         }
@@ -282,11 +285,13 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 match self.refusals.verdict(first, self.now) {
                     Verdict::Send => {}
                     Verdict::SendAlone if is_suspect => {}
-                    Verdict::SendAlone | Verdict::Park(_) => break 'vehicles,
+                    Verdict::SendAlone | Verdict::Store | Verdict::Park(_) => break 'vehicles,
                 }
                 let Some(mut blob) = queue.take(vehicle) else { break };
                 if self.now - blob.checked_at > STALE {
+                    let position = blob.position;
                     let Some(valid) = self.backlog.recheck(blob) else {
+                        self.storing.forget(position);
                         queue.land(vehicle);
                         continue 'vehicles;
                     };
@@ -337,6 +342,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             partition: number,
             blobs: &blobs,
             timestamps: &timestamps,
+            has_store: self.outlet.tuning.has_store,
         };
         let taken = producer.send(batch, &self.mailbox);
         if taken < blobs.len() {
@@ -409,13 +415,16 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let position = blob.position;
         turn.has_parked = true;
         self.wake_in(Duration::ZERO);
-        if let Err((blob, reason)) = self.backlog.park(blob, refusal) {
+        if let Value::Lost(_) = blob.value {
+            self.backlog.give_up(blob, refusal);
+        } else if let Err((blob, reason)) = self.backlog.park(blob, refusal) {
             self.refusals.reprieve(position);
             self.unparked = Some((position, reason.clone()));
             self.output.notices.push(Notice::Trouble(Trouble::NeedsOperator(reason)));
             return Err(blob);
         }
         self.refusals.forget(position);
+        self.storing.forget(position);
         self.unparked = None;
         self.failing = None;
         self.transactions.iter_mut().for_each(|transactions| transactions.backoff = None);

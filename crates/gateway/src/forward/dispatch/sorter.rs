@@ -33,8 +33,16 @@ impl<B: Backlog> Sorter<B> {
         (is_ours && !delivered.has(blob.vehicle, blob.position)).then_some(number)
     }
 
+    /// Without what waits for the store.
     pub(super) fn waiting(&self, numbers: &[usize]) -> Load {
-        numbers.iter().fold(Load::default(), |sum, &it| sum + self.partitions[it].queue.load())
+        numbers
+            .iter()
+            .fold(Load::default(), |sum, &it| sum + self.partitions[it].queue.ready_load())
+    }
+
+    /// What waits for the store, or behind a blob that does.
+    pub(super) fn held(&self) -> Load {
+        self.partitions.iter().fold(Load::default(), |sum, it| sum + it.queue.held_load())
     }
 
     pub(super) fn has_waiting(&self) -> bool {
@@ -46,7 +54,8 @@ impl<B: Backlog> Sorter<B> {
         let firsts = self.partitions.iter().flat_map(|partition| {
             let free = partition.queue.oldest_free_vehicle();
             let waiting = free.and_then(|vehicle| partition.queue.first_of(vehicle));
-            partition.flights.iter().filter_map(|flight| flight.blobs.first()).chain(waiting)
+            let in_flight = partition.flights.iter().filter_map(|flight| flight.blobs.first());
+            in_flight.chain(waiting).chain(partition.queue.oldest_held())
         });
         firsts.map(|blob| blob.accepted).chain(self.passes.oldest_left()).min()
     }

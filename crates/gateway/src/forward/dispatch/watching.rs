@@ -85,7 +85,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
     }
 
     fn outlook(&self, is_paused: bool, reach: &Reach) -> Outlook {
-        let next = self.next.as_ref().map(|blob| blob.accepted);
+        let next = self.unsorted.front().map(|blob| blob.accepted);
         let mut outlook =
             Outlook { in_flight_bytes: self.in_flight_bytes, oldest: next, ..Outlook::default() };
         let is_cut_off = matches!(reach, Reach::Down(_)) && !is_paused && self.has_blobs();
@@ -101,7 +101,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let partitions = sorter.partitions.iter();
         let stuck = partitions.clone().position(|it| {
             let has_backlog = it.queue.load().records > 0 || sorter.passes.count() > 1;
-            it.is_stuck(self.now) && (has_backlog || !it.flights.is_empty())
+            it.is_stuck(self.now) && !it.awaits_store && (has_backlog || !it.flights.is_empty())
         });
         let is_link_silent = partitions.clone().all(|it| turn.is_silent(it));
         let mut flights = partitions.clone().flat_map(|it| &it.flights);
@@ -113,6 +113,9 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 (Some(Limit::Link), None)
             }
             _ if stuck.is_some() => (Some(Limit::Partition), stuck),
+            None | Some(Limit::Link | Limit::Partition) if self.storing.is_slow(self.now) => {
+                (Some(Limit::Store), None)
+            }
             None | Some(Limit::Partition) if is_slow => (Some(Limit::Link), None),
             Some(Limit::Partition) => (Some(Limit::Partition), fullest().map(|(number, _)| number)),
             limit => (limit, None),

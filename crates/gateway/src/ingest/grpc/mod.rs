@@ -146,17 +146,20 @@ impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
             Refusal::Invalid(_)
-            | Refusal::TooLarge(_)
+            | Refusal::TooLarge(..)
             | Refusal::UnknownEncoding(_)
             | Refusal::KeyReused => Code::InvalidArgument,
             Refusal::BrokenLink(_) => Code::Cancelled,
             Refusal::Unauthenticated(_) => Code::Unauthenticated,
             Refusal::Forbidden => Code::PermissionDenied,
-            Refusal::UnknownStream(_) | Refusal::UnknownTopic(_) => Code::NotFound,
+            Refusal::UnknownStream(_) | Refusal::UnknownTopic(_) | Refusal::UnknownUpload => {
+                Code::NotFound
+            }
             Refusal::TooSlow(_) => Code::DeadlineExceeded,
-            Refusal::KeyUnderWay => Code::Aborted,
-            Refusal::OverRate(..) => Code::ResourceExhausted,
+            Refusal::KeyUnderWay | Refusal::WrongOffset(_) => Code::Aborted,
+            Refusal::OverRate(..) | Refusal::TooManyUploads(_) => Code::ResourceExhausted,
             Refusal::LogFull
+            | Refusal::StagingFull(_)
             | Refusal::MemoryFull(_)
             | Refusal::TooManyUnreleased
             | Refusal::TooManyConnections(_)

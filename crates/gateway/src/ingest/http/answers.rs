@@ -38,14 +38,17 @@ impl IntoResponse for Refusal {
             Self::Invalid(_) | Self::BrokenLink(_) => StatusCode::BAD_REQUEST,
             Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden => StatusCode::FORBIDDEN,
-            Self::UnknownStream(_) | Self::UnknownTopic(_) => StatusCode::NOT_FOUND,
+            Self::UnknownStream(_) | Self::UnknownTopic(_) | Self::UnknownUpload => {
+                StatusCode::NOT_FOUND
+            }
             Self::TooSlow(_) => StatusCode::REQUEST_TIMEOUT,
-            Self::KeyUnderWay => StatusCode::CONFLICT,
-            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::KeyUnderWay | Self::WrongOffset(_) => StatusCode::CONFLICT,
+            Self::TooLarge(..) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::UnknownEncoding(_) => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
-            Self::OverRate(..) => StatusCode::TOO_MANY_REQUESTS,
+            Self::OverRate(..) | Self::TooManyUploads(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::LogFull
+            | Self::StagingFull(_)
             | Self::MemoryFull(_)
             | Self::TooManyUnreleased
             | Self::TooManyConnections(_)

@@ -1,7 +1,8 @@
-//! `POST /v1/vehicles/{vehicle}/{stream}`.
+//! `POST` or `PUT /v1/vehicles/{vehicle}/{stream}`.
 
 mod answers;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -15,13 +16,16 @@ use http_body_util::BodyExt;
 use percent_encoding::percent_decode_str;
 
 use super::admit::{Admitted, Caller, Submission};
+use super::budget::Charge;
 use super::buffers::Frame;
-use super::store::Receipt;
-use super::upload::{Upload, Whole};
-use super::{Ingest, Refusal, Via, digest, grpc};
+use super::incoming::Incoming;
+use super::store::{Blob, Receipt};
+use super::upload::Upload;
+use super::{Ingest, Refusal, Via, grpc};
 use crate::problem::problem;
 use crate::server::Origin;
 use crate::settings::DEFAULT_STREAM;
+use crate::staging::Reserved;
 
 const PREFIX: &str = "/v1/vehicles/";
 const USAGE: &str = "post a blob to /v1/vehicles/{vehicle}/{stream}";
@@ -45,13 +49,14 @@ async fn misdirected(
     discard_unread(&ingest, &head, body);
     if head.uri.path().starts_with(PREFIX) {
         let refusal = problem(StatusCode::METHOD_NOT_ALLOWED, USAGE);
-        return ([(header::ALLOW, "POST")], refusal).into_response();
+        return ([(header::ALLOW, "POST, PUT")], refusal).into_response();
     }
     grpc::unknown_method(&head).unwrap_or_else(|| problem(status, USAGE))
 }
 
 pub(super) fn is_append(request: &Request) -> bool {
-    request.method() == Method::POST && request.uri().path().starts_with(PREFIX)
+    matches!(*request.method(), Method::POST | Method::PUT)
+        && request.uri().path().starts_with(PREFIX)
 }
 
 pub(super) async fn append(ingest: Arc<Ingest>, request: Request) -> Response {
@@ -61,9 +66,15 @@ pub(super) async fn append(ingest: Arc<Ingest>, request: Request) -> Response {
         .into_response()
 }
 
+/// Where a body goes as it arrives.
+enum Inlet<'a> {
+    Memory(Upload<'a>),
+    File(Box<(Reserved, Charge<'a>)>),
+}
+
 async fn accept(ingest: &Ingest, request: Request) -> Result<Receipt, Refusal> {
     let (mut head, mut body) = request.into_parts();
-    let (mut blob, upload) = match admit(ingest, &head, body.size_hint().exact()) {
+    let (blob, inlet) = match admit(ingest, &head, body.size_hint().exact()) {
         Ok(admitted) => admitted,
         Err(refusal) => {
             discard_unread(ingest, &head, body);
@@ -74,11 +85,10 @@ async fn accept(ingest: &Ingest, request: Request) -> Result<Receipt, Refusal> {
     let http1 = head.extensions.remove::<Arc<Origin>>().filter(|_| version < Version::HTTP_2);
     // It keeps a read buffer alive.
     drop(head);
-    match receive(upload, &mut body, http1.as_deref(), &mut blob).await {
-        Ok(whole) => ingest.append(blob, whole).await?.receipt().await,
-        Err(refusal @ Refusal::TooSlow(_)) => Err(refusal),
+    match receive(ingest, blob, inlet, &mut body, http1.as_deref()).await {
+        Ok(blob) => ingest.append_prepared(blob).await?.receipt().await,
         Err(refusal) => {
-            ingest.discarder.discard(body, version);
+            discard_rest(ingest, body, version, &refusal);
             Err(refusal)
         }
     }
@@ -88,35 +98,55 @@ fn admit<'a>(
     ingest: &'a Ingest,
     head: &Parts,
     declared_len: Option<u64>,
-) -> Result<(Admitted<'a>, Upload<'a>), Refusal> {
-    let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
+) -> Result<(Admitted<'a>, Inlet<'a>), Refusal> {
+    let (vehicle, stream) = address(head.uri.path().strip_prefix(PREFIX).unwrap_or_default())?;
+    check_transfer_encoding(head)?;
+    let submission = Submission {
+        vehicle,
+        stream: &stream,
+        declared_len,
+        headers: head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())),
+        wait_for_kafka: head.uri.query().map_or(Ok(false), wants_kafka)?,
+    };
+    let blob = ingest.admit(caller(head), submission)?;
+    if declared_len.is_some_and(|len| len > ingest.limits.max_inline) {
+        let charge = Incoming::charge(ingest, head.version < Version::HTTP_2)?;
+        return Ok((blob, Inlet::File(Box::new((ingest.reserve(declared_len)?, charge)))));
+    }
+    let mut upload = ingest.upload(0);
+    upload.announce(declared_len)?;
+    Ok((blob, Inlet::Memory(upload)))
+}
+
+pub(super) fn caller(head: &Parts) -> Caller<'_> {
+    let origin = Origin::of(head);
+    Caller {
+        via: Via::Http,
+        credential: origin.credential(&head.headers),
+        over_limit: origin.over_limit,
+    }
+}
+
+/// The vehicle and the stream in `{vehicle}/{stream}`.
+pub(super) fn address(path: &str) -> Result<(Vec<u8>, Cow<'_, str>), Refusal> {
     let path = path.strip_suffix('/').unwrap_or(path);
     let (vehicle, stream) = path.split_once('/').unwrap_or((path, DEFAULT_STREAM));
     let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     if !vehicle.split('%').skip(1).all(is_escape) {
         return Err(Refusal::Invalid("the vehicle id has a % without two hex digits".into()));
     }
+    Ok((percent_decode_str(vehicle).collect(), percent_decode_str(stream).decode_utf8_lossy()))
+}
+
+pub(super) fn check_transfer_encoding(head: &Parts) -> Result<(), Refusal> {
     let mut codings = head.headers.get_all(header::TRANSFER_ENCODING).iter();
     if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
         return Err(Refusal::Invalid("the only Transfer-Encoding is chunked".into()));
     }
-    let submission = Submission {
-        vehicle: percent_decode_str(vehicle).collect(),
-        stream: &percent_decode_str(stream).decode_utf8_lossy(),
-        declared_len,
-        headers: head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())),
-        wait_for_kafka: head.uri.query().map_or(Ok(false), wants_kafka)?,
-    };
-    let origin = Origin::of(head);
-    let credential = origin.credential(&head.headers);
-    let caller = Caller { via: Via::Http, credential, over_limit: origin.over_limit };
-    let blob = ingest.admit(caller, submission)?;
-    let mut upload = ingest.upload(0);
-    upload.announce(declared_len)?;
-    Ok((blob, upload))
+    Ok(())
 }
 
-fn wants_kafka(query: &str) -> Result<bool, Refusal> {
+pub(super) fn wants_kafka(query: &str) -> Result<bool, Refusal> {
     let mut parameters = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
     parameters.try_fold(false, |wanted, (name, value)| {
         match (name, &*percent_decode_str(value).decode_utf8_lossy()) {
@@ -129,34 +159,56 @@ fn wants_kafka(query: &str) -> Result<bool, Refusal> {
 
 /// `http1` is the connection, if that is the protocol.
 async fn receive<'a>(
-    mut upload: Upload<'a>,
+    ingest: &'a Ingest,
+    mut blob: Admitted<'a>,
+    inlet: Inlet<'a>,
     body: &mut Body,
     http1: Option<&Origin>,
-    blob: &mut Admitted<'_>,
-) -> Result<Whole<'a>, Refusal> {
+) -> Result<Blob<'a>, Refusal> {
+    let limits = &ingest.limits;
+    let mut upload = match inlet {
+        Inlet::Memory(upload) => upload,
+        Inlet::File(taken) => {
+            let (room, charge) = *taken;
+            let incoming = Incoming::new(limits, body, charge);
+            return Box::pin(ingest.receive_file(blob, room, None, incoming)).await;
+        }
+    };
     let read_buffer = || http1.map(|origin| origin.read_buffer.load(Ordering::Relaxed));
     while !body.is_end_stream()
         && let Some(frame) = upload.wait(body.frame()).await?
     {
         match frame.map_err(Refusal::broken_off)?.into_data() {
+            // A body of unknown length has turned out large.
+            Ok(data)
+                if limits.has_store && upload.len() + data.len() as u64 > limits.max_inline =>
+            {
+                let mut start = upload.finish()?;
+                start.parts.push(data);
+                let incoming =
+                    Incoming::new(limits, body, Incoming::charge(ingest, http1.is_some())?);
+                let room = ingest.reserve(None)?;
+                return Box::pin(ingest.receive_file(blob, room, Some(start), incoming)).await;
+            }
             Ok(data) => upload.push(match read_buffer() {
                 Some(size) => Frame::of_http1(data, size, body.is_end_stream()),
                 None => Frame::of_http2(data, body.is_end_stream()),
             })?,
-            Err(other) => {
-                for value in
-                    other.trailers_ref().into_iter().flat_map(|it| it.get_all(digest::HEADER))
-                {
-                    blob.metadata.digests.add(value.as_bytes())?;
-                }
-            }
+            Err(other) => blob.metadata.digests.add_trailers(other.trailers_ref())?,
         }
     }
-    upload.finish()
+    ingest.prepare(blob, upload.finish()?).await
+}
+
+/// For a body that was refused while it was being read.
+pub(super) fn discard_rest(ingest: &Ingest, body: Body, version: Version, refusal: &Refusal) {
+    if !matches!(refusal, Refusal::TooSlow(_)) {
+        ingest.discarder.discard(body, version);
+    }
 }
 
 /// Does not invite a body that the client has offered to hold back, as reading does in HTTP/1.1.
-fn discard_unread(ingest: &Ingest, head: &Parts, body: Body) {
+pub(super) fn discard_unread(ingest: &Ingest, head: &Parts, body: Body) {
     if head.version >= Version::HTTP_2 || !head.headers.contains_key(header::EXPECT) {
         ingest.discarder.discard(body, head.version);
     }

@@ -47,7 +47,7 @@ pub(super) fn final_code(refusal: &Refusal) -> Option<u8> {
     match refusal {
         Refusal::UnknownTopic(_) | Refusal::UnknownStream(_) => Some(code::BAD_TOPIC),
         Refusal::Forbidden => Some(code::NOT_AUTHORIZED),
-        Refusal::TooLarge(_) => Some(code::QUOTA_EXCEEDED),
+        Refusal::TooLarge(..) => Some(code::QUOTA_EXCEEDED),
         Refusal::Invalid(_) | Refusal::UnknownEncoding(_) | Refusal::KeyReused => {
             Some(code::NOT_ACCEPTED)
         }

@@ -95,7 +95,9 @@ impl Mqtt {
         self.endings.add(ending.reason(), 1);
         let refusal = match ending {
             Ending::Refused(refusal) => refusal,
-            Ending::Fault(Fault::Oversized(_, limit)) => Refusal::TooLarge(limit as u64),
+            Ending::Fault(Fault::Oversized(_, limit)) => {
+                Refusal::TooLarge(limit as u64, "for a packet")
+            }
             Ending::Fault(fault) => Refusal::Invalid(fault.to_string()),
             _ => return,
         };
@@ -103,7 +105,7 @@ impl Mqtt {
     }
 
     fn largest_publish(&self) -> usize {
-        self.ingest.limits.max_body as usize + packet::LARGEST_HEAD
+        self.ingest.limits.max_message() as usize + packet::LARGEST_HEAD
     }
 }
 

@@ -51,7 +51,7 @@ impl<'a> Publisher<'a> {
             let problem = "on this topic the client id is the vehicle, and the client gave none";
             return Err(Refusal::Invalid(problem.into()));
         }
-        let used = || headers.iter().filter(|(name, _)| headers::is_used(name));
+        let used = || headers.iter().filter(|(name, _)| ingest.header_rules.uses(name));
         used().try_for_each(|(name, value)| headers::check_characters(name, value))?;
         let submission = Submission {
             vehicle: vehicle.unwrap_or(&self.client_id).into(),

@@ -46,9 +46,12 @@ fn ingest() -> (Ingest, TempDir) {
     let options = Options::new().size(16 << 20).media(MediaKind::Emulated);
     let log = Arc::new(Log::open(folder.path().join("log"), &options).unwrap());
     let streams = HashMap::from([("stream".to_owned(), log.lane("lane").unwrap())]);
-    let settings = Settings::from_flags::<&str>(&[]).unwrap();
+    let settings =
+        Settings::from_flags(&[format!("--state-dir={}", folder.path().display())]).unwrap();
+    let staging =
+        crate::staging::open(&settings.storage, settings.limits.body_timeout, &log).unwrap();
     let gate = Arc::new(Gate::new(settings.credentials).unwrap());
-    (Ingest::new(log, streams, settings.limits, gate, Arc::default()), folder)
+    (Ingest::new(log, streams, settings.limits, Vec::new(), gate, staging, Arc::default()), folder)
 }
 
 /// An empty key is none.

@@ -159,6 +159,17 @@ impl Cursor {
         None
     }
 
+    /// Releases a record whose reader has found it useless, as when it names something that is
+    /// gone, and counts it as damaged at once. If it comes again after a crash, it can count twice.
+    ///
+    /// # Panics
+    /// If the record is another cursor's.
+    pub fn release_as_damaged(&mut self, record: Record) {
+        let readers = self.readers.values_mut().map(|reader| &mut reader.next);
+        self.loans.lent.values_mut().chain(readers).for_each(|place| place.damaged += 1);
+        self.release(record);
+    }
+
     /// Ready while a record on loan keeps the ring from reusing space that the spill has freed.
     /// Release it or [detach](Self::detach) it: appends may be waiting.
     pub fn poll_recalled(&self, context: &mut Context<'_>) -> Poll<()> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::brokers::BATCH_LIMIT;
 use super::log::{Record, Stored};
+use super::store::Staged;
 
 /// What is known about one lane's blobs, by their serials.
 #[derive(Default)]
@@ -23,8 +24,10 @@ fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
     holds.then_some(()).ok_or_else(otherwise)
 }
 
-fn is_refused(record: &Record) -> bool {
-    record.is_invalid || record.size > BATCH_LIMIT
+fn is_refused(record: &Record, stored: &Stored) -> bool {
+    record.is_invalid
+        || record.staged == Staged::Lost
+        || (record.size > BATCH_LIMIT && stored.store.is_none())
 }
 
 impl Checker {
@@ -35,6 +38,9 @@ impl Checker {
     /// A consumer can read a copy of `record`.
     pub(super) fn note_copy(&mut self, record: &Record, stored: &Stored) -> Verdict {
         let Record { serial, vehicle, .. } = *record;
+        let has_object = stored.store.as_ref().is_some_and(|store| store.objects.contains(&serial));
+        let needs_object = record.is_reference || record.staged != Staged::No;
+        ensure(has_object || !needs_object, || format!("blob {serial} came before its object"))?;
         let copies = self.copies.entry(serial).or_default();
         *copies += 1;
         if *copies > 1 {
@@ -42,7 +48,7 @@ impl Checker {
         }
         let from = self.latest.insert(vehicle, serial).map_or(0, |before| before + 1);
         let skipped = stored.records.get(from..serial).unwrap_or_default();
-        let skipped = skipped.iter().find(|it| it.vehicle == vehicle && !is_refused(it));
+        let skipped = skipped.iter().find(|it| it.vehicle == vehicle && !is_refused(it, stored));
         ensure(skipped.is_none(), || format!("blob {serial} overtook {skipped:?}"))
     }
 
@@ -77,7 +83,7 @@ impl Checker {
         self.checked_until = self.checked_until.max(stored.cursor);
         unchecked.iter().try_for_each(|record| {
             let is_parked = stored.parked.contains(&record.serial);
-            ensure(!is_parked || is_refused(record), || {
+            ensure(!is_parked || is_refused(record, stored), || {
                 format!("{record:?} was parked for no fault")
             })?;
             ensure(is_parked || self.copies.contains_key(&record.serial), || {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::brokers::{Address, Answer, Brokers, Request};
 use super::log::Record;
-use crate::forward::dispatch::ports::{Batch, BatchId, Event, Fault, Mailbox, Outcome};
+use crate::forward::dispatch::ports::{Batch, BatchId, Event, Fault, Mailbox, Outcome, Value};
 use crate::forward::dispatch::ports::{ProducerId, ProducerState, RECORDS_IN_FLIGHT, Role, Spec};
 
 pub(super) const RETRY_BACKOFF: Duration = Duration::from_millis(100);
@@ -80,7 +80,11 @@ impl Client {
         let line = self.lines.entry((batch.topic.to_owned(), batch.partition)).or_default();
         let blobs = batch.blobs[..count].iter().enumerate();
         line.unsent.extend(blobs.map(|(index, it)| Entry {
-            record: it.record,
+            record: Record {
+                size: it.size,
+                is_reference: !matches!(it.value, Value::Inline),
+                ..it.record
+            },
             batch: batch.id,
             index,
         }));

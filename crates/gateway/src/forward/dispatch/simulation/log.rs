@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use fastrand::Rng;
 
+use super::store::{Staged, Store};
 use crate::forward::dispatch::EARLIEST_PLAUSIBLE;
-use crate::forward::dispatch::ports::{Backlog, Blob, Position, Read, Trouble};
+use crate::forward::dispatch::ports::{Backlog, Blob, Mailbox, Position, Read, Trouble, Value};
 
 /// Other lanes' records lie between those of one lane.
 const STRIDE: u64 = 10;
@@ -22,6 +23,9 @@ pub(super) struct Record {
     pub size: usize,
     /// Whether every broker refuses it.
     pub is_invalid: bool,
+    pub staged: Staged,
+    /// Set on the copy that a producer sends, if its value is not the blob.
+    pub is_reference: bool,
 }
 
 /// What outlasts a run of the gateway.
@@ -31,7 +35,9 @@ pub(super) struct Stored {
     pub cursor: usize,
     /// Where the cursor is after a crash.
     pub checkpoint: usize,
+    /// With those that were given up.
     pub parked: BTreeSet<usize>,
+    pub store: Option<Store>,
     /// The chance that a read or a parking fails.
     pub fault_rate: f64,
 }
@@ -98,6 +104,11 @@ impl Backlog for ModelBacklog {
                     record,
                     position: record.serial as u64 * STRIDE,
                     vehicle: record.vehicle,
+                    value: if record.staged == Staged::No {
+                        Value::Inline
+                    } else {
+                        Value::Unstored(0)
+                    },
                     payload_len: record.size - 100,
                     size: record.size,
                     accepted: EARLIEST_PLAUSIBLE,
@@ -140,8 +151,18 @@ impl Backlog for ModelBacklog {
 
     fn release(&mut self, blob: Blob<Record>) {
         assert!(self.lent.remove(&blob.record.serial), "{:?} is not on loan", blob.record);
-        self.lent_bytes -= blob.size;
+        self.lent_bytes -= blob.record.size;
         self.move_cursor();
+    }
+
+    fn store(&mut self, blob: &Blob<Record>, mailbox: &Mailbox) {
+        let mut stored = self.stored.borrow_mut();
+        stored.store.as_mut().expect("there is a store").begin(blob, mailbox);
+    }
+
+    fn give_up(&mut self, blob: Blob<Record>, _: &str) {
+        self.stored.borrow_mut().parked.insert(blob.record.serial);
+        self.release(blob);
     }
 
     fn park(&mut self, blob: Blob<Record>, _: &str) -> Result<(), (Blob<Record>, String)> {

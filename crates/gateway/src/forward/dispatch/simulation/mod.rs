@@ -1,5 +1,5 @@
-//! A seeded simulation of forwarding: the real dispatchers and pool against a model of the log, of
-//! librdkafka and of brokers that delay, refuse, lose answers, forget producers, move leaders and
+//! A seeded simulation of forwarding: the real dispatchers and pool against a model of the log, of the
+//! blob store, of librdkafka and of brokers that delay, refuse, lose answers, forget producers, move leaders and
 //! lose topics, with restarts of the gateway.
 //!
 //! At every step it [checks](check) that nothing is lost, that each vehicle's first copies are in
@@ -15,6 +15,7 @@ mod log;
 mod network;
 mod ports;
 mod scenarios;
+mod store;
 mod storm;
 mod world;
 

@@ -4,6 +4,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::network::Layout;
+use super::store::Staged;
 use super::world::{Setup, World};
 use super::{brokers, client, ports};
 use crate::forward::dispatch::Limit;
@@ -23,6 +24,7 @@ fn far_world(partitions: usize, link_rate: f64, blobs: u32) -> World {
         is_exactly_once: false,
         records_expire: false,
         may_make_topics: false,
+        has_store: true,
         budget: 1 << 30,
         pace: None,
         linger: ports::LINGER,
@@ -224,4 +226,59 @@ fn a_slow_link_is_the_limit_even_if_the_window_holds_the_whole_backlog() {
     (0..60).for_each(|_| world.append(0, 7, BLOB, false));
     world.run(|run| run.pass(Duration::from_secs(10))).unwrap();
     assert_eq!(world.lanes[0].outlook.limit, Some(Limit::Link));
+}
+
+fn delivered(world: &World) -> usize {
+    world.network.borrow().brokers.history.len()
+}
+
+#[test]
+fn a_blob_that_waits_for_the_store_holds_up_only_its_vehicle() {
+    let mut world = far_world(1, 1e10, 0);
+    world.stop_store_for(0, Duration::from_secs(60));
+    world.append_staged(0, 0, Staged::Whole);
+    (0..2000).for_each(|serial| world.append(0, serial % 10, BLOB, false));
+    world.run(|run| {
+        run.pass(Duration::from_secs(50)).unwrap();
+        assert_eq!(delivered(run.world), 1800, "more than the lane reads ahead waits behind it");
+        assert_eq!(run.world.lanes[0].outlook.limit, Some(Limit::Store));
+        run.drain().unwrap();
+    });
+    assert_eq!(delivered(&world), 2001);
+}
+
+#[test]
+fn too_much_behind_the_store_holds_up_only_its_partition_and_costs_few_steps() {
+    let mut world = far_world(2, 1e10, 0);
+    world.stop_store_for(0, Duration::from_secs(90));
+    world.append_staged(0, 0, Staged::Whole);
+    (0..4000).for_each(|serial| world.append(0, [0, 1, 0, 3][serial % 4], BLOB, false));
+    world.run(|run| {
+        run.pass(Duration::from_secs(60)).unwrap();
+        assert_eq!(delivered(run.world), 2000);
+        let before = run.world.steps;
+        run.pass(Duration::from_secs(20)).unwrap();
+        assert!(run.world.steps - before < 250, "{} steps", run.world.steps - before);
+        run.drain().unwrap();
+    });
+    assert_eq!(delivered(&world), 4001);
+}
+
+#[test]
+fn uploads_overlap_even_for_one_vehicle_and_in_transactions() {
+    for is_exactly_once in [false, true] {
+        let mut world = far_world(4, 1e10, 0);
+        world.setup.is_exactly_once = is_exactly_once;
+        world.stop_store_for(0, Duration::from_secs(10));
+        for _ in 0..100 {
+            world.append_staged(0, 7, Staged::Whole);
+            world.append(0, 7, BLOB, false);
+        }
+        world.run(|run| {
+            run.pass(Duration::from_secs(5)).unwrap();
+            let under_way = run.world.lanes[0].stored.borrow().store.as_ref().unwrap().under_way();
+            assert_eq!(under_way, 64, "exactly once: {is_exactly_once}");
+            run.drain().unwrap();
+        });
+    }
 }

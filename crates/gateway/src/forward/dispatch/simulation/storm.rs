@@ -9,6 +9,7 @@ use super::check::Verdict;
 use super::faults::Faults;
 use super::network::Layout;
 use super::ports::LINGER;
+use super::store::Staged;
 use super::world::{Run, Setup, World};
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
@@ -40,6 +41,7 @@ pub(super) fn simulate(seed: u64) -> Verdict {
         is_exactly_once,
         records_expire: !is_exactly_once && random.u8(..4) == 0,
         may_make_topics: random.bool(),
+        has_store: random.u8(..3) == 0,
         budget: pick(&mut random, &[1 << 20, 8 << 20, 160 << 20]),
         pace: pick(&mut random, &[None, None, None, Some(10_000_000)]),
         linger: LINGER,
@@ -82,6 +84,10 @@ impl Storm {
             return Ok(());
         }
         match world.random.u8(..24) {
+            0 if world.setup.has_store => {
+                let time = Duration::from_millis(pick(&mut world.random, &[300, 5_000, 30_000]));
+                world.stop_store_for(lane, time);
+            }
             0..12 => self.burst(world, lane),
             12..15 => {
                 let rate = pick(&mut world.random, &[0.0, 0.02, 0.2]);
@@ -113,6 +119,11 @@ impl Storm {
             match world.random.u8(..200) {
                 0 if self.has_bad_blobs => world.append(lane, vehicle, size, true),
                 1 if self.has_bad_blobs => world.append(lane, vehicle, 2 * BATCH_LIMIT, false),
+                2 if world.setup.has_store => world.append_staged(lane, vehicle, Staged::Lost),
+                3..6 if world.setup.has_store => {
+                    world.append(lane, vehicle, BATCH_LIMIT + 9, false)
+                }
+                6..30 if world.setup.has_store => world.append_staged(lane, vehicle, Staged::Whole),
                 _ => world.append(lane, vehicle, size, false),
             }
         }

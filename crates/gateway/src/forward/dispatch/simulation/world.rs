@@ -13,6 +13,7 @@ use super::check::{Checker, Verdict};
 use super::log::{ModelBacklog, Record, Stored};
 use super::network::{Layout, Network};
 use super::ports::ModelCluster;
+use super::store::{Staged, Store};
 use crate::forward::dispatch::ports::Mailbox;
 use crate::forward::dispatch::{Delivered, Destination, Dispatcher, EARLIEST_PLAUSIBLE};
 use crate::forward::dispatch::{ExactlyOnce, Input, Outlet, Outlook, Tuning};
@@ -31,6 +32,7 @@ pub(super) struct Setup {
     pub is_exactly_once: bool,
     pub records_expire: bool,
     pub may_make_topics: bool,
+    pub has_store: bool,
     /// The bytes that a lane may hold.
     pub budget: usize,
     pub pace: Option<u64>,
@@ -84,7 +86,10 @@ impl World {
             let checker = Checker::new(setup.is_exactly_once);
             network.make_topic(&topic);
             Lane {
-                stored: Rc::default(),
+                stored: Rc::new(RefCell::new(Stored {
+                    store: setup.has_store.then(Store::default),
+                    ..Stored::default()
+                })),
                 topic,
                 is_paused: false,
                 outlook: Outlook::default(),
@@ -108,8 +113,49 @@ impl World {
     }
 
     pub(super) fn append(&mut self, lane: usize, vehicle: u32, size: usize, is_invalid: bool) {
+        self.append_as(lane, vehicle, size, is_invalid, Staged::No);
+    }
+
+    pub(super) fn append_staged(&mut self, lane: usize, vehicle: u32, staged: Staged) {
+        self.append_as(lane, vehicle, 300, false, staged);
+    }
+
+    /// Uploads end only after that.
+    pub(super) fn stop_store_for(&mut self, lane: usize, time: Duration) {
+        let until = self.now() + time;
+        self.lanes[lane]
+            .stored
+            .borrow_mut()
+            .store
+            .iter_mut()
+            .for_each(|it| it.away_until = Some(until));
+    }
+
+    /// Returns when the next upload ends.
+    fn run_stores(&mut self) -> Option<Instant> {
+        let now = self.now();
+        let run = |lane: &Lane| lane.stored.borrow_mut().store.as_mut()?.run(now, &mut self.random);
+        self.lanes.iter().filter_map(run).min()
+    }
+
+    fn append_as(
+        &mut self,
+        lane: usize,
+        vehicle: u32,
+        size: usize,
+        is_invalid: bool,
+        staged: Staged,
+    ) {
         let records = &mut self.lanes[lane].stored.borrow_mut().records;
-        records.push(Record { lane, serial: records.len(), vehicle, size, is_invalid });
+        records.push(Record {
+            lane,
+            serial: records.len(),
+            vehicle,
+            size,
+            is_invalid,
+            staged,
+            is_reference: false,
+        });
         self.lanes[lane].alarm.wake_by_ref();
     }
 
@@ -133,6 +179,8 @@ impl World {
             transaction_timeout: self.setup.transaction_timeout,
             records_expire,
             compresses: false,
+            max_inline: 1_000_000,
+            has_store: self.setup.has_store,
         };
         let outlet = Outlet::new(ModelCluster(Rc::clone(&self.network)), tuning, pace);
         let now = self.now();
@@ -154,6 +202,7 @@ impl World {
             let mut stored = lane.stored.borrow_mut();
             let has_hints = self.random.u8(..8) > 0;
             stored.cursor = stored.checkpoint;
+            stored.store.iter_mut().for_each(Store::cut_off);
             if !has_hints {
                 lane.hints = Delivered::default();
             }
@@ -187,6 +236,7 @@ impl Run<'_> {
                 }
                 next = next.min(self.dispatchers[number].1);
             }
+            next = next.min(self.world.run_stores().unwrap_or(end));
             let mut network = self.world.network.borrow_mut();
             if !self.world.lanes.iter().any(|lane| lane.alarm.0.load(Relaxed)) {
                 network.now = network.now.max(next.min(network.next_time().unwrap_or(end)));

@@ -1,0 +1,204 @@
+//! Puts the lanes' large blobs into the store, in the background and several at once.
+//!
+//! An object is named by its blob's id, so an upload that is repeated is harmless. A job ends only
+//! when the store has the blob, or its staged file is lost.
+
+mod attempt;
+mod patience;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use pmlog::{LogId, Tally};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+use super::client::Brokers;
+use super::dispatch::ports::{Event, Mailbox, Position, Reference, Value};
+use super::dispatch::{Outlet, Share};
+use crate::blob_store::{BlobStore, StoreUrl};
+use crate::envelope::Summary;
+use crate::files::make_folder;
+use crate::staging::{STAGING_DIR, StagedFile, Staging};
+use crate::storage::{DAMAGED_DIR, check_staged_here};
+use crate::{background, kill_point, lock};
+use attempt::{Attempt, Failure, PART};
+use patience::Patience;
+
+const AT_ONCE: usize = 16;
+/// For the parts that are on their way.
+const MEMORY: usize = 6 * PART;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// Uploads pay for the pace in such steps, between which the lanes have their turns.
+const PACED_STEP: Duration = Duration::from_millis(20);
+/// A lasting trouble is logged again after this long.
+const REMINDER: Duration = Duration::from_secs(30);
+
+pub(super) struct Job {
+    pub id: String,
+    pub position: Position,
+    pub source: Source,
+}
+
+pub(super) enum Source {
+    /// With the file's name.
+    Staged(String, Summary),
+    Memory(Bytes),
+}
+
+pub(crate) struct Uploader {
+    store: Option<BlobStore>,
+    pub(super) staging: Arc<Staging>,
+    state_dir: PathBuf,
+    log: LogId,
+    outlet: Arc<Outlet<Brokers>>,
+    /// All uploads together have one share of the pace, as a lane has.
+    share: tokio::sync::Mutex<Share>,
+    turns: Semaphore,
+    memory: Arc<Semaphore>,
+    patience: Patience,
+    condition: Mutex<Condition>,
+}
+
+#[derive(Default)]
+struct Condition {
+    /// Why each job that is in trouble has not ended.
+    troubles: BTreeMap<Position, String>,
+    logged_at: Option<Instant>,
+    stored: Tally,
+}
+
+impl Uploader {
+    pub(super) fn new(
+        store: Option<BlobStore>,
+        staging: Arc<Staging>,
+        state_dir: &Path,
+        log: LogId,
+        outlet: &Arc<Outlet<Brokers>>,
+    ) -> Self {
+        Self {
+            store,
+            staging,
+            state_dir: state_dir.to_owned(),
+            log,
+            outlet: Arc::clone(outlet),
+            share: Share::new().into(),
+            turns: Semaphore::new(AT_ONCE),
+            memory: Arc::new(Semaphore::new(MEMORY)),
+            patience: Patience::default(),
+            condition: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn url(&self) -> Option<&StoreUrl> {
+        self.store.as_ref().map(BlobStore::url)
+    }
+
+    /// Why the oldest blob that is in trouble is not in the store yet.
+    pub(crate) fn trouble(&self) -> Option<String> {
+        lock(&self.condition).troubles.values().next().cloned()
+    }
+
+    /// Since the gateway started.
+    pub(crate) fn stored(&self) -> Tally {
+        lock(&self.condition).stored
+    }
+
+    /// Answers [`Event::Stored`], unless there is no store.
+    pub(super) fn start(self: &Arc<Self>, job: Job, mailbox: Mailbox) {
+        let Some(store) = self.store.clone() else {
+            let trouble = "a staged blob needs a store; start the gateway with --blob-store";
+            return self.note_trouble(job.position, trouble.to_owned());
+        };
+        let uploader = Arc::clone(self);
+        background::spawn(async move {
+            let value = uploader.run(&store, &job).await;
+            uploader.end_trouble(job.position);
+            mailbox.post(Event::Stored(job.position, value));
+        });
+    }
+
+    async fn run(self: &Arc<Self>, store: &BlobStore, job: &Job) -> Value {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let turn = self.turns.acquire().await;
+            let trouble = match (Attempt { uploader: self, store, job }).run().await {
+                Ok(summary) => {
+                    kill_point("store-uploaded");
+                    let stored = &mut lock(&self.condition).stored;
+                    *stored = *stored + Tally { records: 1, bytes: summary.size };
+                    return Value::Stored(Arc::new(Reference {
+                        uri: store.uri_of(&job.id),
+                        summary,
+                    }));
+                }
+                Err(Failure::Store(error)) => format!("cannot write to {}: {error}", store.url()),
+                Err(Failure::File(name, error)) => {
+                    let (uploader, position) = (Arc::clone(self), job.position);
+                    match background::run(move || uploader.judge(&name, position, &error)).await {
+                        Ok(loss) => return Value::Lost(loss.into()),
+                        Err(trouble) => trouble,
+                    }
+                }
+            };
+            drop(turn);
+            self.note_trouble(job.position, trouble);
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// Sets aside a staged file that is lost, and says so. An error is a trouble that may pass.
+    fn judge(&self, name: &str, position: Position, error: &io::Error) -> Result<String, String> {
+        let path = self.state_dir.join(STAGING_DIR).join(name);
+        let file = format!("the staged file {}", path.display());
+        if !StagedFile::is_loss(error) {
+            return Err(format!("cannot read {file}: {error}"));
+        } else if error.kind() == io::ErrorKind::NotFound {
+            let checked = check_staged_here(&self.state_dir, self.log, position);
+            return checked
+                .map(|()| format!("{file} is missing"))
+                .map_err(|why| format!("{file} is missing: {why}"));
+        }
+        let folder = self.state_dir.join(DAMAGED_DIR);
+        Ok(match make_folder(&folder).and_then(|()| std::fs::rename(&path, folder.join(name))) {
+            Ok(()) => format!("{file} is damaged: {error}. It is now in {}", folder.display()),
+            Err(other) => format!("{file} is damaged: {error}. It cannot be set aside: {other}"),
+        })
+    }
+
+    /// Returns when `--forward-rate` lets `bytes` go.
+    async fn pay(&self, mut bytes: u64) {
+        let pacer = &self.outlet.pacer;
+        while let Some(rate) = pacer.rate().filter(|_| bytes > 0) {
+            let step = bytes.min(1 + (rate as f64 * PACED_STEP.as_secs_f64()) as u64);
+            let mut share = self.share.lock().await;
+            while let Err(wait) = pacer.pay(&mut share, step, Instant::now()) {
+                sleep(wait.min(PACED_STEP)).await;
+            }
+            bytes -= step;
+            if bytes == 0 {
+                pacer.leave(&share);
+            }
+        }
+    }
+
+    fn note_trouble(&self, position: Position, trouble: String) {
+        let mut condition = lock(&self.condition);
+        condition.troubles.insert(position, trouble.clone());
+        if condition.logged_at.is_none_or(|at| at.elapsed() > REMINDER) {
+            condition.logged_at = Some(Instant::now());
+            drop(condition);
+            tracing::warn!("keeping large blobs until the store has them: {trouble}");
+        }
+    }
+
+    fn end_trouble(&self, position: Position) {
+        lock(&self.condition).troubles.remove(&position);
+    }
+}

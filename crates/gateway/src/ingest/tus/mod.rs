@@ -1,0 +1,278 @@
+//! Resumable uploads at `/v1/uploads/{vehicle}/{stream}`, as tus 1.0.0 has them.
+//!
+//! All that touches an upload runs in a task of its own. A broken link cancels a request's handler,
+//! and that is when the bytes so far must be saved.
+
+mod answers;
+mod finish;
+mod head;
+mod transfer;
+
+use std::panic::resume_unwind;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::{Body, HttpBody};
+use axum::extract::{Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, Method, StatusCode, Version, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use base64::prelude::*;
+
+use super::http::{
+    address, caller, check_transfer_encoding, discard_rest, discard_unread, wants_kafka,
+};
+use super::incoming::Incoming;
+use super::{Ingest, Refusal, Via};
+use crate::problem::problem;
+use crate::settings::DEFAULT_STREAM;
+use crate::staging::{Held, StagingError, Terms};
+use crate::{background, unix_millis};
+use answers::{Progress, Rejection, VERSION};
+use head::Chunk;
+use transfer::Session;
+
+const PREFIX: &str = "/v1/uploads";
+const EXTENSIONS: &str = "creation,creation-with-upload,expiration,checksum,termination";
+const USAGE: &str = "POST to /v1/uploads/{vehicle}/{stream} makes an upload, and its Location takes HEAD, PATCH and DELETE";
+
+pub(super) fn routes() -> Router<Arc<Ingest>> {
+    let paths = ["", "/", "/{*rest}"].map(|rest| format!("{PREFIX}{rest}"));
+    paths.iter().fold(Router::new(), |router, path| router.route(path, any(serve)))
+}
+
+/// A request whose head is in order.
+enum Order {
+    /// With the new upload's location.
+    Create(Held, String, Option<Chunk>),
+    Ask(Target),
+    Patch(Target, u64, Chunk),
+    Delete(Target),
+}
+
+#[derive(Clone)]
+struct Target {
+    vehicle: String,
+    stream: String,
+    id: String,
+}
+
+async fn serve(State(ingest): State<Arc<Ingest>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let is_head = method_of(&head) == Method::HEAD;
+    let mut response = route(&ingest, head, body).await.unwrap_or_else(|mut rejection| {
+        rejection.refusal = ingest.refused(Via::Http, rejection.refusal);
+        if is_head { rejection.answer_to_head() } else { rejection.into_response() }
+    });
+    response.headers_mut().insert("tus-resumable", HeaderValue::from_static(VERSION));
+    response
+}
+
+fn method_of(head: &Parts) -> Method {
+    let meant = head.headers.get("x-http-method-override").filter(|_| head.method == Method::POST);
+    meant.and_then(|it| Method::from_bytes(it.as_bytes()).ok()).unwrap_or(head.method.clone())
+}
+
+async fn route(ingest: &Arc<Ingest>, head: Parts, mut body: Body) -> Result<Response, Rejection> {
+    let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
+    let path = path.strip_prefix('/').unwrap_or(path);
+    let path = path.strip_suffix('/').unwrap_or(path);
+    let upload = path.rsplit_once('/').filter(|(owner, _)| owner.contains('/'));
+    let method = method_of(&head);
+    let order = match (&method, upload) {
+        (&Method::POST, None) => create(ingest, &head, &body, path),
+        (&Method::HEAD | &Method::PATCH | &Method::DELETE, Some((owner, id))) => {
+            order_for(ingest, &head, &body, &method, owner, id)
+        }
+        _ => {
+            discard_unread(ingest, &head, body);
+            let allowed =
+                if upload.is_some() { "OPTIONS, HEAD, PATCH, DELETE" } else { "OPTIONS, POST" };
+            let refusal =
+                || ([(header::ALLOW, allowed)], problem(StatusCode::METHOD_NOT_ALLOWED, USAGE));
+            return Ok(if method == Method::OPTIONS {
+                options(ingest)
+            } else {
+                refusal().into_response()
+            });
+        }
+    };
+    let order = match order {
+        Ok(order) => order,
+        Err(rejection) => {
+            discard_unread(ingest, &head, body);
+            return Err(rejection);
+        }
+    };
+    let (ingest, version) = (Arc::clone(ingest), head.version);
+    // It keeps a read buffer alive.
+    drop(head);
+    let task = tokio::spawn(async move {
+        let answer = carry_out(&ingest, order, &mut body, version).await;
+        if let Err(rejection) = &answer {
+            discard_rest(&ingest, body, version, &rejection.refusal);
+        }
+        answer
+    });
+    match task.await {
+        Ok(answer) => answer,
+        Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+        Err(_) => Err(Refusal::Stopping.into()),
+    }
+}
+
+fn options(ingest: &Ingest) -> Response {
+    let checksums = head::CHECKSUMS.map(|(name, _)| name).join(",");
+    let headers = [
+        ("tus-version", VERSION.to_owned()),
+        ("tus-extension", EXTENSIONS.to_owned()),
+        ("tus-max-size", ingest.limits.max_body.min(ingest.staging.limit()).to_string()),
+        ("tus-checksum-algorithm", checksums),
+    ];
+    (StatusCode::NO_CONTENT, headers).into_response()
+}
+
+/// The vehicle and the stream in `path`, if the caller may upload for them.
+fn owner(ingest: &Ingest, head: &Parts, path: &str) -> Result<(String, String), Rejection> {
+    head::check_version(&head.headers)?;
+    check_transfer_encoding(head)?;
+    let (vehicle, stream) = address(path)?;
+    Ok((ingest.identify(caller(head), vehicle)?, stream.into_owned()))
+}
+
+fn create(ingest: &Ingest, head: &Parts, body: &Body, path: &str) -> Result<Order, Rejection> {
+    let (vehicle, stream) = owner(ingest, head, path)?;
+    ingest.check_not_draining()?;
+    // The request's own type is that of a chunk.
+    let headers = head.headers.iter().filter(|(name, _)| *name != header::CONTENT_TYPE);
+    let headers = headers.filter(|(name, _)| ingest.header_rules.uses(name.as_str()));
+    let terms = Terms {
+        vehicle,
+        stream,
+        length: head::length(&head.headers)?,
+        metadata: head::raw_metadata(&head.headers)?,
+        headers: headers.map(|(name, it)| (name.to_string(), BASE64_STANDARD.encode(it))).collect(),
+        wait_for_kafka: head.uri.query().map_or(Ok(false), wants_kafka)?,
+    };
+    // Some clients send an empty body in chunks, and give it no type.
+    let has_bytes = body
+        .size_hint()
+        .exact()
+        .map_or(head.headers.contains_key(header::CONTENT_TYPE), |len| len > 0);
+    let chunk = has_bytes.then(|| Chunk::read(&head.headers, body)).transpose()?;
+    ingest.allow(&ingest.blob_of(&terms)?, 0)?;
+    let held = ingest.uploads.admit(terms, unix_millis()).map_err(|error| ingest.failed(error))?;
+    let stream = if path.contains('/') { String::new() } else { format!("/{DEFAULT_STREAM}") };
+    let location = format!("{PREFIX}/{path}{stream}/{}", held.id);
+    Ok(Order::Create(held, location, chunk))
+}
+
+fn order_for(
+    ingest: &Ingest,
+    head: &Parts,
+    body: &Body,
+    method: &Method,
+    path: &str,
+    id: &str,
+) -> Result<Order, Rejection> {
+    let (vehicle, stream) = owner(ingest, head, path)?;
+    let target = Target { vehicle, stream, id: id.to_owned() };
+    Ok(match *method {
+        Method::HEAD => Order::Ask(target),
+        Method::DELETE => Order::Delete(target),
+        _ => {
+            let chunk = Chunk::read(&head.headers, body)?;
+            Order::Patch(target, head::number(&head.headers, "Upload-Offset")?, chunk)
+        }
+    })
+}
+
+async fn carry_out(
+    ingest: &Ingest,
+    order: Order,
+    body: &mut Body,
+    version: Version,
+) -> Result<Response, Rejection> {
+    let mut receive = async |session: &mut Session<'_>, chunk| {
+        ingest.check_not_draining()?;
+        let charge = Incoming::charge(ingest, version < Version::HTTP_2)?;
+        session.receive(chunk, &mut Incoming::new(&ingest.limits, body, charge)).await
+    };
+    match order {
+        Order::Create(held, location, chunk) => {
+            let mut session = Session::new(ingest, held);
+            let mut begun =
+                session.on_disk(|upload| upload.create()).await.map_err(Rejection::from);
+            if let (Ok(()), Some(chunk)) = (&begun, chunk) {
+                begun = receive(&mut session, chunk).await;
+            }
+            if let Err(rejection) = begun {
+                session.abandon();
+                return Err(rejection);
+            }
+            let answer = session.first_progress().await?.answer(StatusCode::CREATED, ingest);
+            Ok(([(header::LOCATION, location)], answer).into_response())
+        }
+        Order::Ask(target) => {
+            let progress = match hold(ingest, &target).await {
+                Some(session) => session.progress().await?,
+                None => finished(ingest, target).await?,
+            };
+            Ok(progress.answer(StatusCode::OK, ingest))
+        }
+        Order::Patch(target, offset, chunk) => {
+            let progress = match hold(ingest, &target).await {
+                Some(mut session) if !session.is_complete() => {
+                    check_offset(offset, session.upload().note.offset)?;
+                    receive(&mut session, chunk).await?;
+                    return Ok(session.progress().await?.answer(StatusCode::NO_CONTENT, ingest));
+                }
+                Some(session) => session.progress().await?,
+                None => finished(ingest, target).await?,
+            };
+            check_offset(offset, progress.note.offset)?;
+            if chunk.declared_len.is_some_and(|len| len > 0) {
+                return Err(Refusal::Invalid("the upload has all of its bytes".into()).into());
+            }
+            Ok(progress.answer(StatusCode::NO_CONTENT, ingest))
+        }
+        Order::Delete(target) => {
+            if let Some(mut session) = hold(ingest, &target).await {
+                session.on_disk(|upload| Ok(upload.end()?)).await?;
+            } else {
+                finished(ingest, target.clone()).await?;
+                let uploads = Arc::clone(&ingest.uploads);
+                let forgotten = background::run(move || uploads.forget(&target.id)).await;
+                forgotten.map_err(|error| ingest.failed(StagingError::from(error)))?;
+            }
+            Ok(StatusCode::NO_CONTENT.into_response())
+        }
+    }
+}
+
+fn check_offset(given: u64, durable: u64) -> Result<(), Refusal> {
+    if given == durable {
+        return Ok(());
+    }
+    Err(Refusal::WrongOffset(format!(
+        "Upload-Offset is {given}, which is not the upload's; ask with HEAD"
+    )))
+}
+
+async fn hold<'a>(
+    ingest: &'a Ingest,
+    Target { vehicle, stream, id }: &Target,
+) -> Option<Session<'a>> {
+    ingest.uploads.hold(vehicle, stream, id).await.map(|held| Session::new(ingest, held))
+}
+
+async fn finished(
+    ingest: &Ingest,
+    Target { vehicle, stream, id }: Target,
+) -> Result<Progress, Refusal> {
+    let uploads = Arc::clone(&ingest.uploads);
+    let note = background::run(move || uploads.finished(&vehicle, &stream, &id)).await;
+    let note = note.map_err(|error| ingest.failed(StagingError::from(error)))?;
+    note.map(Progress::from).ok_or(Refusal::UnknownUpload)
+}

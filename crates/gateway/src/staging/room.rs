@@ -1,0 +1,192 @@
+//! The disk that staged files share: what they take, and what is reserved for bytes still to come.
+//!
+//! Nothing waits for room. A reservation **lapses** when its upload falls behind, and is then
+//! revoked as soon as another needs it. That upload goes on for as long as it finds free room.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::error::StagingError;
+use crate::lock;
+
+/// How far an upload may fall behind, or get ahead, of its pace.
+const GRACE: Duration = Duration::from_secs(10);
+/// Left on the volume for the gateway's other files.
+const MARGIN: u64 = 16 << 20;
+/// Each costs some memory, and some of a start's time.
+const MOST_FILES: u64 = 1_000_000;
+
+pub(super) struct Room {
+    pub limit: u64,
+    /// An upload's pace is the one that brings what it has reserved within this time.
+    body_timeout: Duration,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    files: u64,
+    used: u64,
+    reserved: u64,
+    reservations: HashMap<u64, Reservation>,
+    next_serial: u64,
+    /// What staging could take of its volume in all, at the latest look.
+    volume: Option<u64>,
+}
+
+struct Reservation {
+    bytes: u64,
+    lapses: Instant,
+    bytes_a_second: f64,
+}
+
+/// One file's share, until this is dropped.
+pub(super) struct Share {
+    room: Arc<Room>,
+    serial: u64,
+    used: u64,
+}
+
+impl Ledger {
+    fn cancel(&mut self, serial: u64) {
+        self.reserved -= self.reservations.remove(&serial).map_or(0, |it| it.bytes);
+    }
+
+    /// Whether `bytes` more fit, if need be without the reservations that have lapsed.
+    fn make_room(&mut self, bytes: u64, limit: u64, now: Instant) -> Result<(), StagingError> {
+        let most = self.volume.map_or(limit, |volume| volume.min(limit));
+        if self.used + self.reserved + bytes > most {
+            let lapsed = self.reservations.extract_if(|_, it| it.lapses <= now);
+            self.reserved -= lapsed.map(|(_, it)| it.bytes).sum::<u64>();
+        }
+        match self.used + self.reserved + bytes {
+            needed if needed > limit => Err(StagingError::Full(limit)),
+            needed if needed > most => Err(StagingError::DiskFull),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Room {
+    pub(super) fn new(limit: u64, body_timeout: Duration) -> Arc<Self> {
+        Arc::new(Self { limit, body_timeout, ledger: Mutex::default() })
+    }
+
+    /// What is used or reserved.
+    pub(super) fn taken(&self) -> u64 {
+        let ledger = lock(&self.ledger);
+        ledger.used + ledger.reserved
+    }
+
+    pub(super) fn note_free_space(&self, free: Option<u64>) {
+        let mut ledger = lock(&self.ledger);
+        ledger.volume = free.map(|free| free.saturating_add(ledger.used).saturating_sub(MARGIN));
+    }
+
+    /// Whether a new file of `len` bytes would find room now.
+    pub(super) fn check(&self, len: u64, now: Instant) -> Result<(), StagingError> {
+        let mut ledger = lock(&self.ledger);
+        if len > self.limit {
+            return Err(StagingError::TooLarge(self.limit));
+        } else if ledger.files >= MOST_FILES {
+            return Err(StagingError::TooMany(MOST_FILES, "staged files"));
+        }
+        ledger.make_room(len, self.limit, now)
+    }
+
+    /// For a file that has `used` bytes, whether or not there is room for them.
+    pub(super) fn share(self: &Arc<Self>, used: u64) -> Share {
+        let mut ledger = lock(&self.ledger);
+        ledger.files += 1;
+        ledger.used += used;
+        ledger.next_serial += 1;
+        Share { room: Arc::clone(self), serial: ledger.next_serial, used }
+    }
+}
+
+impl Share {
+    /// Sets aside `bytes` for what is still to come, in place of any earlier reservation.
+    pub(super) fn reserve(&self, bytes: u64, now: Instant) -> Result<(), StagingError> {
+        let mut ledger = lock(&self.room.ledger);
+        // Asking again must not keep alive the reservation of an upload that sends nothing.
+        let lapses = ledger.reservations.get(&self.serial).map_or(now + GRACE, |it| it.lapses);
+        ledger.cancel(self.serial);
+        ledger.make_room(bytes, self.room.limit, now)?;
+        let bytes_a_second = bytes.max(1) as f64 / self.room.body_timeout.as_secs_f64();
+        ledger.reserved += bytes;
+        ledger.reservations.insert(self.serial, Reservation { bytes, lapses, bytes_a_second });
+        Ok(())
+    }
+
+    /// Pays for bytes that have come. It cannot fail under a reservation.
+    pub(super) fn take(&mut self, bytes: u64, now: Instant) -> Result<(), StagingError> {
+        let mut ledger = lock(&self.room.ledger);
+        if let Some(own) = ledger.reservations.get_mut(&self.serial).filter(|it| it.bytes >= bytes)
+        {
+            let earned = Duration::from_secs_f64(bytes as f64 / own.bytes_a_second);
+            own.lapses = (own.lapses.max(now) + earned).min(now + GRACE);
+            own.bytes -= bytes;
+            ledger.reserved -= bytes;
+        } else if self.used + bytes > self.room.limit {
+            return Err(StagingError::TooLarge(self.room.limit));
+        } else {
+            ledger.cancel(self.serial);
+            ledger.make_room(bytes, self.room.limit, now)?;
+        }
+        ledger.used += bytes;
+        self.used += bytes;
+        Ok(())
+    }
+
+    /// The file has this size now, whether or not there is room for it.
+    pub(super) fn set_used(&mut self, used: u64) {
+        let mut ledger = lock(&self.room.ledger);
+        ledger.used = ledger.used - std::mem::replace(&mut self.used, used) + used;
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let mut ledger = lock(&self.room.ledger);
+        ledger.cancel(self.serial);
+        ledger.files -= 1;
+        ledger.used -= self.used;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether an upload that has reserved all of the room keeps it for a minute at this rate.
+    fn keeps_its_reservation(bytes_a_second: u64) -> bool {
+        let room = Room::new(100_000, Duration::from_secs(100));
+        let start = Instant::now();
+        let mut share = room.share(0);
+        share.reserve(100_000, start).unwrap();
+        (1..60).map(|second| start + Duration::from_secs(second)).all(|now| {
+            share.take(bytes_a_second, now).unwrap();
+            room.check(1, now + Duration::from_millis(900)).is_err()
+        })
+    }
+
+    #[test]
+    fn only_an_upload_that_would_end_in_time_keeps_its_reservation() {
+        assert_eq!([0, 500, 1000].map(keeps_its_reservation), [false, false, true]);
+    }
+
+    #[test]
+    fn a_volume_that_is_smaller_than_the_limit_refuses_in_its_own_words() {
+        let room = Room::new(1000, GRACE);
+        let now = Instant::now();
+        let share = room.share(100);
+        room.note_free_space(Some(MARGIN + 200));
+        assert!(room.check(200, now).is_ok());
+        assert!(matches!(room.check(201, now), Err(StagingError::DiskFull)));
+        assert!(matches!(room.check(901, now), Err(StagingError::Full(1000))));
+        assert!(matches!(room.check(1001, now), Err(StagingError::TooLarge(1000))));
+        drop(share);
+        assert_eq!(room.taken(), 0);
+    }
+}
