@@ -56,6 +56,19 @@ class Gateway:
         """The id, the vehicle and the blob of each record."""
         return [(it.headers["pmgate-id"], it.vehicle, it.blob) for it in self.records()]
 
+    def steer(self, order: str) -> None:
+        assert ask(self.admin, "POST", f"/v1/lanes/{self.topic}/{order}").status == 200
+
+    def fill_log(self) -> None:
+        """Pauses the lane, and leaves no room for even the smallest record."""
+        self.steer("pause")
+        for size in 900_000, 50_000, 2_000, 1:
+            while ask(self.address, "POST", "/v1/vehicles/filler", bytes(size)).status == 202:
+                pass
+
+    def staging(self) -> list[Path]:
+        return list((self.state_dir / "staging").glob("*"))
+
     def peak_memory(self) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) * 1024
@@ -90,7 +103,8 @@ def running_gateway(
     """A later gateway in the same `folder` has the same state."""
     state_dir, log = folder / "state", folder / f"output-{time.monotonic_ns()}"
     command: list[str | Path] = [binary, "serve", "--state-dir", state_dir, "--log-size", "16MiB"]
-    command += ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]
+    for port in "--listen", "--admin-listen":
+        command += [] if port in flags else [port, "127.0.0.1:0"]
     command += ["--brokers", broker.address, "--topic", topic, *flags]
     environment = {name: it for name, it in os.environ.items() if not name.startswith(SETTINGS)}
     environment |= {"FAILPOINTS": faults, **(env or {})}

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -41,13 +41,15 @@ class Broker:
         settings = {
             "bootstrap.servers": self.address,
             "group.id": "tests",
+            "auto.offset.reset": "earliest",
             "enable.auto.commit": False,
             "enable.partition.eof": True,
             "fetch.wait.max.ms": 10,
         }
         records: list[Record] = []
         with closing(Consumer(settings)) as consumer:
-            consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+            # With OFFSET_BEGINNING, the client would wait half a second before it asks.
+            consumer.assign([TopicPartition(topic, 0, 0)])
             while True:
                 message = consumer.poll(PATIENCE)
                 assert message is not None, f"Kafka did not answer for {topic}"

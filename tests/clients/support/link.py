@@ -1,8 +1,8 @@
-"""A link between a client and a gateway, which counts what goes up and can lose answers."""
+"""A link between a client and a gateway, which counts what goes up, breaks, and loses answers."""
 
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
@@ -16,29 +16,38 @@ class Link(ThreadingTCPServer):
         self.gateway = gateway
         self.answers_to_lose = answers_to_lose
         self.greets = greets
+        # Only an answer that has these bytes is lost.
+        self.loses_only = b""
         self.bytes_up = 0
+        # The connection that brings `bytes_up` to this calls `on_break`, and breaks.
+        self.breaks_at: int | None = None
+        self.on_break: Callable[[], object] = lambda: None
 
 
 class _Connection(BaseRequestHandler):
     server: Link
+    _broken = False
 
     def handle(self) -> None:
         host, port = self.server.gateway.split(":")
-        with socket.create_connection((host, int(port))) as gateway, suppress(OSError):
+        with suppress(OSError), socket.create_connection((host, int(port))) as gateway:
             threading.Thread(target=self._carry_up, args=[gateway], daemon=True).start()
             if self.server.greets:
                 self.request.sendall(gateway.recv(65536))
-            while piece := gateway.recv(65536):
-                if self.server.answers_to_lose:
+            while (piece := gateway.recv(65536)) and not self._broken:
+                if self.server.answers_to_lose and self.server.loses_only in piece:
                     self.server.answers_to_lose -= 1
                     return
                 self.request.sendall(piece)
 
     def _carry_up(self, gateway: socket.socket) -> None:
         with suppress(OSError):
-            while piece := self.request.recv(65536):
+            while not self._broken and (piece := self.request.recv(65536)):
                 self.server.bytes_up += len(piece)
                 gateway.sendall(piece)
+                if self.server.breaks_at and self.server.bytes_up >= self.server.breaks_at:
+                    self.server.breaks_at, self._broken = None, True
+                    self.server.on_break()
             gateway.shutdown(socket.SHUT_WR)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -12,6 +13,9 @@ from support.http import Answer
 DOCUMENT = json.loads((ROOT / "api/openapi.json").read_text())
 # HTTP's own, which the document leaves out.
 PLAIN_HEADERS = {"connection", "content-length", "content-type", "date", "transfer-encoding"}
+
+# The status that each answer is meant to have, and the answer.
+Provoked = Iterator[tuple[int, Answer]]
 
 
 def _resolved(node: Any) -> Any:
@@ -47,7 +51,19 @@ def check(operation_id: str, answer: Answer) -> None:
     assert str(answer.status) in operation["responses"], f"an undocumented status: {answer}"
     response = operation["responses"][str(answer.status)]
     _check_headers(response.get("headers", {}), answer)
-    _check_body(response.get("content", {}), answer)
+    if answer.method != "HEAD":
+        _check_body(response.get("content", {}), answer)
+
+
+def hold(operation_id: str, *provoked: Iterable[tuple[int, Answer]]) -> None:
+    """Each answer keeps to the document, and together they have every status that it lists."""
+    seen = set()
+    for group in provoked:
+        for status, answer in group:
+            assert answer.status == status, answer
+            check(operation_id, answer)
+            seen.add(str(status))
+    assert seen == OPERATIONS[operation_id]["responses"].keys()
 
 
 def _check_headers(documented: dict[str, Any], answer: Answer) -> None:
