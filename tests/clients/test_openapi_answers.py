@@ -1,10 +1,13 @@
-"""Every answer that the document lists is provoked, and held against it."""
+"""Every answer that the document lists is provoked, and held against it.
+
+Those of resumable uploads are in test_openapi_uploads.py.
+"""
 
 import base64
 import gzip
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,25 +17,12 @@ from support.credentials import Credentials
 from support.gateway import Gateway, Serve
 from support.http import Answer, Request, ask
 from support.kafka import Broker
-from support.openapi import OPERATIONS, check
+from support.openapi import OPERATIONS, Provoked, check, hold
+from support.tus import endpoint
 
 # A web page's request, and one by a name that is not loopback's.
 STRANGERS = {401: {"Host": "gateway.example"}, 403: {"Origin": "https://page.example"}}
 LARGE = bytes(200_000)
-
-# The status that each answer is meant to have, and the answer.
-Provoked = Iterator[tuple[int, Answer]]
-
-
-def hold(operation_id: str, *provoked: Iterable[tuple[int, Answer]]) -> None:
-    """Each answer keeps to the document, and together they have every status that it lists."""
-    seen = set()
-    for group in provoked:
-        for status, answer in group:
-            assert answer.status == status, answer
-            check(operation_id, answer)
-            seen.add(str(status))
-    assert seen == OPERATIONS[operation_id]["responses"].keys()
 
 
 def call(
@@ -54,10 +44,10 @@ def strangers(gateway: Gateway, operation_id: str) -> Provoked:
         yield status, call(gateway, operation_id, headers=headers)
 
 
-def fill_log(gateway: Gateway, target: str = "/v1/vehicles/car") -> Answer:
+def fill_log(gateway: Gateway, method: str = "POST", target: str = "/v1/vehicles/car") -> Answer:
     """Returns the first refusal."""
     call(gateway, "pauseLane")
-    answers = (ask(gateway.address, "POST", target, bytes(1_000_000)) for _ in range(20))
+    answers = (ask(gateway.address, method, target, bytes(1_000_000)) for _ in range(20))
     return next(answer for answer in answers if answer.status != 202)
 
 
@@ -81,17 +71,17 @@ def narrow(serve: Serve, broker: Broker) -> Gateway:
     return serve(topic=broker.create_topic({"max.message.bytes": "100000"}))
 
 
-def posts_without_a_sync(gateway: Gateway, target: str) -> Provoked:
+def posts_without_a_sync(gateway: Gateway, method: str, target: str) -> Provoked:
     key = {"Idempotency-Key": "one"}
-    first = Request(gateway.address, "POST", target, 1, key)
+    first = Request(gateway.address, method, target, 1, key)
     first.send(b"x")
     wait_for("the first to be appended", lambda: gateway.status()["accepted_records"])
-    yield 409, ask(gateway.address, "POST", target, b"x", key)
+    yield 409, ask(gateway.address, method, target, b"x", key)
 
 
-def posts(gateway: Gateway, target: str) -> Provoked:
+def posts(gateway: Gateway, method: str, target: str) -> Provoked:
     def post(body: bytes, headers: dict[str, str] | None = None, query: str = "") -> Answer:
-        return ask(gateway.address, "POST", target + query, body, headers)
+        return ask(gateway.address, method, target + query, body, headers)
 
     key = {"Idempotency-Key": "one"}
     digest = base64.b64encode(hashlib.sha256(b"blob").digest()).decode()
@@ -112,39 +102,44 @@ def posts(gateway: Gateway, target: str) -> Provoked:
     yield 431, post(b"", {f"header-{number}": "x" for number in range(101)})
     yield 431, post(b"", {"header": "x" * 33 * 1024})
     if target.endswith("/telemetry"):
-        yield 404, ask(gateway.address, "POST", "/v1/vehicles/car/unknown", b"blob")
-    yield 503, fill_log(gateway, target)
+        yield 404, ask(gateway.address, method, "/v1/vehicles/car/unknown", b"blob")
+    yield 503, fill_log(gateway, method, target)
 
 
-def posts_with_tokens(gateway: Gateway, target: str, credentials: Credentials) -> Provoked:
+def posts_with_tokens(
+    gateway: Gateway, method: str, target: str, credentials: Credentials
+) -> Provoked:
     def post(token: str) -> Answer:
-        return ask(gateway.address, "POST", target, b"blob", {"Authorization": f"Bearer {token}"})
+        return ask(gateway.address, method, target, b"blob", {"Authorization": f"Bearer {token}"})
 
-    yield 401, ask(gateway.address, "POST", target, b"blob")
+    yield 401, ask(gateway.address, method, target, b"blob")
     yield 401, post("unknown")
     yield 403, post(credentials.jwt("van"))
     yield 202, post(credentials.jwt("car"))
     yield 202, post(credentials.relay_token)
 
 
-def posts_out_of_time(gateway: Gateway, target: str) -> Provoked:
-    yield 408, Request(gateway.address, "POST", target, 100, {}).answer()
-    answers = (ask(gateway.address, "POST", target, b"blob") for _ in range(100))
+def posts_out_of_time(gateway: Gateway, method: str, target: str) -> Provoked:
+    yield 408, Request(gateway.address, method, target, 100, {}).answer()
+    answers = (ask(gateway.address, method, target, b"blob") for _ in range(100))
     yield 429, next(answer for answer in answers if answer.status != 202)
 
 
 class TestOperations:
     """One test for each operation, which it names in the parameter `operation`."""
 
-    @pytest.mark.parametrize("operation", ["append", "appendTelemetry"])
+    @pytest.mark.parametrize("operation", ["append", "appendTelemetry", "put", "putTelemetry"])
     def test_posting(self, operation: str, serve: Serve, credentials: Credentials) -> None:
+        method = OPERATIONS[operation]["method"]
         target = OPERATIONS[operation]["path"].format(vehicle="car", stream="telemetry")
         hold(
             operation,
-            posts(serve("--decode"), target),
-            posts_without_a_sync(serve(faults="log-committer=pause"), target),
-            posts_with_tokens(serve(*credentials.token_flags), target, credentials),
-            posts_out_of_time(serve("--read-timeout", "1s", "--vehicle-rate", "1/s"), target),
+            posts(serve("--decode"), method, target),
+            posts_without_a_sync(serve(faults="log-committer=pause"), method, target),
+            posts_with_tokens(serve(*credentials.token_flags), method, target, credentials),
+            posts_out_of_time(
+                serve("--read-timeout", "1s", "--vehicle-rate", "1/s"), method, target
+            ),
         )
 
     @pytest.mark.parametrize(
@@ -172,6 +167,23 @@ class TestOperations:
         hold(operation, [(200, fresh), (200, troubled)])
         # Null or empty, these would fit almost any schema.
         assert all(troubled.json()[name] for name in ("parked_latest", "not_ready", "forward_rate"))
+
+    @pytest.mark.parametrize("operation", ["getStatus"])
+    def test_status_with_a_store(self, operation: str, serve: Serve, tmp_path: Path) -> None:
+        store = tmp_path / "store"
+        gateway = serve("--blob-store", store.as_uri(), "--staging-size", "4MiB")
+        shutil.rmtree(store, ignore_errors=True)
+        store.touch()
+        endpoint(gateway.address).create(8, first=b"some")
+        for status in 202, 503:
+            assert (
+                ask(gateway.address, "PUT", "/v1/vehicles/car", bytes(3_000_000)).status == status
+            )
+        wait_for("the store to fail", lambda: gateway.status()["lanes"][0]["limited_by"] == "store")
+        troubled = call(gateway, operation)
+        hold(operation, [(200, troubled)])
+        names = "blob_store", "blob_store_error", "staging_error", "resumable_uploads"
+        assert all(troubled.json()[name] for name in names)
 
     @pytest.mark.parametrize("operation", ["pauseLane", "resumeLane"])
     def test_steering(self, operation: str, serve: Serve) -> None:
@@ -285,7 +297,7 @@ class TestOperations:
 def test_no_operation_is_left_out() -> None:
     tests = [test for name, test in vars(TestOperations).items() if name.startswith("test_")]
     named = {operation for test in tests for operation in test.pytestmark[0].args[1]}
-    assert named == OPERATIONS.keys()
+    assert named == {name for name, it in OPERATIONS.items() if it["tags"] != ["uploads"]}
 
 
 def test_an_unknown_path_gets_404_and_a_wrong_method_405(serve: Serve) -> None:
