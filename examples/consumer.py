@@ -10,17 +10,49 @@ import json
 import sys
 from collections import OrderedDict
 from contextlib import closing, suppress
+from dataclasses import dataclass
 
 from confluent_kafka import Consumer
 
-# A repeat follows its first copy by no more than what a gateway sent since its last checkpoint.
-REMEMBERED_IDS = 1_000_000
+# A repeat follows its first copy by no more than what a gateway sent since its last checkpoint,
+# or than a vehicle takes to retry.
+REMEMBERED_BLOBS = 1_000_000
 
 
-def handle(blob_id: str, vehicle: str, blob: bytes) -> None:
-    digest = hashlib.sha256(blob).hexdigest()
-    line = {"id": blob_id, "vehicle": vehicle, "bytes": len(blob), "sha256": digest}
-    print(json.dumps(line), flush=True)
+@dataclass(frozen=True)
+class Blob:
+    id: str
+    vehicle: str
+    filename: str | None
+    size: int
+    sha256: str
+    # One of these is None. A blob that is too large for Kafka is in the store, at its URI.
+    content: bytes | None
+    uri: str | None
+
+
+def handle(blob: Blob) -> None:
+    """A consumer that needs a stored blob streams it from its URI, and checks its SHA-256."""
+    line = {"id": blob.id, "vehicle": blob.vehicle, "filename": blob.filename}
+    print(
+        json.dumps(line | {"bytes": blob.size, "sha256": blob.sha256, "uri": blob.uri}), flush=True
+    )
+
+
+def blob_in(vehicle: str, value: bytes, headers: dict[str, str]) -> Blob:
+    named = headers["pmgate-id"], vehicle, headers.get("pmgate-filename")
+    # Only this header tells a URI from a blob that looks like one.
+    if headers.get("__large.message.backed.value") == "\x01":
+        size, sha256 = int(headers["pmgate-size"]), headers["pmgate-sha256"]
+        return Blob(*named, size, sha256, content=None, uri=value.decode())
+    return Blob(*named, len(value), hashlib.sha256(value).hexdigest(), content=value, uri=None)
+
+
+def identity(blob: Blob, headers: dict[str, str]) -> tuple[str, ...]:
+    """A retry that reached two gateways has two ids, but one idempotency key."""
+    if key := headers.get("idempotency-key"):
+        return blob.vehicle, headers["pmgate-stream"], key, blob.sha256
+    return (blob.id,)
 
 
 def consume(brokers: str, topic: str) -> None:
@@ -33,7 +65,7 @@ def consume(brokers: str, topic: str) -> None:
         # An offset is stored below, once its blob has been handled.
         "enable.auto.offset.store": False,
     }
-    seen: OrderedDict[str, None] = OrderedDict()
+    seen: OrderedDict[tuple[str, ...], None] = OrderedDict()
     with closing(Consumer(settings)) as consumer:
         consumer.subscribe([topic])
         while True:
@@ -42,17 +74,19 @@ def consume(brokers: str, topic: str) -> None:
             if message.error():
                 print(message.error(), file=sys.stderr)
                 continue
-            blob_id = text(dict(message.headers() or [])["pmgate-id"])
-            if blob_id not in seen:
-                handle(blob_id, text(message.key()), message.value() or b"")
-                seen[blob_id] = None
-                if len(seen) > REMEMBERED_IDS:
+            headers = {name: text(it) for name, it in dict(message.headers() or []).items()}
+            blob = blob_in(text(message.key()), message.value() or b"", headers)
+            if (known_as := identity(blob, headers)) not in seen:
+                handle(blob)
+                seen[known_as] = None
+                if len(seen) > REMEMBERED_BLOBS:
                     seen.popitem(last=False)
             consumer.store_offsets(message)
 
 
 def text(value: bytes | str | None) -> str:
-    return value.decode() if isinstance(value, bytes) else value or ""
+    """A vehicle's header need not be UTF-8."""
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value or ""
 
 
 if __name__ == "__main__":

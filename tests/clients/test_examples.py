@@ -16,6 +16,7 @@ from support.credentials import Credentials
 from support.gateway import Serve
 from support.http import ask
 from support.link import link_to
+from support.tus import endpoint
 
 EXAMPLES = ROOT / "examples"
 MQTT = "--mqtt-listen=127.0.0.1:0"
@@ -90,6 +91,39 @@ def test_the_python_vehicle_obeys_retry_after(
     assert [it for it in gateway.stored() if it[1] == "car"] == [(blob_id, "car", blob * 4)]
 
 
+def test_the_resumable_vehicle_rides_out_a_cut_and_a_lost_answer(
+    serve: Serve, credentials: Credentials, tmp_path: Path
+) -> None:
+    gateway = serve("--blob-store", (tmp_path / "store").as_uri(), *credentials.token_flags)
+    vehicle, file, large = "Škoda 7/b", tmp_path / "trip.mf4", os.urandom(5_000_000)
+    file.write_bytes(large)
+    with link_to(gateway.address, answers_to_lose=1) as link:
+        link.breaks_at, link.loses_only = 3_000_000, b"pmgate-id"
+        url = f"http://{link.address}"
+        done = run("resumable_vehicle.py", url, vehicle, file, token=credentials.jwt(vehicle))
+    [blob_id], [record] = output(done), gateway.records()
+    assert done.stderr.count("trying again") == 2
+    assert link.bytes_up < len(large) + 20_000
+    assert (record.vehicle, record.headers["pmgate-id"]) == (vehicle, blob_id)
+    assert record.headers["pmgate-filename"] == "trip.mf4"
+    assert record.headers["pmgate-sha256"] == hashlib.sha256(large).hexdigest()
+    assert not list(tmp_path.glob("*.upload"))
+
+
+def test_the_resumable_vehicle_resumes_an_earlier_run_or_begins_again(
+    serve: Serve, blob: bytes, tmp_path: Path
+) -> None:
+    gateway, files = serve(), [tmp_path / "resumed", tmp_path / "gone"]
+    resumed, gone = (endpoint(gateway.address).create(len(blob), first=blob[:999]) for _ in files)
+    gone.ask("DELETE")
+    for file, upload in zip(files, (resumed, gone), strict=True):
+        file.write_bytes(blob)
+        file.with_suffix(".upload").write_text(gateway.url + upload.target)
+    first, second = output(run("resumable_vehicle.py", gateway.url, "car", *files))
+    assert resumed.ask("HEAD").headers["pmgate-id"] == first
+    assert gateway.stored() == [(first, "car", blob), (second, "car", blob)]
+
+
 def test_the_grpc_vehicle_streams(
     serve: Serve, blob: bytes, blob_file: Path, tmp_path: Path
 ) -> None:
@@ -145,7 +179,9 @@ def test_the_mqtt_vehicle_gives_up_on_each_kind_of_lasting_refusal(
     assert gateway.records() == []
 
 
-@pytest.mark.parametrize("example", ["vehicle.sh", "vehicle.py", "grpc_vehicle.py"])
+@pytest.mark.parametrize(
+    "example", ["vehicle.sh", "vehicle.py", "resumable_vehicle.py", "grpc_vehicle.py"]
+)
 def test_a_vehicle_gives_up_on_a_lasting_refusal(
     example: str, serve: Serve, blob_file: Path
 ) -> None:
@@ -155,20 +191,23 @@ def test_a_vehicle_gives_up_on_a_lasting_refusal(
     assert "--max-body" in done.stdout + done.stderr
 
 
-def test_the_consumer_drops_repeats_and_aborted_records(
+def test_the_consumer_drops_repeats_and_aborted_records_and_knows_a_stored_blob(
     serve: Serve, blob: bytes, tmp_path: Path
 ) -> None:
-    gateway, printed = serve("--delivery", "exactly-once"), tmp_path / "printed"
+    store, printed = (tmp_path / "store").as_uri(), tmp_path / "printed"
+    gateway = serve("--delivery", "exactly-once", "--blob-store", store)
 
-    def deliver(payload: bytes) -> dict[str, object]:
-        answer = ask(gateway.address, "POST", "/v1/vehicles/car", payload)
+    def deliver(payload: bytes, headers: dict[str, str] | None = None) -> dict[str, object]:
+        answer = ask(gateway.address, "POST", "/v1/vehicles/car", payload, headers)
         wait_for("the delivery", lambda: gateway.status()["backlog_records"] == 0)
         digest = hashlib.sha256(payload).hexdigest()
         return {
             "id": answer.json()["id"],
             "vehicle": "car",
+            "filename": None,
             "bytes": len(payload),
             "sha256": digest,
+            "uri": None,
         }
 
     first = deliver(blob)
@@ -183,7 +222,14 @@ def test_the_consumer_drops_repeats_and_aborted_records(
         producer.produce(gateway.topic, blob, b"car", headers={"pmgate-id": blob_id})
         assert producer.flush(PATIENCE) == 0
         end(PATIENCE)
-    last = deliver(b"last")
+    named = {"Idempotency-Key": "one", "Content-Disposition": "attachment; filename=a.mf4"}
+    stored = deliver(blob * 5, named)
+    stored |= {"filename": "a.mf4", "uri": f"{store}/{stored['id']}"}
+    # The vehicle's retry reaches another gateway.
+    gateway = serve("--blob-store", store, topic=gateway.topic)
+    deliver(blob * 5, named)
+    # This one only looks like a reference, and has a header that is not UTF-8.
+    last = deliver(str(stored["uri"]).encode(), {"tracestate": "caf\xe9"})
 
     command = [str(EXAMPLES / "consumer.py"), gateway.broker.address, gateway.topic]
     with printed.open("w") as lines:
@@ -194,4 +240,4 @@ def test_the_consumer_drops_repeats_and_aborted_records(
         assert consumer.wait(PATIENCE) == 0
     finally:
         consumer.kill()
-    assert [json.loads(line) for line in printed.read_text().splitlines()] == [first, last]
+    assert [json.loads(line) for line in printed.read_text().splitlines()] == [first, stored, last]
