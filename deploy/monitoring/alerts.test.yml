@@ -160,6 +160,52 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'pmgate_staging_disk_bytes{job="pmgate", instance="a"}', values: 85x20}
+      - {series: 'pmgate_staging_disk_bytes{job="pmgate", instance="b"}', values: 75x20}
+      - {series: 'pmgate_staging_disk_bytes{job="pmgate", instance="burst"}', values: 95x2 10x17}
+      - {series: 'pmgate_staging_size_bytes{job="pmgate", instance="a"}', values: 100x20}
+      - {series: 'pmgate_staging_size_bytes{job="pmgate", instance="b"}', values: 100x20}
+      - {series: 'pmgate_staging_size_bytes{job="pmgate", instance="burst"}', values: 100x20}
+    alert_rule_test:
+      - {alertname: PmgateStagingNearlyFull, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateStagingNearlyFull
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "The staging folder of a is 85% full."
+              runbook: docs/runbook.md#pmgatestagingnearlyfull
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_staging_failing{job="pmgate", instance="a"}', values: 1x20}
+      - {series: 'pmgate_staging_failing{job="pmgate", instance="once"}', values: 1x5 0x14}
+    alert_rule_test:
+      - {alertname: PmgateStagingFailing, eval_time: 9m, exp_alerts: []}
+      - alertname: PmgateStagingFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "a refuses large blobs, because it cannot stage them."
+              runbook: docs/runbook.md#pmgatestagingfailing
+
+  - interval: 1m
+    input_series:
+      - {series: 'pmgate_blob_store_failing{job="pmgate", instance="a"}', values: 1x20}
+      - {series: 'pmgate_blob_store_failing{job="pmgate", instance="b"}', values: 1x2 0x17}
+    alert_rule_test:
+      - {alertname: PmgateBlobStoreFailing, eval_time: 4m, exp_alerts: []}
+      - alertname: PmgateBlobStoreFailing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pmgate, instance: a}
+            exp_annotations:
+              summary: "The blob store is away or failing for a, so its large blobs wait."
+              runbook: docs/runbook.md#pmgateblobstorefailing
+
+  - interval: 1m
+    input_series:
       - {series: 'pmgate_kafka_up{job="pmgate", instance="a", topic="t"}', values: 0x20}
       - {series: 'pmgate_kafka_up{job="pmgate", instance="b", topic="t"}', values: 1x20}
     alert_rule_test:

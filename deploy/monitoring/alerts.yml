@@ -84,6 +84,24 @@ groups:
           summary: "The spill of {{ $labels.instance }} takes nothing more."
           runbook: docs/runbook.md#pmgatespillfailing
 
+      # Only a warning, since small blobs are still accepted when staging is full.
+      - alert: PmgateStagingNearlyFull
+        expr: pmgate_staging_disk_bytes / (pmgate_staging_size_bytes > 0) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The staging folder of {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
+          runbook: docs/runbook.md#pmgatestagingnearlyfull
+
+      # One refusal keeps the gauge at 1 for 5 minutes, so this takes several.
+      - alert: PmgateStagingFailing
+        expr: pmgate_staging_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses large blobs, because it cannot stage them."
+          runbook: docs/runbook.md#pmgatestagingfailing
+
   - name: pmgate-forwarding
     rules:
       - alert: PmgateKafkaDown
@@ -93,6 +111,14 @@ groups:
         annotations:
           summary: "Kafka is away or failing for the lane {{ $labels.topic }} of {{ $labels.instance }}."
           runbook: docs/runbook.md#pmgatekafkadown
+
+      - alert: PmgateBlobStoreFailing
+        expr: pmgate_blob_store_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The blob store is away or failing for {{ $labels.instance }}, so its large blobs wait."
+          runbook: docs/runbook.md#pmgateblobstorefailing
 
       - alert: PmgateLaneHeld
         expr: pmgate_lane_state{state="held"} == 1
