@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { mkdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, afterEach, test } from 'node:test';
 
@@ -39,7 +39,7 @@ test('follows the backlog through an outage of Kafka', async () => {
   await viewer.sees('#readiness', /^ready$/);
   await viewer.sees('#parked-summary', /^None$/);
   await viewer.sees(lane('vehicle-telemetry'), 'idle');
-  assert.equal(await viewer.text('#warnings'), '');
+  assert.equal(await viewer.text('#warnings, #staging, #large'), '');
 
   // A default broker refuses this one for good.
   const { id } = await gateway.post('TT0124/video', 'x'.repeat(1.5 * 2 ** 20));
@@ -84,6 +84,64 @@ test('follows the backlog through an outage of Kafka', async () => {
   await viewer.sees('#delivered', new RegExp(`^${(status.accepted_records - 1).toLocaleString('en-US')}$`));
   const backlog = await viewer.heights('backlog');
   assert.deepEqual([Math.max(...backlog) > 50, latest(backlog)], [true, 0]);
+  assert.deepEqual(viewer.complaints, []);
+});
+
+test('follows large blobs through an outage of the store and a full staging folder', async () => {
+  const port = await freePorts();
+  await startKafka(port, folder('store-kafka'));
+  const store = folder('store');
+  const gateway = await startGateway({
+    'state-dir': folder('large'),
+    brokers: `127.0.0.1:${port}`,
+    'log-size': '16MiB',
+    'blob-store': `file://${store}`,
+    'staging-size': '16MiB',
+  });
+  const post = async () => (await gateway.post('TT0124', 'x'.repeat(6 * 2 ** 20))).status;
+  const viewer = await Viewer.open(browser, gateway.admin);
+  await viewer.sees('#large', `Blob store not used yet file://${store}`);
+  await viewer.sees('#staging .amount', /^0 B of 16 MiB · 0%$/);
+  await viewer.sees('#explanation', /room for [\d.]+ MiB more of small blobs and 16 MiB of large ones\.$/);
+
+  assert.equal(await post(), 202);
+  await viewer.sees('#large', /^Blob store working \S+ Sent to the store 1 6 MiB since the start Staged 0 0 B /);
+
+  // Not even root can write below a plain file.
+  await rename(store, folder('store-away'));
+  await writeFile(store, '');
+  assert.deepEqual([await post(), await post()], [202, 202]);
+  await viewer.sees('#warnings', /^Blobs wait for the store \S+/);
+  await viewer.sees('#large', /^Blob store failing .* Staged 2 12 MiB acknowledged /);
+  await viewer.sees('#staging .amount', /^12 MiB of 16 MiB · 75%$/);
+  await viewer.sees(lane('vehicle-telemetry'), / 2 12 MiB \d+ s store/);
+  await viewer.sees('#lanes .prose[data-tone="bad"]', `cannot write to file://${store}`);
+  await viewer.sees('#headline', /^(Holding steady|Full in .*)$/);
+
+  assert.equal(await gateway.beginUpload('TT0125', 6 * 2 ** 20), 503);
+  await viewer.sees('#warnings strong', /^The latest large blob was refused Blobs wait for the store$/);
+  assert.equal(await viewer.text('#readiness'), 'ready');
+  await viewer.look('store-failing');
+
+  await rm(store);
+  await rename(folder('store-away'), store);
+  await viewer.sees('#large', /^Blob store working \S+ Sent to the store 3 18 MiB since the start Staged 0 /);
+  assert.equal(await post(), 202);
+  await viewer.sees('#warnings', /^$/);
+  await viewer.sees('#headline', /^Keeping up$/);
+  assert.deepEqual(viewer.complaints, []);
+});
+
+test('shows staging without a store once a resumable upload is under way', async () => {
+  const gateway = await startGateway({ 'state-dir': folder('resumable'), brokers: NO_BROKERS, 'log-size': '16MiB' });
+  const viewer = await Viewer.open(browser, gateway.admin);
+  await viewer.sees('#readiness', /^ready$/);
+  assert.equal(await viewer.text('#staging, #large'), '');
+
+  assert.equal(await gateway.beginUpload('TT0124', 512 * 2 ** 10), 201);
+  await viewer.sees('#large', /^Staged 0 0 B acknowledged Resumable uploads 1 unfinished$/);
+  await viewer.sees('#staging .amount', / of 16 GiB · 0%$/);
+  await viewer.look('resumable');
   assert.deepEqual(viewer.complaints, []);
 });
 
@@ -176,7 +234,7 @@ test('shows markup as text in every field, however long', async () => {
   // No real broker words its errors so, hence the real answer is edited on its way.
   const text = MARKUP + 'w'.repeat(300);
   const real = await (await fetch(`${gateway.admin}/v1/status`)).json();
-  const fields = ['version', 'log_id', 'media', 'media_method', 'delivery', 'not_ready', 'log_error', 'spill_error', 'reload_error'];
+  const fields = ['version', 'log_id', 'media', 'media_method', 'delivery', 'not_ready', 'log_error', 'spill_error', 'reload_error', 'blob_store', 'blob_store_error', 'staging_error'];
   const json = {
     ...real,
     ...Object.fromEntries(fields.map((field) => [field, text])),
@@ -189,7 +247,7 @@ test('shows markup as text in every field, however long', async () => {
   await viewer.page.route('**/v1/status', (route) => route.fulfill({ json }));
 
   await viewer.sees('#lanes .prose', text);
-  await viewer.sees('#warnings strong', /^Not ready The log cannot be written Unsafe shutdown The spill takes nothing more Damage mended Reload failed$/);
+  await viewer.sees('#warnings strong', /^Not ready The log cannot be written Unsafe shutdown The spill takes nothing more The latest large blob was refused Blobs wait for the store Damage mended Reload failed$/);
   assert.equal((await viewer.text('body')).split(text).length - 1, fields.length + 6);
   assert.equal(await viewer.page.locator('img, b').count(), 0);
   await viewer.look('markup');

@@ -136,5 +136,14 @@ export async function startGateway(settings) {
       const response = await fetch(`${url}/v1/vehicles/${path}`, { method: 'POST', body, headers });
       return { status: response.status, id: (await response.json()).id };
     },
+    /**
+     * Creates a resumable upload, and sends none of its bytes.
+     * @param {string} vehicle
+     * @param {number} length
+     */
+    async beginUpload(vehicle, length) {
+      const headers = { 'tus-resumable': '1.0.0', 'upload-length': String(length) };
+      return (await fetch(`${url}/v1/uploads/${vehicle}/telemetry`, { method: 'POST', headers })).status;
+    },
   };
 }

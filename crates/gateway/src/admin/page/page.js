@@ -10,7 +10,7 @@
  * @property {number} backlog_records
  * @property {number} backlog_bytes
  * @property {number} backlog_age_seconds
- * @property {'pace' | 'quota' | 'link' | 'partition' | null} limited_by
+ * @property {'pace' | 'quota' | 'link' | 'partition' | 'store' | null} limited_by
  * @property {number | null} limiting_partition
  */
 
@@ -45,6 +45,16 @@
  * @property {number} spill_size_bytes
  * @property {number} spill_disk_bytes
  * @property {number} spilled_bytes
+ * @property {string | null} blob_store
+ * @property {string | null} blob_store_error
+ * @property {number} stored_records
+ * @property {number} stored_bytes
+ * @property {string | null} staging_error
+ * @property {number} staging_size_bytes
+ * @property {number} staging_disk_bytes
+ * @property {number} staged_records
+ * @property {number} staged_bytes
+ * @property {number} resumable_uploads
  * @property {number} backlog_records
  * @property {number} backlog_bytes
  * @property {number} accepted_records
@@ -127,8 +137,17 @@ const LANE_TONES = { idle: 'plain', forwarding: 'good', retrying: 'warn', held: 
 /** @type {Record<Protocol['protocol'], string>} */
 const PROTOCOL_NAMES = { http: 'HTTP', grpc: 'gRPC', mqtt: 'MQTT' };
 
-/** @param {Lane} lane */
-const isStuck = (lane) => lane.state !== 'idle' && lane.state !== 'forwarding';
+/**
+ * @param {Lane} lane
+ * @param {Status} status
+ */
+function isStuck(lane, status) {
+  const storeFails = lane.limited_by === 'store' && status.blob_store_error !== null;
+  return storeFails || (lane.state !== 'idle' && lane.state !== 'forwarding');
+}
+
+/** @param {Status} status */
+const usesStaging = (status) => status.blob_store !== null || status.staging_disk_bytes > 0 || status.resumable_uploads > 0;
 
 /**
  * Where the backlog is heading.
@@ -139,8 +158,11 @@ function outlook(status) {
   const { seconds_until_full: untilFull, seconds_until_drained: untilDrained } = status;
   const roomInSpill = status.spill_error === null ? Math.max(0, status.spill_size_bytes - status.spill_disk_bytes) : 0;
   const room = status.ring_bytes - status.ring_used_bytes + roomInSpill;
+  const roomInStaging = Math.max(0, status.staging_size_bytes - status.staging_disk_bytes);
+  const hasStore = status.blob_store !== null;
+  const more = hasStore ? `${bytes(room)} more of small blobs and ${bytes(roomInStaging)} of large ones` : `${bytes(room)} more`;
   const waiting = `${blobs(status.backlog_records)} waiting`;
-  const stuck = status.lanes.some((lane) => isStuck(lane) && lane.backlog_records > 0);
+  const stuck = status.lanes.some((lane) => isStuck(lane, status) && lane.backlog_records > 0);
   const behind = status.lanes.some((lane) => lane.backlog_age_seconds >= IN_TRANSIT_SECONDS);
 
   if (status.not_ready !== null && !status.draining) {
@@ -148,17 +170,19 @@ function outlook(status) {
   }
   if (!stuck && !behind && !status.draining) {
     const intake = status.in_bytes_per_second;
-    const reserve = intake > 0 ? `${duration(room / intake)} at this rate` : bytes(room);
+    const forAll = intake > 0 ? `${duration(room / intake)} at this rate` : bytes(room);
+    // The rate does not say how much of it goes to staging, so with a store no time follows from it.
+    const reserve = hasStore ? more : forAll;
     return { tone: 'good', title: 'Keeping up', detail: `If Kafka stopped now, there would be room for ${reserve}.` };
   }
   if (untilFull !== null && !status.draining) {
     const tone = untilFull < URGENT_SECONDS ? 'bad' : 'warn';
-    return { tone, title: `Full in ${duration(untilFull)}`, detail: `${waiting}, and room for ${bytes(room)} more. Then vehicles get 503.` };
+    return { tone, title: `Full in ${duration(untilFull)}`, detail: `${waiting}, and room for ${more}. Then vehicles get 503.` };
   }
   if (untilDrained !== null && !stuck) {
     return { tone: 'good', title: `Drained in ${duration(Math.max(1, untilDrained))}`, detail: `${waiting}, and Kafka is catching up.` };
   }
-  return { tone: stuck ? 'warn' : 'plain', title: 'Holding steady', detail: `${waiting}, and room for ${bytes(room)} more.` };
+  return { tone: stuck ? 'warn' : 'plain', title: 'Holding steady', detail: `${waiting}, and room for ${more}.` };
 }
 
 /**
@@ -173,6 +197,8 @@ function warnings(status) {
     [status.damaged_records, 'bad', 'Damage', `${blobs(status.damaged_records)} lost to damage since this log was made.`],
     [status.unsafe_shutdown, 'bad', 'Unsafe shutdown', 'The memory lost its caches at a power cut. The last blobs before it may be missing.'],
     [status.spill_error, 'bad', 'The spill takes nothing more', status.spill_error],
+    [status.staging_error, 'bad', 'The latest large blob was refused', status.staging_error],
+    [status.blob_store_error, 'warn', 'Blobs wait for the store', status.blob_store_error],
     [status.draining, 'warn', 'Draining', 'This gateway accepts nothing more, and exits once its backlog is delivered.'],
     [!status.durable, 'warn', 'Not durable', 'An acknowledged blob survives a crash, but not a power cut: the media is emulated or in volatile memory.'],
     [status.damaged_slots, 'warn', 'Damage mended', `Bad copies of the superblock or checkpoint that this start restored: ${status.damaged_slots}.`],
@@ -243,9 +269,9 @@ function showFill(store, used, size) {
   find('.bar div', store).style.width = `${percent}%`;
 }
 
-/** @param {Lane[]} lanes */
-function showLanes(lanes) {
-  showRows('#lanes', '#lane-row', lanes, (row, lane) => {
+/** @param {Status} status */
+function showLanes(status) {
+  showRows('#lanes', '#lane-row', status.lanes, (row, lane) => {
     const [topic, state, kafka, records, size, age, limit, error] = row.children;
     show(topic, lane.redirected_to ? `${lane.topic} → ${lane.redirected_to}` : lane.topic);
     show(find('.badge', state), lane.state, LANE_TONES[lane.state]);
@@ -254,7 +280,7 @@ function showLanes(lanes) {
     show(size, bytes(lane.backlog_bytes));
     show(age, lane.backlog_records > 0 ? duration(lane.backlog_age_seconds) : '–');
     show(limit, `${lane.limited_by ?? '–'} ${lane.limiting_partition ?? ''}`.trim());
-    show(error, lane.last_error ?? '', isStuck(lane) ? 'bad' : 'plain');
+    show(error, lane.last_error ?? '', isStuck(lane, status) ? 'bad' : 'plain');
   });
 }
 
@@ -268,6 +294,26 @@ function showProtocols(protocols) {
     show(size, bytes(protocol.accepted_bytes));
     show(refused, count(protocol.refused_requests));
   });
+}
+
+/** @param {Status} status */
+function showLargeBlobs(status) {
+  const { blob_store: url, blob_store_error: error } = status;
+  for (const selector of ['#staging', '#large']) find(selector).hidden = !usesStaging(status);
+  for (const cell of document.querySelectorAll('.of-store')) cell.toggleAttribute('hidden', url === null);
+  showFill(find('#staging'), status.staging_disk_bytes, status.staging_size_bytes);
+  if (error !== null) show(find('#store-state'), 'failing', 'bad');
+  else if (status.stored_records > 0) show(find('#store-state'), 'working', 'good');
+  else show(find('#store-state'), 'not used yet', 'plain');
+  const texts = {
+    '#store-url': url ?? '',
+    '#stored': count(status.stored_records),
+    '#stored-bytes': `${bytes(status.stored_bytes)} since the start`,
+    '#staged': count(status.staged_records),
+    '#staged-bytes': `${bytes(status.staged_bytes)} acknowledged`,
+    '#resumable': count(status.resumable_uploads),
+  };
+  for (const [selector, text] of Object.entries(texts)) show(find(selector), text);
 }
 
 /** @param {Status} status */
@@ -310,7 +356,8 @@ function showStatus(status) {
   showWarnings(warnings(status));
   showFill(find('#ring'), status.ring_used_bytes, status.ring_bytes);
   showFill(find('#spill'), status.spill_disk_bytes, status.spill_size_bytes);
-  showLanes(status.lanes);
+  showLargeBlobs(status);
+  showLanes(status);
   showProtocols(status.protocols);
   showParked(status);
   find('#report').hidden = false;
