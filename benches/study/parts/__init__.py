@@ -18,6 +18,7 @@ from . import (
     grid,
     idle,
     keys,
+    large,
     mqtt,
     restart,
     revocation,
@@ -52,5 +53,6 @@ PARTS: dict[str, Callable[[Bench], Findings]] = {
     "deep": forward.deep,
     "frozen": forward.frozen,
     "paced": forward.paced,
+    "large": large.large,
     "burst": burst.burst,
 }
