@@ -32,22 +32,22 @@ impl<'a> Blob<'a> {
         let header = |name| record.headers()?.iter().filter(|it| it.key == name).last()?.value;
         let text = |name| header(name).map(|value| String::from_utf8_lossy(value).into_owned());
         let (partition, offset) = (record.partition(), record.offset());
+        let id = text("pmgate-id").unwrap_or_else(|| format!("{partition}-{offset}"));
         let value = record.payload().unwrap_or_default();
         let summary = || {
             let sha256 = hex::FromHex::from_hex(header(SHA256)?).ok()?;
             Some(Summary { size: text(SIZE)?.parse().ok()?, sha256 })
         };
         let content = if header(IS_STORED) == Some(&[1]) {
-            let summary = summary().with_context(|| {
-                format!("the reference at offset {offset} of partition {partition} lacks {SIZE} or {SHA256}")
-            })?;
+            let summary = summary()
+                .with_context(|| format!("the blob {id:?} has no valid {SIZE} and {SHA256}"))?;
             Content::Stored(String::from_utf8_lossy(value).into_owned(), summary)
         } else {
             Content::Inline(value)
         };
         let stamped = record.timestamp().to_millis().and_then(|time| time.try_into().ok());
         Ok(Self {
-            id: text("pmgate-id").unwrap_or_else(|| format!("{partition}-{offset}")),
+            id,
             vehicle: String::from_utf8_lossy(record.key().unwrap_or_default()).into_owned(),
             stream: text("pmgate-stream"),
             time: text("pmgate-time").and_then(|time| time.parse().ok()).or(stamped).unwrap_or(0),

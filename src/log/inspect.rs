@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use bytesize::ByteSize;
-use gateway::StagedFile;
+use gateway::{StagedFile, backlog_bytes};
 use pmlog::Tally;
 use serde_json::json;
 
@@ -12,13 +12,18 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
     let log = target.open()?;
     let (status, media) = (log.status(), log.media());
     let staging = target.staging_dir();
-    let staged = StagedFile::tally_in(&staging)
+    let by_lane = StagedFile::tallies_in(&staging, &status)
         .with_context(|| format!("cannot list {}", staging.display()))?;
-    let lanes = status.lanes.iter().map(|lane| {
+    let staged = by_lane.iter().fold(Tally::default(), |sum, &lane| sum + lane);
+    let in_full = |backlog, staged| Tally { bytes: backlog_bytes(backlog, staged), ..backlog };
+    let backlog = in_full(status.backlog(), staged);
+    let backlogs =
+        || status.lanes.iter().zip(&by_lane).map(|(it, &staged)| (it, in_full(it.backlog, staged)));
+    let lanes = backlogs().map(|(lane, backlog)| {
         json!({
             "topic": lane.name,
             "backlog_records": lane.backlog.records,
-            "backlog_bytes": lane.backlog.bytes,
+            "backlog_bytes": backlog.bytes,
             "spilled_bytes": lane.spilled.bytes,
             "redirected_to": Some(&lane.note).filter(|topic| !topic.is_empty()),
             "passed_records": lane.passed.records,
@@ -33,7 +38,7 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
         "ring_bytes": status.capacity,
         "ring_used_bytes": status.used,
         "backlog_records": status.backlog().records,
-        "backlog_bytes": status.backlog().bytes,
+        "backlog_bytes": backlog.bytes,
         "spilled_bytes": status.spilled().bytes,
         "spill_disk_bytes": status.spill_used,
         "staged_records": staged.records,
@@ -56,18 +61,11 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
             blobs(status.spilled()),
             ByteSize(status.spill_used)
         ),
-        format!("staging  {}, in files found", blobs(staged)),
-        format!(
-            "backlog  {}{}",
-            blobs(status.backlog()),
-            if staged.records > 0 { " without the staged files" } else { "" }
-        ),
+        format!("staging  {}", blobs(staged)),
+        format!("backlog  {}", blobs(backlog)),
     ];
     lines.extend(
-        status
-            .lanes
-            .iter()
-            .map(|lane| format!("  {}: {}", lane.name.escape_debug(), blobs(lane.backlog))),
+        backlogs().map(|(lane, it)| format!("  {}: {}", lane.name.escape_debug(), blobs(it))),
     );
     lines.push(format!(
         "damaged  {} blobs so far; `pmgate log verify` checks the backlog",

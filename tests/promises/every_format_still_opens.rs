@@ -1,4 +1,4 @@
-//! Each folder of `tests/fixtures` is a state directory that `scripts/make-fixture` left, with
+//! Each `tests/fixtures/format-*` is a state directory that `scripts/make-fixture` left, with
 //! what it was sent. The fixture of a released format never changes.
 
 use std::fs;
@@ -11,7 +11,9 @@ use crate::support::*;
 fn and_is_delivered_whole() {
     let topic = Broker::shared().create("fixture", 1, &[("retention.ms", "-1")]);
     let fixtures = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures")).unwrap();
-    let fixtures = Vec::from_iter(fixtures.map(|entry| entry.unwrap().path()));
+    let fixtures = fixtures.map(Result::unwrap);
+    let formats = fixtures.filter(|it| it.file_name().to_string_lossy().starts_with("format-"));
+    let fixtures = Vec::from_iter(formats.map(|entry| entry.path()));
     assert!(fixtures.len() >= 2);
     for fixture in &fixtures {
         for media in ["file", "emulated"] {

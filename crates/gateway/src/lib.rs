@@ -44,7 +44,7 @@ pub use kafka::client_config;
 pub use measure::DROPPED_LOG_LINES;
 pub use parked::ParkedReport;
 pub use service::{Gateway, Sockets};
-pub use staging::{STAGING_DIR, StagedFile};
+pub use staging::{STAGING_DIR, StagedFile, backlog_bytes};
 pub use storage::SPILL_DIR;
 
 /// No code here leaves shared state half changed where it can panic, so poison means nothing.

@@ -66,3 +66,26 @@ fn from_the_ring() {
 fn from_the_spill() {
     give_back_and_read_again(1_040_000, true);
 }
+
+#[test]
+fn a_record_released_as_damaged_counts_once_though_a_branch_reads_it_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = Options::new().size(16 << 20).media(MediaKind::Emulated);
+    let log = &Log::open(folder.path().join("log"), &options).unwrap();
+    let lane = log.lane("a").unwrap();
+    let append = |number| async move { log.append(lane, b"", &[&[number]]).await?.durable().await };
+    let ids = [0, 1, 2].map(|number| pollster::block_on(append(number)).unwrap());
+    let mut cursor = log.cursor(lane).unwrap();
+    let mut records = read_all(&mut cursor, Branch::default());
+    let branch = cursor.branch_at(&records[0]);
+
+    cursor.release_as_damaged(records.remove(1));
+    let status = log.status();
+    assert_eq!((status.damaged_records, status.lanes[0].cursor), (1, ids[0].position()));
+
+    records.into_iter().for_each(|record| cursor.release(record));
+    cursor.end_branch(Branch::default());
+    read_all(&mut cursor, branch).into_iter().for_each(|record| cursor.release(record));
+    let status = log.status();
+    assert_eq!((status.damaged_records, status.lanes[0].cursor), (1, status.end));
+}

@@ -8,6 +8,7 @@ use crate::forward::{Control, LaneState, Limit, Uploader};
 use crate::ingest::{Count, Refusal, Via};
 use crate::parked::ParkedReport;
 use crate::parts::Parts;
+use crate::staging::backlog_bytes;
 use crate::{lock, storage};
 
 /// What a gateway holds and how its lanes fare. Backlogs count payload bytes.
@@ -227,7 +228,7 @@ impl Admin {
             ring_bytes: status.capacity,
             ring_used_bytes: status.used,
             backlog_records: status.backlog().records,
-            backlog_bytes: bytes_of(status.backlog(), all_staged),
+            backlog_bytes: backlog_bytes(status.backlog(), all_staged),
             spilled_bytes: status.spilled().bytes,
             spill_disk_bytes: status.spill_used,
             spill_size_bytes: parts.spill_size,
@@ -281,11 +282,6 @@ fn protocol_reports(parts: &Parts) -> Vec<ProtocolReport> {
     Via::ALL.into_iter().filter_map(report).collect()
 }
 
-/// The log counts a staged blob as the hash that its record has.
-fn bytes_of(backlog: Tally, staged: Tally) -> u64 {
-    backlog.bytes.saturating_sub(staged.records * size_of::<[u8; 32]>() as u64) + staged.bytes
-}
-
 fn lane_report(
     lane: &pmlog::LaneStatus,
     staged: Tally,
@@ -310,7 +306,7 @@ fn lane_report(
         backlog_age_seconds: control.backlog_age(lane.backlog.records > 0).as_secs_f64(),
         last_error: store_error.or(condition.last_error),
         backlog_records: lane.backlog.records,
-        backlog_bytes: bytes_of(lane.backlog, staged),
+        backlog_bytes: backlog_bytes(lane.backlog, staged),
         passed_records: lane.passed.records,
         passed_bytes: lane.passed.bytes,
         producer_restarts: condition.producer_restarts,

@@ -125,9 +125,7 @@ impl Ingest {
 
     async fn load<'a>(&self, draft: Box<Draft>, before: Charge<'a>) -> Result<Whole<'a>, Refusal> {
         let mut charge = before.another();
-        charge.overdraw(1);
-        drop(before);
-        charge.reserve(draft.len().saturating_sub(1))?;
+        charge.reserve(draft.len())?;
         let loaded = background::run(move || {
             let mut bytes = Vec::with_capacity(draft.len() as usize);
             draft.visit(|piece| bytes.extend_from_slice(piece)).map(|()| bytes)

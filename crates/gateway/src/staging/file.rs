@@ -12,7 +12,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use pmlog::Tally;
+use pmlog::{Status, Tally};
 
 use crate::envelope::{self, Envelope, Summary};
 use crate::hashing::Hasher;
@@ -26,7 +26,17 @@ pub(crate) struct Name {
     pub(super) size: u64,
 }
 
+/// The bytes of a `backlog`, in which the log counts each of the `staged` blobs as its hash.
+pub fn backlog_bytes(backlog: Tally, staged: Tally) -> u64 {
+    backlog.bytes.saturating_sub(staged.records * size_of::<[u8; 32]>() as u64) + staged.bytes
+}
+
 impl Name {
+    pub(super) fn log_of(log: &Status) -> u64 {
+        u64::from_str_radix(&log.origin.to_string()[16..], 16)
+            .expect("it has 32 hexadecimal digits")
+    }
+
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let mut fields = text.strip_suffix(".blob")?.split('-');
         let mut next = || u64::from_str_radix(fields.next()?, 16).ok();
@@ -86,14 +96,20 @@ impl StagedFile {
         Ok(names)
     }
 
-    /// The blobs of those files.
+    /// For each lane of a stopped `log`, the blobs of its files. After a crash, some of those may
+    /// have been delivered.
     ///
     /// # Errors
     /// If the folder cannot be listed.
-    pub fn tally_in(folder: &Path) -> io::Result<Tally> {
-        let names = Self::names_in(folder)?;
-        let bytes = names.iter().filter_map(|name| Name::parse(name)).map(|name| name.size).sum();
-        Ok(Tally { records: names.len() as u64, bytes })
+    pub fn tallies_in(folder: &Path, log: &Status) -> io::Result<Vec<Tally>> {
+        let mut tallies = vec![Tally::default(); log.lanes.len()];
+        for name in Self::names_in(folder)?.iter().filter_map(|name| Name::parse(name)) {
+            let is_ours = name.log == Name::log_of(log);
+            if is_ours && log.lanes.get(name.lane).is_some_and(|lane| lane.backlog.records > 0) {
+                tallies[name.lane] = tallies[name.lane] + Tally { records: 1, bytes: name.size };
+            }
+        }
+        Ok(tallies)
     }
 
     /// The envelope that a file has of its own, for when its record is lost.

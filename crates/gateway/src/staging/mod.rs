@@ -38,7 +38,7 @@ pub(crate) use area::Staging;
 pub(crate) use draft::{Draft, Reserved, Sealed};
 pub(crate) use error::StagingError;
 pub(crate) use file::Name;
-pub use file::StagedFile;
+pub use file::{StagedFile, backlog_bytes};
 use folder::DiskFolder;
 pub(crate) use note::{Note, Terms};
 use room::Room;
@@ -63,10 +63,13 @@ pub(crate) fn open(
         make_folder(&path).map(|()| DiskFolder(path))
     };
     let status = log.status();
-    let origin =
-        u64::from_str_radix(&status.origin.to_string()[16..], 16).map_err(io::Error::other)?;
     let room = Room::new(storage.staging_size, body_timeout);
-    let staging = Staging::new(Box::new(folder(STAGING_DIR)?), room, origin, status.end.get())?;
+    let staging = Staging::new(
+        Box::new(folder(STAGING_DIR)?),
+        room,
+        Name::log_of(&status),
+        status.end.get(),
+    )?;
     let uploads = Uploads::new(&staging, Arc::new(folder(NOTES_DIR)?), storage.upload_expiry)?;
     let parts = (Arc::downgrade(&staging), Arc::downgrade(&uploads), Arc::downgrade(log));
     let keeper = thread::Builder::new().name("staging".into()).spawn(|| keep(parts))?;

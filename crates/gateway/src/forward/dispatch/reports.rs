@@ -93,11 +93,15 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let Blob { ticket, accepted, position, .. } = blob;
         let delivery = Delivery { ticket, accepted, len: blob.len(), partition, offset };
         match &mut self.transactions {
+            // The store's answer is kept until the commit. Were it lost in an abort, two blobs that
+            // are too large would take turns to fail.
             Some(transactions) => transactions.note_delivery(delivery),
-            None => self.output.deliveries.push(delivery),
+            None => {
+                self.storing.forget(position);
+                self.output.deliveries.push(delivery);
+            }
         }
         self.refusals.forget(position);
-        self.storing.forget(position);
         self.unparked.take_if(|(unparked, _)| *unparked == position);
         self.partition(partition).queue.land(blob.vehicle);
         self.backlog.release(blob);
@@ -248,6 +252,9 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
     fn take_commit(&mut self) {
         let Some(transactions) = &mut self.transactions else { return };
         self.output.deliveries.extend(transactions.note_committed(self.now));
+        let unsent = self.unsorted.front().map(|blob| blob.position);
+        let read = self.sorter.as_ref().map(|sorter| sorter.passes.rearmost());
+        self.storing.forget_before(unsent.or(read).unwrap_or(0));
         self.set_frozen(false);
         self.note_progress();
     }

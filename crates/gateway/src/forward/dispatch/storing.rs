@@ -54,6 +54,11 @@ impl Storing {
     pub(super) fn forget(&mut self, position: Position) {
         self.answers.remove(&position);
     }
+
+    /// All blobs before `position` have.
+    pub(super) fn forget_before(&mut self, position: Position) {
+        self.answers = self.answers.split_off(&position);
+    }
 }
 
 /// About its memory.

@@ -17,6 +17,9 @@ use crate::ingest::{BOOKKEEPING, Ingest, Refusal, Via};
 use crate::staging::Terms;
 use crate::{background, kill_point, unix_millis};
 
+/// An upload of up to this size does not queue behind larger ones to be checked.
+const QUICKLY_READ: u64 = 16 << 20;
+
 impl Ingest {
     /// The head of the blob that an upload is to become.
     pub(super) fn blob_of(&self, terms: &Terms) -> Result<Admitted<'_>, Refusal> {
@@ -92,12 +95,15 @@ impl<'a> Session<'a> {
         let ingest = self.ingest;
         let mut charge = ingest.budget.open();
         charge.overdraw(BOOKKEEPING);
-        // After the charge, so that a drain either waits for this blob or is seen here.
-        ingest.check_not_draining()?;
+        if self.charge.take().is_none() {
+            // After the charge, so that a drain either waits for this blob or is seen here.
+            ingest.check_not_draining()?;
+        }
         // A vehicle's key starts with its id, which has no control character.
         let own_key = [b"\0upload ", self.upload().id.as_bytes()].concat();
         blob.metadata.key.get_or_insert(own_key);
-        let turn = background::turn_for_long_work().await;
+        let is_long = self.upload().note.offset > QUICKLY_READ;
+        let turn = if is_long { Some(background::turn_for_long_work().await) } else { None };
         let draft = self.on_disk(|upload| upload.draft()).await?;
         drop(turn);
         let blob = ingest.prepare_file(blob, Box::new(draft), charge).await?;

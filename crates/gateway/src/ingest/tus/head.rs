@@ -10,6 +10,7 @@ use base64::prelude::*;
 use super::answers::{Rejection, VERSION};
 use crate::ingest::Refusal;
 use crate::ingest::refusal::excerpt;
+use crate::problem::CHECKSUM_MISMATCH;
 
 pub(super) static CHECKSUMS: [(&str, &Algorithm); 3] =
     [("sha1", &SHA1_FOR_LEGACY_USE_ONLY), ("sha256", &SHA256), ("sha512", &SHA512)];
@@ -118,7 +119,7 @@ impl Checksum {
         if self.context.finish().as_ref() == self.expected {
             return Ok(());
         }
-        let mismatch = StatusCode::from_u16(460).expect("it has three digits");
+        let mismatch = StatusCode::from_u16(CHECKSUM_MISMATCH).expect("it has three digits");
         Err(Rejection::with(
             mismatch,
             invalid("the bytes do not match Upload-Checksum, and are dropped"),

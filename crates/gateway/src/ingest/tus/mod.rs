@@ -6,6 +6,7 @@
 mod answers;
 mod finish;
 mod head;
+mod order;
 mod transfer;
 
 use std::panic::resume_unwind;
@@ -15,7 +16,7 @@ use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, Method, StatusCode, Version, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use base64::prelude::*;
@@ -23,15 +24,14 @@ use base64::prelude::*;
 use super::http::{
     address, caller, check_transfer_encoding, discard_rest, discard_unread, wants_kafka,
 };
-use super::incoming::Incoming;
 use super::{Ingest, Refusal, Via};
 use crate::problem::problem;
 use crate::settings::DEFAULT_STREAM;
-use crate::staging::{Held, StagingError, Terms};
-use crate::{background, unix_millis};
-use answers::{Progress, Rejection, VERSION};
+use crate::staging::Terms;
+use crate::unix_millis;
+use answers::{Rejection, VERSION};
 use head::Chunk;
-use transfer::Session;
+use order::{Order, Target, Verb};
 
 const PREFIX: &str = "/v1/uploads";
 const EXTENSIONS: &str = "creation,creation-with-upload,expiration,checksum,termination";
@@ -40,22 +40,6 @@ const USAGE: &str = "POST to /v1/uploads/{vehicle}/{stream} makes an upload, and
 pub(super) fn routes() -> Router<Arc<Ingest>> {
     let paths = ["", "/", "/{*rest}"].map(|rest| format!("{PREFIX}{rest}"));
     paths.iter().fold(Router::new(), |router, path| router.route(path, any(serve)))
-}
-
-/// A request whose head is in order.
-enum Order {
-    /// With the new upload's location.
-    Create(Held, String, Option<Chunk>),
-    Ask(Target),
-    Patch(Target, u64, Chunk),
-    Delete(Target),
-}
-
-#[derive(Clone)]
-struct Target {
-    vehicle: String,
-    stream: String,
-    id: String,
 }
 
 async fn serve(State(ingest): State<Arc<Ingest>>, request: Request) -> Response {
@@ -83,7 +67,11 @@ async fn route(ingest: &Arc<Ingest>, head: Parts, mut body: Body) -> Result<Resp
     let order = match (&method, upload) {
         (&Method::POST, None) => create(ingest, &head, &body, path),
         (&Method::HEAD | &Method::PATCH | &Method::DELETE, Some((owner, id))) => {
-            order_for(ingest, &head, &body, &method, owner, id)
+            match order_for(ingest, &head, &body, &method, owner, id) {
+                // Not in the task, so that a request whose client has left waits no longer.
+                Ok((target, verb)) => Ok(Order::about(ingest, target, verb).await),
+                Err(rejection) => Err(rejection),
+            }
         }
         _ => {
             discard_unread(ingest, &head, body);
@@ -109,7 +97,7 @@ async fn route(ingest: &Arc<Ingest>, head: Parts, mut body: Body) -> Result<Resp
     // It keeps a read buffer alive.
     drop(head);
     let task = tokio::spawn(async move {
-        let answer = carry_out(&ingest, order, &mut body, version).await;
+        let answer = order.carry_out(&ingest, &mut body, version).await;
         if let Err(rejection) = &answer {
             discard_rest(&ingest, body, version, &rejection.refusal);
         }
@@ -175,104 +163,15 @@ fn order_for(
     method: &Method,
     path: &str,
     id: &str,
-) -> Result<Order, Rejection> {
+) -> Result<(Target, Verb), Rejection> {
     let (vehicle, stream) = owner(ingest, head, path)?;
-    let target = Target { vehicle, stream, id: id.to_owned() };
-    Ok(match *method {
-        Method::HEAD => Order::Ask(target),
-        Method::DELETE => Order::Delete(target),
+    let verb = match *method {
+        Method::HEAD => Verb::Ask,
+        Method::DELETE => Verb::Delete,
         _ => {
             let chunk = Chunk::read(&head.headers, body)?;
-            Order::Patch(target, head::number(&head.headers, "Upload-Offset")?, chunk)
+            Verb::Patch(head::number(&head.headers, "Upload-Offset")?, chunk)
         }
-    })
-}
-
-async fn carry_out(
-    ingest: &Ingest,
-    order: Order,
-    body: &mut Body,
-    version: Version,
-) -> Result<Response, Rejection> {
-    let mut receive = async |session: &mut Session<'_>, chunk| {
-        ingest.check_not_draining()?;
-        let charge = Incoming::charge(ingest, version < Version::HTTP_2)?;
-        session.receive(chunk, &mut Incoming::new(&ingest.limits, body, charge)).await
     };
-    match order {
-        Order::Create(held, location, chunk) => {
-            let mut session = Session::new(ingest, held);
-            let mut begun =
-                session.on_disk(|upload| upload.create()).await.map_err(Rejection::from);
-            if let (Ok(()), Some(chunk)) = (&begun, chunk) {
-                begun = receive(&mut session, chunk).await;
-            }
-            if let Err(rejection) = begun {
-                session.abandon();
-                return Err(rejection);
-            }
-            let answer = session.first_progress().await?.answer(StatusCode::CREATED, ingest);
-            Ok(([(header::LOCATION, location)], answer).into_response())
-        }
-        Order::Ask(target) => {
-            let progress = match hold(ingest, &target).await {
-                Some(session) => session.progress().await?,
-                None => finished(ingest, target).await?,
-            };
-            Ok(progress.answer(StatusCode::OK, ingest))
-        }
-        Order::Patch(target, offset, chunk) => {
-            let progress = match hold(ingest, &target).await {
-                Some(mut session) if !session.is_complete() => {
-                    check_offset(offset, session.upload().note.offset)?;
-                    receive(&mut session, chunk).await?;
-                    return Ok(session.progress().await?.answer(StatusCode::NO_CONTENT, ingest));
-                }
-                Some(session) => session.progress().await?,
-                None => finished(ingest, target).await?,
-            };
-            check_offset(offset, progress.note.offset)?;
-            if chunk.declared_len.is_some_and(|len| len > 0) {
-                return Err(Refusal::Invalid("the upload has all of its bytes".into()).into());
-            }
-            Ok(progress.answer(StatusCode::NO_CONTENT, ingest))
-        }
-        Order::Delete(target) => {
-            if let Some(mut session) = hold(ingest, &target).await {
-                session.on_disk(|upload| Ok(upload.end()?)).await?;
-            } else {
-                finished(ingest, target.clone()).await?;
-                let uploads = Arc::clone(&ingest.uploads);
-                let forgotten = background::run(move || uploads.forget(&target.id)).await;
-                forgotten.map_err(|error| ingest.failed(StagingError::from(error)))?;
-            }
-            Ok(StatusCode::NO_CONTENT.into_response())
-        }
-    }
-}
-
-fn check_offset(given: u64, durable: u64) -> Result<(), Refusal> {
-    if given == durable {
-        return Ok(());
-    }
-    Err(Refusal::WrongOffset(format!(
-        "Upload-Offset is {given}, which is not the upload's; ask with HEAD"
-    )))
-}
-
-async fn hold<'a>(
-    ingest: &'a Ingest,
-    Target { vehicle, stream, id }: &Target,
-) -> Option<Session<'a>> {
-    ingest.uploads.hold(vehicle, stream, id).await.map(|held| Session::new(ingest, held))
-}
-
-async fn finished(
-    ingest: &Ingest,
-    Target { vehicle, stream, id }: Target,
-) -> Result<Progress, Refusal> {
-    let uploads = Arc::clone(&ingest.uploads);
-    let note = background::run(move || uploads.finished(&vehicle, &stream, &id)).await;
-    let note = note.map_err(|error| ingest.failed(StagingError::from(error)))?;
-    note.map(Progress::from).ok_or(Refusal::UnknownUpload)
+    Ok((Target { vehicle, stream, id: id.to_owned() }, verb))
 }

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use axum::body::Body;
+use axum::http::Version;
 use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 
 use super::answers::Rejection;
 use super::head::{Checksum, Chunk};
+use crate::ingest::budget::Charge;
 use crate::ingest::incoming::Incoming;
 use crate::ingest::{Ingest, Refusal};
 use crate::staging::{Held, StagingError};
@@ -20,11 +23,13 @@ const UNSAVED_TIME: Duration = Duration::from_secs(2);
 pub(super) struct Session<'a> {
     pub ingest: &'a Ingest,
     held: Option<Held>,
+    /// Kept from the last bytes to the finish, so that a drain waits for that too.
+    pub charge: Option<Charge<'a>>,
 }
 
 impl<'a> Session<'a> {
     pub(super) fn new(ingest: &'a Ingest, held: Held) -> Self {
-        Self { ingest, held: Some(held) }
+        Self { ingest, held: Some(held), charge: None }
     }
 
     pub(super) fn upload(&mut self) -> &mut Held {
@@ -66,12 +71,17 @@ impl<'a> Session<'a> {
     pub(super) async fn receive(
         &mut self,
         chunk: Chunk,
-        incoming: &mut Incoming<'_, '_>,
+        body: &mut Body,
+        version: Version,
     ) -> Result<(), Rejection> {
         let Chunk { declared_len, mut checksum } = chunk;
         self.check_fits(declared_len.unwrap_or(0))?;
+        let charge = Incoming::charge(self.ingest, version < Version::HTTP_2)?;
+        self.ingest.check_not_draining()?;
         self.on_disk(|upload| upload.resume()).await?;
-        let received = self.copy(incoming, &mut checksum).await;
+        let mut incoming = Incoming::new(&self.ingest.limits, body, charge);
+        let received = self.copy(&mut incoming, &mut checksum).await;
+        self.charge = Some(incoming.charge);
         let (received, is_kept) = match (received, checksum) {
             (Ok(()), Some(checksum)) => {
                 let checked = checksum.check();

@@ -25,6 +25,7 @@ fn far_world(partitions: usize, link_rate: f64, blobs: u32) -> World {
         records_expire: false,
         may_make_topics: false,
         has_store: true,
+        compresses: false,
         budget: 1 << 30,
         pace: None,
         linger: ports::LINGER,
@@ -281,4 +282,15 @@ fn uploads_overlap_even_for_one_vehicle_and_in_transactions() {
             run.drain().unwrap();
         });
     }
+}
+
+#[test]
+fn blobs_that_only_a_refusal_shows_too_large_all_get_through_transactions() {
+    let mut world = far_world(1, 1e10, 0);
+    world.setup.is_exactly_once = true;
+    world.setup.compresses = true;
+    (0..8)
+        .for_each(|serial| world.append(0, 7, [600, brokers::BATCH_LIMIT + 9][serial % 2], false));
+    world.run(|run| run.drain()).unwrap();
+    assert_eq!(delivered(&world), 8);
 }

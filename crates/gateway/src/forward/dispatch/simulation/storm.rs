@@ -42,6 +42,7 @@ pub(super) fn simulate(seed: u64) -> Verdict {
         records_expire: !is_exactly_once && random.u8(..4) == 0,
         may_make_topics: random.bool(),
         has_store: random.u8(..3) == 0,
+        compresses: random.u8(..4) == 0,
         budget: pick(&mut random, &[1 << 20, 8 << 20, 160 << 20]),
         pace: pick(&mut random, &[None, None, None, Some(10_000_000)]),
         linger: LINGER,

@@ -33,6 +33,8 @@ pub(super) struct Setup {
     pub records_expire: bool,
     pub may_make_topics: bool,
     pub has_store: bool,
+    /// A blob's size then tells the dispatcher nothing.
+    pub compresses: bool,
     /// The bytes that a lane may hold.
     pub budget: usize,
     pub pace: Option<u64>,
@@ -178,7 +180,7 @@ impl World {
             linger,
             transaction_timeout: self.setup.transaction_timeout,
             records_expire,
-            compresses: false,
+            compresses: self.setup.compresses,
             max_inline: 1_000_000,
             has_store: self.setup.has_store,
         };
