@@ -104,6 +104,7 @@ def test_append_carries_every_field(way_in: tuple[Gateway, grpc.Channel], blob: 
     assert record.headers == {
         "pmgate-id": first.id,
         "pmgate-stream": "telemetry",
+        "idempotency-key": "one",
         "pmgate-time": record.headers["pmgate-time"],
         "content-type": "application/cbor",
         "content-encoding": "br",
