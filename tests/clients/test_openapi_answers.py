@@ -128,7 +128,14 @@ def posts_out_of_time(gateway: Gateway, method: str, target: str) -> Provoked:
 class TestOperations:
     """One test for each operation, which it names in the parameter `operation`."""
 
-    @pytest.mark.parametrize("operation", ["append", "appendTelemetry", "put", "putTelemetry"])
+    @pytest.mark.parametrize(
+        "operation",
+        [
+            "append",
+            "appendTelemetry",
+            *(pytest.param(it, marks=pytest.mark.full) for it in ("put", "putTelemetry")),
+        ],
+    )
     def test_posting(self, operation: str, serve: Serve, credentials: Credentials) -> None:
         method = OPERATIONS[operation]["method"]
         target = OPERATIONS[operation]["path"].format(vehicle="car", stream="telemetry")
@@ -296,7 +303,8 @@ class TestOperations:
 
 def test_no_operation_is_left_out() -> None:
     tests = [test for name, test in vars(TestOperations).items() if name.startswith("test_")]
-    named = {operation for test in tests for operation in test.pytestmark[0].args[1]}
+    cases = [case for test in tests for case in test.pytestmark[0].args[1]]
+    named = {case if isinstance(case, str) else case.values[0] for case in cases}
     assert named == {name for name, it in OPERATIONS.items() if it["tags"] != ["uploads"]}
 
 

@@ -123,7 +123,7 @@ def test_a_kill_before_the_last_answer_does_not_store_the_blob_twice(
     wait_until_nothing_is_staged(car.gateway)
 
 
-@each_client
+@pytest.mark.parametrize("client", [tus_js, pytest.param(tuspy, marks=pytest.mark.full)])
 def test_a_client_waits_for_room_in_the_log_and_sends_no_byte_twice(
     client: Client, serve: Serve, thread: ThreadPoolExecutor, blob: bytes, blob_file: Path
 ) -> None:

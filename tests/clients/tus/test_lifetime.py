@@ -40,7 +40,7 @@ def test_delete_ends_an_unfinished_upload_and_forgets_a_finished_one(
     wait_until_nothing_is_staged(car.gateway)
 
 
-@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("stored", [True, pytest.param(False, marks=pytest.mark.full)])
 def test_offsets_headers_and_acknowledgements_outlast_a_kill(
     stored: bool, serve: Serve, store: tuple[str, str], blob: bytes
 ) -> None:
@@ -67,7 +67,16 @@ def test_offsets_headers_and_acknowledgements_outlast_a_kill(
     wait_until_nothing_is_staged(car.gateway)
 
 
-@pytest.mark.parametrize("damage", ["missing", "shortened", "changed", "garbled note"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "changed",
+        *(
+            pytest.param(it, marks=pytest.mark.full)
+            for it in ("missing", "shortened", "garbled note")
+        ),
+    ],
+)
 def test_a_damaged_upload_is_never_delivered(damage: str, serve: Serve, blob: bytes) -> None:
     flags = fixed_port()
     car = Car(serve(*flags))

@@ -84,7 +84,9 @@ def test_a_silent_upload_loses_its_reservation_and_goes_on_once_there_is_room(
     car.assert_arrived((upload.finish(large), large))
 
 
-@pytest.mark.parametrize(("stored", "method"), [(False, "HEAD"), (True, "PATCH")])
+@pytest.mark.parametrize(
+    ("stored", "method"), [(False, "HEAD"), pytest.param(True, "PATCH", marks=pytest.mark.full)]
+)
 def test_an_upload_that_found_the_log_full_is_finished_later(
     stored: bool, method: str, serve: Serve, store: tuple[str, str], blob: bytes
 ) -> None:
