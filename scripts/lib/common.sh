@@ -21,6 +21,9 @@ has() { command -v "$1" >/dev/null; }
 
 has_library() { PATH=$PATH:/sbin ldconfig -p | grep -F "$1" >/dev/null; }
 
+# Prints the path of libfaketime, which lies outside the linker's path, or nothing.
+find_faketime() { find /usr/lib* -maxdepth 3 -name libfaketimeMT.so.1 -print -quit 2>/dev/null || true; }
+
 # Installs Debian packages, and says so first.
 install() {
   [ $# -gt 0 ] || return 0
