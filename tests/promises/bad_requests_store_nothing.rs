@@ -37,7 +37,7 @@ fn and_get_a_problem_that_names_the_cause() {
         |path| Answer::of(gateway.agent.get(format!("{}{path}", gateway.url)).call()).unwrap();
     for path in ["/v1/vehicles/", "/v1/vehicles/car", "/v1/vehicles/car/telemetry"] {
         let answer = get(path);
-        assert_eq!((answer.status, answer.headers["allow"].to_str().unwrap()), (405, "POST"));
+        assert_eq!((answer.status, answer.headers["allow"].to_str().unwrap()), (405, "POST, PUT"));
     }
     assert_eq!(get("/v1/status").status, 404);
     assert_eq!(gateway.backlog(), (0, 0));

@@ -1,11 +1,13 @@
 //! An HTTP body on its way to a file. It is read a step at a time, so its memory is the same at any size.
 
+use std::time::Duration;
+
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::Frame;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::budget::Charge;
 use super::deadline::Deadline;
@@ -15,7 +17,11 @@ use crate::server::{HTTP2_WINDOW, NARROW_BUFFER};
 use crate::settings::Limits;
 
 /// Frames that have arrived together make one write, up to about this much.
-const STEP: usize = 128 << 10;
+const STEP: u64 = 128 << 10;
+/// Each step costs two wake-ups. So while memory is plentiful, one waits a moment to grow to this.
+const WIDE_STEP: u64 = 1 << 20;
+const LINGER: Duration = Duration::from_millis(2);
+const MOST_FRAMES: usize = 64;
 
 pub(super) struct Incoming<'a, 'b> {
     limits: &'a Limits,
@@ -27,16 +33,21 @@ pub(super) struct Incoming<'a, 'b> {
     /// When the present wait for the client began. Time spent on the disk is not its silence.
     waits_since: Option<Instant>,
     received: u64,
-    /// What follows the bytes that were last returned.
+    returned: u64,
+    parts: Vec<Bytes>,
+    /// What the charge has for a wide step.
+    slack: u64,
+    /// What follows the parts.
     end: Option<Result<(), Refusal>>,
 }
 
 impl<'a, 'b> Incoming<'a, 'b> {
     /// Takes the memory for a step, and for what the protocol reads ahead while that is written.
     pub(super) fn charge(ingest: &'a Ingest, is_http1: bool) -> Result<Charge<'a>, Refusal> {
-        let bytes = if is_http1 { 2 * NARROW_BUFFER } else { STEP + HTTP2_WINDOW as usize };
+        let bytes =
+            if is_http1 { 2 * NARROW_BUFFER as u64 } else { STEP + u64::from(HTTP2_WINDOW) };
         let mut charge = ingest.budget.open();
-        charge.reserve((bytes as u64).min(ingest.limits.max_inflight / 2).max(1))?;
+        charge.reserve(bytes.min(ingest.limits.max_inflight / 2).max(1))?;
         Ok(charge)
     }
 
@@ -49,52 +60,64 @@ impl<'a, 'b> Incoming<'a, 'b> {
             began: Instant::now(),
             waits_since: None,
             received: 0,
+            returned: 0,
+            parts: Vec::new(),
+            slack: 0,
             end: None,
         }
     }
 
     /// The next bytes, or none at the end. Cancelled, it has lost nothing.
     pub(super) async fn step(&mut self) -> Result<Vec<Bytes>, Refusal> {
-        let mut parts = Vec::new();
-        let before = self.received;
-        while self.end.is_none() && self.received - before < STEP as u64 {
-            let frame = if self.body.is_end_stream() {
-                None
-            } else if parts.is_empty() {
-                let heard = *self.waits_since.get_or_insert_with(Instant::now);
-                let deadline = Deadline::next(self.limits, self.began, heard, self.received);
-                // A client that is never silent is held to the other limits too.
-                if Instant::now() > deadline.at {
-                    return Err(deadline.refusal(self.limits));
-                }
-                let frame = timeout_at(deadline.at, self.body.frame()).await;
-                frame.map_err(|_| deadline.refusal(self.limits))?
-            } else if let Some(frame) = self.body.frame().now_or_never() {
-                frame
-            } else {
-                break;
-            };
-            match frame.map(|frame| self.take(frame, &mut parts)) {
-                Some(Ok(())) => {}
-                end => self.end = Some(end.unwrap_or(Ok(()))),
+        if self.parts.is_empty() {
+            self.charge.release(std::mem::take(&mut self.slack));
+        }
+        while self.end.is_none() && self.parts.is_empty() {
+            let heard = *self.waits_since.get_or_insert_with(Instant::now);
+            let deadline = Deadline::next(self.limits, self.began, heard, self.received);
+            // A client that is never silent is held to the other limits too.
+            if Instant::now() > deadline.at || timeout_at(deadline.at, self.read()).await.is_err() {
+                return Err(deadline.refusal(self.limits));
             }
         }
-        if parts.is_empty() {
+        if self.slack == 0 && self.charge.add_slack(WIDE_STEP) {
+            self.slack = WIDE_STEP;
+        }
+        if self.slack > 0 {
+            let _ = timeout(LINGER, self.gather(WIDE_STEP)).await;
+        } else {
+            self.gather(STEP).now_or_never();
+        }
+        if self.parts.is_empty() {
             self.end.replace(Ok(())).unwrap_or(Ok(()))?;
         }
         self.waits_since = None;
-        Ok(parts)
+        self.returned = self.received;
+        Ok(std::mem::take(&mut self.parts))
     }
 
-    fn take(
-        &mut self,
-        frame: Result<Frame<Bytes>, axum::Error>,
-        parts: &mut Vec<Bytes>,
-    ) -> Result<(), Refusal> {
+    async fn gather(&mut self, most: u64) {
+        while self.end.is_none()
+            && self.received - self.returned < most
+            && self.parts.len() < MOST_FRAMES
+        {
+            self.read().await;
+        }
+    }
+
+    async fn read(&mut self) {
+        let frame = if self.body.is_end_stream() { None } else { self.body.frame().await };
+        match frame.map(|frame| self.take(frame)) {
+            Some(Ok(())) => {}
+            end => self.end = Some(end.unwrap_or(Ok(()))),
+        }
+    }
+
+    fn take(&mut self, frame: Result<Frame<Bytes>, axum::Error>) -> Result<(), Refusal> {
         match frame.map_err(Refusal::broken_off)?.into_data() {
             Ok(data) => {
                 self.received += data.len() as u64;
-                parts.extend(Some(data).filter(|data| !data.is_empty()));
+                self.parts.extend(Some(data).filter(|data| !data.is_empty()));
                 Ok(())
             }
             Err(other) => self.digests.add_trailers(other.trailers_ref()),
