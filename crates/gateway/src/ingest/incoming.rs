@@ -1,5 +1,6 @@
 //! An HTTP body on its way to a file. It is read a step at a time, so its memory is the same at any size.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
@@ -17,9 +18,9 @@ use crate::server::{HTTP2_WINDOW, NARROW_BUFFER};
 use crate::settings::Limits;
 
 /// Frames that have arrived together make one write, up to about this much.
-const STEP: u64 = 128 << 10;
+const STEP: u64 = NARROW_BUFFER as u64;
 /// Each step costs two wake-ups. So while memory is plentiful, one waits a moment to grow to this.
-const WIDE_STEP: u64 = 1 << 20;
+const WIDE_STEP: u64 = 256 << 10;
 const LINGER: Duration = Duration::from_millis(2);
 const MOST_FRAMES: usize = 64;
 
@@ -35,19 +36,18 @@ pub(super) struct Incoming<'a, 'b> {
     received: u64,
     returned: u64,
     parts: Vec<Bytes>,
-    /// What the charge has for a wide step.
+    /// What the charge has for two wide steps.
     slack: u64,
     /// What follows the parts.
     end: Option<Result<(), Refusal>>,
 }
 
 impl<'a, 'b> Incoming<'a, 'b> {
-    /// Takes the memory for a step, and for what the protocol reads ahead while that is written.
+    /// Takes the memory for two steps, and for what the protocol reads ahead of them.
     pub(super) fn charge(ingest: &'a Ingest, is_http1: bool) -> Result<Charge<'a>, Refusal> {
-        let bytes =
-            if is_http1 { 2 * NARROW_BUFFER as u64 } else { STEP + u64::from(HTTP2_WINDOW) };
+        let bytes = if is_http1 { NARROW_BUFFER as u64 } else { HTTP2_WINDOW.into() };
         let mut charge = ingest.budget.open();
-        charge.reserve(bytes.min(ingest.limits.max_inflight / 2).max(1))?;
+        charge.reserve((2 * STEP + bytes).min(ingest.limits.max_inflight / 2).max(1))?;
         Ok(charge)
     }
 
@@ -80,13 +80,13 @@ impl<'a, 'b> Incoming<'a, 'b> {
                 return Err(deadline.refusal(self.limits));
             }
         }
-        if self.slack == 0 && self.charge.add_slack(WIDE_STEP) {
-            self.slack = WIDE_STEP;
+        if self.slack == 0 && self.charge.add_slack(2 * WIDE_STEP) {
+            self.slack = 2 * WIDE_STEP;
         }
         if self.slack > 0 {
-            let _ = timeout(LINGER, self.gather(WIDE_STEP)).await;
+            let _ = timeout(LINGER, self.gather()).await;
         } else {
-            self.gather(STEP).now_or_never();
+            self.gather().now_or_never();
         }
         if self.parts.is_empty() {
             self.end.replace(Ok(())).unwrap_or(Ok(()))?;
@@ -96,12 +96,26 @@ impl<'a, 'b> Incoming<'a, 'b> {
         Ok(std::mem::take(&mut self.parts))
     }
 
-    async fn gather(&mut self, most: u64) {
+    /// Reads the next step while `work` writes the last.
+    pub(super) async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        tokio::select! {
+            biased;
+            done = &mut work => return done,
+            () = self.gather() => {}
+        }
+        work.await
+    }
+
+    async fn gather(&mut self) {
+        let most = if self.slack > 0 { WIDE_STEP } else { STEP };
         while self.end.is_none()
             && self.received - self.returned < most
             && self.parts.len() < MOST_FRAMES
         {
             self.read().await;
+            // A quick link always has more, and would keep this thread from polling other sockets.
+            tokio::task::yield_now().await;
         }
     }
 

@@ -60,7 +60,7 @@ impl Ingest {
             let limits = self.limits;
             let written =
                 background::run(move || write(&mut draft, &parts, &limits).map(|()| draft));
-            draft = written.await.map_err(|failure| self.failed(failure))?;
+            draft = rest.during(written).await.map_err(|failure| self.failed(failure))?;
         }
         head.metadata.digests = rest.digests;
         self.prepare_file(head, draft, rest.charge).await
@@ -158,13 +158,11 @@ impl Ingest {
 }
 
 fn write(draft: &mut Draft, parts: &[impl AsRef<[u8]>], limits: &Limits) -> Result<(), Failure> {
-    for part in parts.iter().map(AsRef::as_ref) {
-        if draft.len() + part.len() as u64 > limits.max_body {
-            return Err(Refusal::too_large(limits.max_body, limits).into());
-        }
-        draft.write(part)?;
+    let parts = Vec::from_iter(parts.iter().map(AsRef::as_ref));
+    if draft.len() + parts.iter().map(|part| part.len() as u64).sum::<u64>() > limits.max_body {
+        return Err(Refusal::too_large(limits.max_body, limits).into());
     }
-    Ok(())
+    Ok(draft.write(&parts)?)
 }
 
 fn undo_to_file(

@@ -267,7 +267,7 @@ impl Parked {
         let staging = self.staging.as_ref().filter(|(_, most)| is_large(*most));
         let sealed = staging.map(|(staging, _)| {
             let mut draft = Reserved::new(staging, Some(blob.len() as u64))?.create()?;
-            draft.write(blob)?;
+            draft.write(&[blob])?;
             draft.seal(lane, envelope.clone())
         });
         sealed.transpose().map_err(io::Error::other)

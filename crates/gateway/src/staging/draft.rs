@@ -38,10 +38,14 @@ pub(crate) struct Sealed {
     pub summary: Summary,
 }
 
-/// Writes `bytes` at the end of a file that has `len`.
-pub(super) fn append(file: &dyn File, len: u64, bytes: &[u8]) -> std::io::Result<()> {
-    file.write_at(bytes, len)?;
-    let [from, to] = [len, len + bytes.len() as u64].map(|at| at - at % WRITE_BACK);
+pub(super) fn len_of(parts: &[&[u8]]) -> u64 {
+    parts.iter().map(|part| part.len() as u64).sum()
+}
+
+/// Writes `parts` at the end of a file that has `len`.
+pub(super) fn append(file: &dyn File, len: u64, parts: &[&[u8]]) -> std::io::Result<()> {
+    file.write_at(parts, len)?;
+    let [from, to] = [len, len + len_of(parts)].map(|at| at - at % WRITE_BACK);
     if from < to {
         file.write_back(from..to);
     }
@@ -104,10 +108,10 @@ impl Draft {
         self.hasher.summary()
     }
 
-    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<(), StagingError> {
-        self.place.part.share().take(bytes.len() as u64, Instant::now())?;
-        append(&*self.file, self.len(), bytes)?;
-        self.hasher.update(bytes);
+    pub(crate) fn write(&mut self, parts: &[&[u8]]) -> Result<(), StagingError> {
+        self.place.part.share().take(len_of(parts), Instant::now())?;
+        append(&*self.file, self.len(), parts)?;
+        parts.iter().for_each(|part| self.hasher.update(part));
         Ok(())
     }
 
@@ -129,7 +133,7 @@ impl Draft {
         let text = name.to_string();
         let trailer =
             trailer(&Envelope { payload: Payload::Staged(summary, &text), ..envelope }.encode());
-        file.write_at(&trailer, summary.size)?;
+        file.write_at(&[&trailer], summary.size)?;
         file.set_len(summary.size + trailer.len() as u64)?;
         kill_point("staging-written");
         file.sync()?;

@@ -1,7 +1,7 @@
 //! A folder and its files, behind interfaces that the power-failure simulator can stand in for.
 
 use std::fs;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, IoSlice, Read};
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
 use rustix::fs::{Advice, fadvise, statvfs};
+use rustix::io::{pwritev, retry_on_intr};
 
 pub(super) trait Folder: Send + Sync {
     fn list(&self) -> io::Result<Vec<String>>;
@@ -33,7 +34,8 @@ pub(super) trait File: Send + Sync {
     fn len(&self) -> io::Result<u64>;
     fn set_len(&self, len: u64) -> io::Result<()>;
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize>;
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    /// Writes `parts` one behind another.
+    fn write_at(&self, parts: &[&[u8]], offset: u64) -> io::Result<()>;
     /// Has the disk begin on these bytes, and does not wait. That promises nothing.
     fn write_back(&self, range: Range<u64>);
     #[track_caller]
@@ -114,8 +116,20 @@ impl File for fs::File {
         FileExt::read_at(self, bytes, offset)
     }
 
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.write_all_at(bytes, offset)
+    /// In one call, since the page cache and the disk do better with large pieces.
+    fn write_at(&self, parts: &[&[u8]], mut offset: u64) -> io::Result<()> {
+        let mut slices =
+            Vec::from_iter(parts.iter().filter(|it| !it.is_empty()).map(|it| IoSlice::new(it)));
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            let len = retry_on_intr(|| pwritev(self, rest, offset))?;
+            if len == 0 {
+                return Err(ErrorKind::WriteZero.into());
+            }
+            IoSlice::advance_slices(&mut rest, len);
+            offset += len as u64;
+        }
+        Ok(())
     }
 
     fn write_back(&self, range: Range<u64>) {

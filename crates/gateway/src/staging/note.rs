@@ -46,7 +46,7 @@ impl Note {
     pub(super) fn write(&self, folder: &dyn Folder, upload: &str) -> io::Result<()> {
         let draft = format!("{upload}.draft");
         let file = folder.create(&draft)?;
-        file.write_at(checked_json::encode(self).as_bytes(), 0)?;
+        file.write_at(&[checked_json::encode(self).as_bytes()], 0)?;
         file.sync()?;
         folder.rename(&draft, upload)?;
         folder.sync()

@@ -16,7 +16,7 @@ use crc_fast::{CrcAlgorithm::Crc32Iscsi, Digest, checksum_combine};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::area::Staging;
-use super::draft::{Draft, Reserved, append};
+use super::draft::{Draft, Reserved, append, len_of};
 use super::error::StagingError;
 use super::folder::{File, Folder};
 use super::note::Note;
@@ -125,13 +125,13 @@ impl Upload {
 
     /// # Panics
     /// Unless it was [resumed](Self::resume).
-    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<(), StagingError> {
+    pub(crate) fn write(&mut self, parts: &[&[u8]]) -> Result<(), StagingError> {
         let (share, unsaved) =
             self.share.as_mut().zip(self.unsaved.as_mut()).expect("it was resumed");
-        share.take(bytes.len() as u64, Instant::now())?;
-        append(&*unsaved.file, self.note.offset + unsaved.len, bytes)?;
-        unsaved.digest.update(bytes);
-        unsaved.len += bytes.len() as u64;
+        share.take(len_of(parts), Instant::now())?;
+        append(&*unsaved.file, self.note.offset + unsaved.len, parts)?;
+        parts.iter().for_each(|part| unsaved.digest.update(part));
+        unsaved.len += len_of(parts);
         Ok(())
     }
 

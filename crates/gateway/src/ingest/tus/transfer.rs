@@ -140,16 +140,18 @@ impl<'a> Session<'a> {
             let is_due = parts.is_empty() || unsaved >= UNSAVED_BYTES;
             let mut context = checksum.as_ref().map(|it| it.context.clone());
             let step = self.on_disk(move |upload| {
-                for part in &parts {
-                    upload.write(part)?;
-                    context.iter_mut().for_each(|context| context.update(part));
+                upload.write(&Vec::from_iter(parts.iter().map(|part| &part[..])))?;
+                if let Some(context) = &mut context {
+                    parts.iter().for_each(|part| context.update(part));
                 }
                 if is_due {
                     upload.save(unix_millis())?;
                 }
                 Ok(context)
             });
-            if let (Some(context), Some(checksum)) = (step.await?, checksum.as_mut()) {
+            if let (Some(context), Some(checksum)) =
+                (incoming.during(step).await?, checksum.as_mut())
+            {
                 checksum.context = context;
             }
             if is_due {

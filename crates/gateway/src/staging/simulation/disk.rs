@@ -107,7 +107,8 @@ impl File for SimulatedFile {
         io::Read::read(&mut rest, bytes)
     }
 
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+    fn write_at(&self, parts: &[&[u8]], offset: u64) -> io::Result<()> {
+        let bytes = &parts.concat();
         self.0.change(|state| {
             let range = offset as usize..offset as usize + bytes.len();
             let content = &mut state.contents[self.1].visible;

@@ -68,7 +68,7 @@ impl Run<'_> {
     fn post(&mut self) -> Outcome {
         let blob = self.blob();
         let mut draft = Reserved::new(&self.staging, None)?.create()?;
-        blob.chunks(12).try_for_each(|piece| draft.write(piece))?;
+        blob.chunks(12).try_for_each(|piece| draft.write(&[piece]))?;
         self.append(draft, blob, None).map(drop)
     }
 
@@ -144,10 +144,10 @@ impl Run<'_> {
             let rest = &blob[upload.note.offset as usize..];
             let saved = if self.random.u8(..4) == 0 {
                 // They fail their checksum.
-                upload.write(&vec![0; rest.len()])
+                upload.write(&[&vec![0; rest.len()]])
             } else {
                 upload
-                    .write(&rest[..rest.len().min(self.random.usize(1..20))])
+                    .write(&[&rest[..rest.len().min(self.random.usize(1..20))]])
                     .and_then(|()| upload.save(unix_millis()))
             };
             upload.suspend();
