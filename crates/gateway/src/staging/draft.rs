@@ -17,6 +17,8 @@ use crate::kill_point;
 
 /// The disk is given each of these as it comes, so the sync at the end finds little to do.
 const WRITE_BACK: u64 = 2 << 20;
+/// So much before that may have been in writing the last time, and still take memory.
+const IN_WRITING: u64 = 16 << 20;
 const READ_BUFFER: usize = 256 << 10;
 
 /// Room for a blob whose file is yet to be made.
@@ -47,7 +49,7 @@ pub(super) fn append(file: &dyn File, len: u64, parts: &[&[u8]]) -> std::io::Res
     file.write_at(parts, len)?;
     let [from, to] = [len, len + len_of(parts)].map(|at| at - at % WRITE_BACK);
     if from < to {
-        file.write_back(from..to);
+        file.write_back(from.saturating_sub(IN_WRITING)..to);
     }
     Ok(())
 }
@@ -137,6 +139,8 @@ impl Draft {
         file.set_len(summary.size + trailer.len() as u64)?;
         kill_point("staging-written");
         file.sync()?;
+        // Or a stream of large blobs would push all else out of the page cache.
+        file.write_back(0..summary.size);
         staging.folder.rename(&part.name, &text)?;
         part.name = text;
         staging.folder.sync()?;

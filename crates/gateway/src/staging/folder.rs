@@ -36,7 +36,8 @@ pub(super) trait File: Send + Sync {
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize>;
     /// Writes `parts` one behind another.
     fn write_at(&self, parts: &[&[u8]], offset: u64) -> io::Result<()>;
-    /// Has the disk begin on these bytes, and does not wait. That promises nothing.
+    /// Has the disk begin on these bytes, and frees the memory of those that it has. That waits for
+    /// nothing and promises nothing.
     fn write_back(&self, range: Range<u64>);
     #[track_caller]
     fn sync(&self) -> io::Result<()>;
