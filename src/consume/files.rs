@@ -1,7 +1,8 @@
 //! Writes blobs to `VEHICLE/ID-FILENAME` in a folder, fetching and checking those that are stored.
 
-use std::fs;
+use std::fs::{self, Permissions};
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::{Duration, UNIX_EPOCH};
@@ -11,7 +12,6 @@ use futures_util::TryStreamExt;
 use gateway::blob_store::{BlobStore, StoreUrl};
 use gateway::envelope::Summary;
 use gateway::hashing::Hasher;
-use tempfile::NamedTempFile;
 
 use super::blob::{Blob, Content};
 
@@ -63,7 +63,9 @@ impl Files {
                 anyhow::Error::new(error).context(format!("cannot write {}", path.display())),
             )
         };
-        let draft = fs::create_dir_all(&folder).and_then(|()| NamedTempFile::new_in(&folder));
+        let mut as_any_file = tempfile::Builder::new();
+        as_any_file.permissions(Permissions::from_mode(0o666));
+        let draft = fs::create_dir_all(&folder).and_then(|()| as_any_file.tempfile_in(&folder));
         let mut draft = draft.map_err(unwritable)?;
         match &blob.content {
             Content::Inline(bytes) => draft.write_all(bytes).map_err(unwritable)?,

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::ensure;
 use bytesize::ByteSize;
-use gateway::settings::parse;
 use serde_json::json;
 
 use crate::config::Flags;
@@ -49,7 +48,8 @@ pub(crate) struct Args {
 
 /// In Unix milliseconds.
 fn since(text: &str) -> Result<u64, &'static str> {
-    let ago = parse::duration(text).ok().and_then(|ago| SystemTime::now().checked_sub(ago));
+    let ago = humantime::parse_duration(&text.trim().to_lowercase()).ok();
+    let ago = ago.map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH));
     let time =
         ago.or_else(|| chrono::DateTime::parse_from_rfc3339(text.trim()).ok().map(Into::into));
     let time =

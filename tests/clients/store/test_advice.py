@@ -9,7 +9,7 @@ from support import wait_for
 from support.gateway import Serve
 from support.kafka import Broker
 
-from .blobs import BACKED, LARGE, SMALL, offer, post
+from .blobs import BACKED, LARGE, SMALL, delivered, offer, post
 from .commands import Pmgate
 from .moto_server import Fault, Moto
 from .s3 import Bucket
@@ -106,3 +106,15 @@ def test_a_setting_out_of_its_range_is_refused_by_name(
     flags = [f"{name}={it}" for name, it in settings.items()]
     output = pmgate.run("serve", "--state-dir", tmp_path, *flags, env=bucket.env, exits=2)
     assert flag in output.errors
+
+
+def test_a_variable_is_trimmed_and_a_malformed_one_stops_the_start(
+    pmgate: Pmgate, serve_s3: Serve, bucket: Bucket
+) -> None:
+    env = {**bucket.env, "AWS_ENDPOINT_URL": bucket.env["AWS_ENDPOINT_URL"].removeprefix("http://")}
+    refusal = pmgate.run("config", "check", "--blob-store", bucket.url, env=env, exits=2)
+    assert "AWS_ENDPOINT_URL is not a URL" in refusal.errors
+
+    gateway = serve_s3(env={name: f"{value}\r\n" for name, value in bucket.env.items()})
+    blob = post(gateway, LARGE)
+    assert delivered(gateway, bucket) == [blob]

@@ -52,6 +52,8 @@ def test_files_are_named_for_their_blobs_and_are_not_fetched_again(
     ends = ["-trip_1.mf4", ".blob", "-notes.txt"]
     names = [f"car/{blob.id}{end}" for blob, end in zip(sent, ends, strict=True)]
     assert files_under(tmp_path) == set(names)
+    (tmp_path / "usual").touch()
+    assert (tmp_path / names[0]).stat().st_mode == (tmp_path / "usual").stat().st_mode
 
     (tmp_path / names[1]).unlink()
     moto.requests.clear()

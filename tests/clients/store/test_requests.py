@@ -161,3 +161,10 @@ def test_ack_kafka_gets_202_when_the_store_is_late(
     assert answer.status == 202
     moto.set_fault(None)
     assert delivered(gateway, bucket) == [Blob.of(answer.json()["id"], "car", content)]
+
+
+def test_a_blob_that_staging_cannot_hold_both_as_sent_and_decoded_gets_413(serve_s3: Serve) -> None:
+    gateway = serve_s3("--decode", "--staging-size", "5MiB")
+    refusal = offer(gateway, gzip.compress(os.urandom(3 * MIB), 1), headers=GZIP)
+    assert (refusal.status, "--staging-size" in refusal.json()["detail"]) == (413, True)
+    wait_for_empty_staging(gateway)

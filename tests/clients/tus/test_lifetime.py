@@ -162,3 +162,15 @@ def test_a_drain_lets_a_patch_under_way_finish_its_upload(serve: Serve, blob: by
     assert car.gateway.process.wait(PATIENCE) == 0
     [record] = car.gateway.broker.read(car.gateway.topic)
     assert record.headers["pmgate-id"] == blob_id
+
+
+def test_a_finish_whose_note_the_disk_refuses_is_noted_later_unasked(serve: Serve) -> None:
+    # The first three syncs are of the new note, the bytes and their note.
+    car = Car(serve(faults="staging-sync=3*off->3*return"))
+    upload = car.uploads.create(4)
+    blob_id = acknowledged(upload.patch(0, b"blob"), 4)
+    gateway = car.gateway
+    wait_for("the note", lambda: gateway.status()["resumable_uploads"] == 0)
+    assert "a fault point" in gateway.status()["staging_error"]
+    assert acknowledged(upload.ask("HEAD"), 4) == blob_id
+    car.assert_arrived((blob_id, b"blob"))

@@ -1,6 +1,7 @@
 //! The object store for blobs that are too large for Kafka, and how a record refers to one.
 
 mod url;
+mod variables;
 
 use std::error::Error;
 use std::iter::successors;
@@ -72,33 +73,33 @@ impl BlobStore {
     /// Takes credentials and the endpoint from the provider's usual variables.
     ///
     /// # Errors
-    /// If those contradict each other, or lack what the provider needs.
+    /// If those are malformed, contradict each other, or lack what the provider needs.
     pub fn open(url: &StoreUrl) -> Result<Self, StoreError> {
         // A few seconds in all: then the status tells, and the caller begins again.
         let retry = RetryConfig { max_retries: 4, ..RetryConfig::default() };
         let limit = ClientConfigKey::Timeout;
+        // The three builders have the same methods, and no trait.
+        macro_rules! client {
+            ($builder:ty, $key:ty, $prefix:literal, $with_bucket:ident) => {{
+                let given =
+                    variables::settings::<$key>(environment(), $prefix).map_err(StoreError)?;
+                let given =
+                    given.into_iter().chain([(<$key>::Client(limit), NO_TIMEOUT.to_owned())]);
+                let builder = given
+                    .fold(<$builder>::from_env(), |it, (key, value)| it.with_config(key, value));
+                Arc::new(builder.$with_bucket(&url.bucket).with_retry(retry).build()?)
+            }};
+        }
         let objects: Arc<dyn ObjectStore> = match url.provider {
-            Provider::Amazon => Arc::new(
-                AmazonS3Builder::from_env()
-                    .with_bucket_name(&url.bucket)
-                    .with_retry(retry)
-                    .with_config(AmazonS3ConfigKey::Client(limit), NO_TIMEOUT)
-                    .build()?,
-            ),
-            Provider::Google => Arc::new(
-                GoogleCloudStorageBuilder::from_env()
-                    .with_bucket_name(&url.bucket)
-                    .with_retry(retry)
-                    .with_config(GoogleConfigKey::Client(limit), NO_TIMEOUT)
-                    .build()?,
-            ),
-            Provider::Azure => Arc::new(
-                MicrosoftAzureBuilder::from_env()
-                    .with_container_name(&url.bucket)
-                    .with_retry(retry)
-                    .with_config(AzureConfigKey::Client(limit), NO_TIMEOUT)
-                    .build()?,
-            ),
+            Provider::Amazon => {
+                client!(AmazonS3Builder, AmazonS3ConfigKey, "AWS_", with_bucket_name)
+            }
+            Provider::Google => {
+                client!(GoogleCloudStorageBuilder, GoogleConfigKey, "GOOGLE_", with_bucket_name)
+            }
+            Provider::Azure => {
+                client!(MicrosoftAzureBuilder, AzureConfigKey, "AZURE_", with_container_name)
+            }
             // The staged file is deleted on the strength of this copy.
             Provider::Folder => Arc::new(LocalFileSystem::new().with_fsync(true)),
         };
@@ -147,6 +148,10 @@ impl BlobStore {
             Ok(piece.map(|piece| (piece, pieces)))
         }))
     }
+}
+
+fn environment() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(name, it)| name.into_string().ok().zip(it.into_string().ok()))
 }
 
 pub(crate) async fn within<T>(

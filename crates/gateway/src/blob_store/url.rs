@@ -6,6 +6,8 @@ use std::str::FromStr;
 use object_store::path::Path;
 use url::Url;
 
+use super::variables::is_name;
+
 const FORMS: &str = "s3://bucket/prefix, gs://bucket/prefix, az://container/prefix and file:///dir";
 /// With an id, a key is well within every provider's 1,024 bytes.
 const LONGEST: usize = 800;
@@ -38,7 +40,7 @@ impl FromStr for StoreUrl {
         let (provider, bucket) = match (url.scheme(), url.host_str().unwrap_or_default()) {
             ("file", "") => (Provider::Folder, ""),
             ("file", _) => return Err("needs three slashes and a whole path: file:///dir".into()),
-            (_, "") => return Err(unknown()),
+            (_, bucket) if !is_name(bucket) => return Err(unknown()),
             ("s3", bucket) => (Provider::Amazon, bucket),
             ("gs", bucket) => (Provider::Google, bucket),
             // The second is its name for bakdata's deserializer.
@@ -85,6 +87,7 @@ mod tests {
             "file:dir",
             "file://dir",
             "s3:///a",
+            "s3://é",
             "s3://k:s@b",
             "s3://b:9",
             "s3://b?x",

@@ -135,6 +135,7 @@ impl Ingest {
 
     async fn undo<'a>(&'a self, coding: Coding, body: Body<'a>) -> Result<Body<'a>, Refusal> {
         let limits = self.limits;
+        let disk = self.staging.limit();
         let (decoded, charge) = match body {
             Body::Memory(whole) => {
                 let output =
@@ -144,12 +145,14 @@ impl Ingest {
                     small => return small.map(Body::Memory),
                 }
                 let (room, parts) = (self.reserve(None)?, whole.parts);
-                let undo = move || undo_to_file(coding, Rope::new(&parts).reader(), room, &limits);
+                let undo =
+                    move || undo_to_file(coding, Rope::new(&parts).reader(), room, disk, &limits);
                 (background::run_long(undo).await, whole.charge)
             }
             Body::File(draft, charge) => {
                 let room = self.reserve(None)?;
-                let undo = move || undo_to_file(coding, draft.reader(), room, &limits);
+                let left = disk.saturating_sub(draft.len());
+                let undo = move || undo_to_file(coding, draft.reader(), room, left, &limits);
                 (background::run_long(undo).await, charge)
             }
         };
@@ -165,13 +168,24 @@ fn write(draft: &mut Draft, parts: &[impl AsRef<[u8]>], limits: &Limits) -> Resu
     Ok(draft.write(&parts)?)
 }
 
+/// `disk` is what the source leaves of an empty staging folder.
 fn undo_to_file(
     coding: Coding,
     source: impl BufRead,
     room: Reserved,
+    disk: u64,
     limits: &Limits,
 ) -> Result<Box<Draft>, Failure> {
     let mut draft = Box::new(room.create()?);
-    coding.undo_into(source, |piece| write(&mut draft, &[piece], limits))?;
+    coding.undo_into(source, |piece| {
+        if disk < limits.max_body && draft.len() + piece.len() as u64 > disk {
+            return Err(Refusal::TooLarge(
+                disk,
+                "that staging has for it once decoded (--staging-size)",
+            )
+            .into());
+        }
+        write(&mut draft, &[piece], limits)
+    })?;
     Ok(draft)
 }

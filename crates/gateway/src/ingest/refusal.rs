@@ -223,7 +223,9 @@ impl From<AppendError> for Refusal {
 impl From<StagingError> for Refusal {
     fn from(error: StagingError) -> Self {
         match error {
-            StagingError::TooLarge(limit) => Self::TooLarge(limit, "(--staging-size)"),
+            StagingError::TooLarge(limit) => {
+                Self::TooLarge(limit, "for a large blob or a resumable upload (--staging-size)")
+            }
             StagingError::OverShare(_) => Self::TooManyUploads(error.to_string()),
             StagingError::Damaged => Self::UnknownUpload,
             StagingError::Failed(_) => Self::MediaFailed,

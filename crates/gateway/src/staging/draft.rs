@@ -67,7 +67,7 @@ impl Reserved {
     /// It never blocks. With no length, the blob pays as it comes.
     pub(crate) fn new(staging: &Arc<Staging>, len: Option<u64>) -> Result<Self, StagingError> {
         let descriptor = staging.descriptor()?;
-        let share = staging.room.share(0);
+        let mut share = staging.room.share(0);
         if let Some(len) = len {
             staging.check_room(len)?;
             share.reserve(len, Instant::now())?;

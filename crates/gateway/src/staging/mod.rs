@@ -94,6 +94,7 @@ fn keep(parts: (Weak<Staging>, Weak<Uploads>, Weak<Log>)) {
     while let (Some(staging), Some(uploads), Some(log)) =
         (parts.0.upgrade(), parts.1.upgrade(), parts.2.upgrade())
     {
+        uploads.retry_finishes();
         uploads.expire(crate::unix_millis());
         sweep(&staging, &log);
         if Instant::now() >= prunes_at || uploads.has_many_notes() {

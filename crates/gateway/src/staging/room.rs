@@ -1,7 +1,8 @@
 //! The disk that staged files share: what they take, and what is reserved for bytes still to come.
 //!
 //! Nothing waits for room. A reservation **lapses** when its upload falls behind, and is then
-//! revoked as soon as another needs it. That upload goes on for as long as it finds free room.
+//! revoked as soon as another needs it. That upload goes on only when it can reserve all of its
+//! rest again. So the one that wrote last can always finish, and half-done uploads cannot block each other.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -46,11 +47,30 @@ pub(super) struct Share {
     room: Arc<Room>,
     serial: u64,
     used: u64,
+    /// The size that the file is to have, or 0 if that is unknown.
+    declared: u64,
 }
 
 impl Ledger {
     fn cancel(&mut self, serial: u64) {
         self.reserved -= self.reservations.remove(&serial).map_or(0, |it| it.bytes);
+    }
+
+    fn reserve(
+        &mut self,
+        serial: u64,
+        bytes: u64,
+        room: &Room,
+        now: Instant,
+    ) -> Result<(), StagingError> {
+        // Asking again must not keep alive the reservation of an upload that sends nothing.
+        let lapses = self.reservations.get(&serial).map_or(now + GRACE, |it| it.lapses);
+        self.cancel(serial);
+        self.make_room(bytes, room.limit, now)?;
+        let bytes_a_second = bytes.max(1) as f64 / room.body_timeout.as_secs_f64();
+        self.reserved += bytes;
+        self.reservations.insert(serial, Reservation { bytes, lapses, bytes_a_second });
+        Ok(())
     }
 
     /// Whether `bytes` more fit, if need be without the reservations that have lapsed.
@@ -101,39 +121,33 @@ impl Room {
         ledger.files += 1;
         ledger.used += used;
         ledger.next_serial += 1;
-        Share { room: Arc::clone(self), serial: ledger.next_serial, used }
+        Share { room: Arc::clone(self), serial: ledger.next_serial, used, declared: 0 }
     }
 }
 
 impl Share {
     /// Sets aside `bytes` for what is still to come, in place of any earlier reservation.
-    pub(super) fn reserve(&self, bytes: u64, now: Instant) -> Result<(), StagingError> {
-        let mut ledger = lock(&self.room.ledger);
-        // Asking again must not keep alive the reservation of an upload that sends nothing.
-        let lapses = ledger.reservations.get(&self.serial).map_or(now + GRACE, |it| it.lapses);
-        ledger.cancel(self.serial);
-        ledger.make_room(bytes, self.room.limit, now)?;
-        let bytes_a_second = bytes.max(1) as f64 / self.room.body_timeout.as_secs_f64();
-        ledger.reserved += bytes;
-        ledger.reservations.insert(self.serial, Reservation { bytes, lapses, bytes_a_second });
-        Ok(())
+    pub(super) fn reserve(&mut self, bytes: u64, now: Instant) -> Result<(), StagingError> {
+        self.declared = self.used + bytes;
+        lock(&self.room.ledger).reserve(self.serial, bytes, &self.room, now)
     }
 
     /// Pays for bytes that have come. It cannot fail under a reservation.
     pub(super) fn take(&mut self, bytes: u64, now: Instant) -> Result<(), StagingError> {
         let mut ledger = lock(&self.room.ledger);
-        if let Some(own) = ledger.reservations.get_mut(&self.serial).filter(|it| it.bytes >= bytes)
-        {
+        if ledger.reservations.get(&self.serial).is_none_or(|own| own.bytes < bytes) {
+            if self.used + bytes > self.room.limit {
+                return Err(StagingError::TooLarge(self.room.limit));
+            }
+            let rest = self.declared.saturating_sub(self.used).max(bytes);
+            ledger.reserve(self.serial, rest, &self.room, now)?;
+        }
+        if let Some(own) = ledger.reservations.get_mut(&self.serial) {
             let earned = Duration::from_secs_f64(bytes as f64 / own.bytes_a_second);
             own.lapses = (own.lapses.max(now) + earned).min(now + GRACE);
             own.bytes -= bytes;
-            ledger.reserved -= bytes;
-        } else if self.used + bytes > self.room.limit {
-            return Err(StagingError::TooLarge(self.room.limit));
-        } else {
-            ledger.cancel(self.serial);
-            ledger.make_room(bytes, self.room.limit, now)?;
         }
+        ledger.reserved -= bytes;
         ledger.used += bytes;
         self.used += bytes;
         Ok(())
@@ -174,6 +188,22 @@ mod tests {
     #[test]
     fn only_an_upload_that_would_end_in_time_keeps_its_reservation() {
         assert_eq!([0, 500, 1000].map(keeps_its_reservation), [false, false, true]);
+    }
+
+    #[test]
+    fn uploads_that_have_stalled_cannot_fill_the_room_with_halves() {
+        let room = Room::new(20, GRACE);
+        let mut now = Instant::now();
+        let mut shares = [(); 4].map(|()| {
+            now += 2 * GRACE;
+            let mut share = room.share(0);
+            share.reserve(9, now).unwrap();
+            share
+        });
+        room.check(20, now + 2 * GRACE).unwrap();
+        now += 2 * GRACE;
+        assert_eq!(shares.each_mut().map(|it| it.take(5, now).is_ok()), [true, true, false, false]);
+        assert!(shares[0].take(4, now + 2 * GRACE).is_ok());
     }
 
     #[test]

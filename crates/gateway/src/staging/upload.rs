@@ -182,14 +182,19 @@ impl Upload {
         }
     }
 
-    /// The blob's record is durable.
+    /// The blob's record is durable. After an error the upload stays open, and knows its id.
     pub(crate) fn finish(&mut self, id: String, now: u64) -> io::Result<()> {
-        let mut note = self.note.clone();
-        note.terms.headers.clear();
-        note.id = Some(id);
-        note.changed = now;
-        self.write_note(note)?;
-        self.discard_file();
+        self.note.terms.headers.clear();
+        self.note.id = Some(id);
+        self.note.changed = now;
+        self.note_finish()
+    }
+
+    pub(super) fn note_finish(&mut self) -> io::Result<()> {
+        if self.note.id.is_some() && self.is_open() {
+            self.write_note(self.note.clone())?;
+            self.discard_file();
+        }
         Ok(())
     }
 

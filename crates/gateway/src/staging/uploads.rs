@@ -40,6 +40,7 @@ struct Entry {
     length: u64,
     offset: u64,
     changed: u64,
+    has_id: bool,
     upload: Arc<tokio::sync::Mutex<Upload>>,
     wanted: watch::Sender<()>,
 }
@@ -62,6 +63,7 @@ impl Entry {
             length: *length,
             offset: *offset,
             changed: *changed,
+            has_id: false,
             upload: Arc::new(upload.into()),
             wanted: watch::Sender::new(()),
         }
@@ -144,7 +146,7 @@ impl Uploads {
             self.check_bounds(&open, &terms)?;
         }
         self.staging.check_room(terms.length)?;
-        let share = self.staging.room.share(0);
+        let mut share = self.staging.room.share(0);
         share.reserve(terms.length, Instant::now())?;
         let upload =
             Upload::new(id.clone(), Note::new(terms, now), &self.staging, &self.notes, share);
@@ -176,13 +178,18 @@ impl Uploads {
             .then_some(held)
     }
 
-    /// The uploads that have all their bytes, and that nobody holds.
-    pub(crate) fn complete(self: &Arc<Self>) -> Vec<Held> {
-        let open = lock(&self.open);
-        open.values()
-            .filter(|it| it.offset == it.length)
+    /// Those of the uploads that nobody holds.
+    fn hold_all(self: &Arc<Self>, is_wanted: impl Fn(&Entry) -> bool) -> Vec<Held> {
+        lock(&self.open)
+            .values()
+            .filter(|it| is_wanted(it))
             .filter_map(|it| self.try_hold(it))
             .collect()
+    }
+
+    /// The uploads that have all their bytes, and no record.
+    pub(crate) fn complete(self: &Arc<Self>) -> Vec<Held> {
+        self.hold_all(|entry| entry.offset == entry.length && !entry.has_id)
     }
 
     /// The note of a finished upload of this vehicle and stream. It blocks.
@@ -210,13 +217,17 @@ impl Uploads {
 
     /// Ends the unfinished uploads that have been idle for too long. Their notes go later.
     pub(super) fn expire(self: &Arc<Self>, now: u64) {
-        let open = lock(&self.open);
-        let idle = open.values().filter(|entry| self.has_expired(entry.changed, now));
-        let idle = Vec::from_iter(idle.filter_map(|entry| self.try_hold(entry)));
-        drop(open);
-        for mut held in idle {
+        for mut held in self.hold_all(|entry| self.has_expired(entry.changed, now)) {
             held.discard_file();
             self.expired.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Writes the notes of finishes that the disk has refused so far.
+    pub(super) fn retry_finishes(self: &Arc<Self>) {
+        for mut held in self.hold_all(|entry| entry.has_id) {
+            // The first failure has been reported.
+            let _ = held.note_finish();
         }
     }
 
@@ -262,6 +273,7 @@ impl Drop for Held {
         } else if let Some(entry) = open.get_mut(&self.upload.id) {
             entry.offset = self.upload.note.offset;
             entry.changed = self.upload.note.changed;
+            entry.has_id = self.upload.note.id.is_some();
         }
     }
 }

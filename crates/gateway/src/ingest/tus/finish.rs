@@ -67,7 +67,9 @@ impl<'a> Session<'a> {
     }
 
     async fn settle(mut self, is_known: bool) -> Result<Progress, Refusal> {
-        if !self.is_complete() {
+        if self.upload().note.id.is_some() {
+            return Ok(self.upload().note.clone().into());
+        } else if !self.is_complete() {
             self.on_disk(|upload| upload.confirm()).await?;
             return Ok(self.upload().note.clone().into());
         }
@@ -82,10 +84,9 @@ impl<'a> Session<'a> {
         };
         kill_point("upload-appended");
         let id = durable.receipt.id.to_string();
-        let mut note = self.upload().note.clone();
-        note.id = Some(id.clone());
-        // The blob is durable all the same, and the next request makes the finish again.
+        // The blob is durable all the same, and staging tries the note again.
         let _ = self.on_disk(|upload| Ok(upload.finish(id, unix_millis())?)).await;
+        let note = self.upload().note.clone();
         drop(self);
         kill_point("upload-finished");
         Ok(Progress { note, kafka: durable.confirmed().await.kafka })

@@ -107,6 +107,7 @@ impl Run<'_> {
         self.staging.sweep(&[cursor], || {
             self.machine.sync(|state| state.checkpoint = state.cursor).is_ok()
         });
+        self.uploads.retry_finishes();
         Ok(self.uploads.prune_notes(unix_millis())?)
     }
 
@@ -153,7 +154,9 @@ impl Run<'_> {
             upload.suspend();
             saved?;
         }
-        if upload.is_complete() {
+        if upload.note.id.is_some() {
+            self.tell(id, |told| told.id.clone_from(&upload.note.id));
+        } else if upload.is_complete() {
             let position =
                 self.append(upload.draft()?, blob.clone(), Some(id.to_owned()))?.to_string();
             // The answer goes out even if this fails.
