@@ -71,12 +71,13 @@ impl<'a, 'b> Incoming<'a, 'b> {
     pub(super) async fn step(&mut self) -> Result<Vec<Bytes>, Refusal> {
         if self.parts.is_empty() {
             self.charge.release(std::mem::take(&mut self.slack));
+        } else if self.end.is_none() {
+            self.deadline(Instant::now())?;
         }
         while self.end.is_none() && self.parts.is_empty() {
             let heard = *self.waits_since.get_or_insert_with(Instant::now);
-            let deadline = Deadline::next(self.limits, self.began, heard, self.received);
-            // A client that is never silent is held to the other limits too.
-            if Instant::now() > deadline.at || timeout_at(deadline.at, self.read()).await.is_err() {
+            let deadline = self.deadline(heard)?;
+            if timeout_at(deadline.at, self.read()).await.is_err() {
                 return Err(deadline.refusal(self.limits));
             }
         }
@@ -94,6 +95,12 @@ impl<'a, 'b> Incoming<'a, 'b> {
         self.waits_since = None;
         self.returned = self.received;
         Ok(std::mem::take(&mut self.parts))
+    }
+
+    /// Fails if it has passed, so a client that is never waited for is held to the limits too.
+    fn deadline(&self, heard: Instant) -> Result<Deadline, Refusal> {
+        let deadline = Deadline::next(self.limits, self.began, heard, self.received);
+        if Instant::now() > deadline.at { Err(deadline.refusal(self.limits)) } else { Ok(deadline) }
     }
 
     /// Reads the next step while `work` writes the last.

@@ -87,7 +87,7 @@ impl Ingest {
         let check = move || digests.check_file(&draft).map(|()| draft);
         let checked = if is_long { background::run_long(check).await } else { check() };
         let draft = checked.map_err(|failure| self.failed(failure))?;
-        self.decode_and_stage(head, Body::File(draft, charge)).await
+        self.decode_and_stage(head, Body::File(draft, charge), Instant::now()).await
     }
 
     /// For a body whose digests have been checked.
@@ -95,6 +95,7 @@ impl Ingest {
         &'a self,
         head: Admitted<'a>,
         mut body: Body<'a>,
+        arrived: Instant,
     ) -> Result<Blob<'a>, Refusal> {
         for &coding in &head.metadata.codings {
             body = self.undo(coding, body).await?;
@@ -102,14 +103,14 @@ impl Ingest {
         let most = self.limits.max_inline;
         let (draft, charge) = match body {
             Body::Memory(whole) if whole.len() <= most => {
-                return self.blob(head, whole, None, Instant::now());
+                return self.blob(head, whole, None, arrived);
             }
             Body::Memory(whole) => {
                 let room = self.reserve(Some(whole.len()))?;
                 (self.begin_file(room, &whole.parts).await?, whole.charge)
             }
             Body::File(draft, charge) if draft.len() <= most => {
-                return self.blob(head, self.load(draft, charge).await?, None, Instant::now());
+                return self.blob(head, self.load(draft, charge).await?, None, arrived);
             }
             Body::File(draft, charge) => (draft, charge),
         };

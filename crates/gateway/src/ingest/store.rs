@@ -121,7 +121,7 @@ impl Ingest {
             digests.check(&body.parts)?;
         }
         if !head.metadata.codings.is_empty() || body.len() > self.limits.max_inline {
-            return Box::pin(self.decode_and_stage(head, Body::Memory(body))).await;
+            return Box::pin(self.decode_and_stage(head, Body::Memory(body), arrived)).await;
         }
         self.blob(head, body, None, arrived)
     }
