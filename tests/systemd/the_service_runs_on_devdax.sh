@@ -25,7 +25,7 @@ run 1 pmgate-provision --mode devdax --apply
 expect_in $output 'may hold data: it is a DAX device'
 expect_posted /dev/pmgate
 
-# Erased as docs/operating.md says, it is all zeroes, and can be taken again.
+# Erased as docs/security.md says, it is all zeroes, and can be taken again.
 run 0 ndctl create-namespace --force --reconfig "$(ndctl list | values dev)" --mode raw
 disk=/dev/$(values blockdev <$output)
 udevadm settle
