@@ -77,6 +77,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let Args { url: target, vehicles, connections, rate, count, .. } = args;
     let access = args.access.access(&target)?;
     ensure!(args.in_flight == 1 || access.is_mqtt(), "--in-flight needs --mqtt");
+    ensure!(
+        args.in_flight == 1 || access.is_pipelined(),
+        "a visit has one blob, so no --in-flight"
+    );
     let plan = Plan {
         vehicles: if access.binds_connections() { vehicles.min(connections) } else { vehicles },
         in_flight: args.in_flight.into(),
@@ -161,6 +165,8 @@ fn print_text(total: &Tally, seconds: f64) {
     let latencies =
         PERCENTILES.map(|(name, percentile)| format!("{name} {:.2}", total.latency(percentile)));
     println!("latency, ms {}", latencies.join("   "));
+    let Tally { connections, resumed_sessions, .. } = total;
+    println!("connections {connections}, of which {resumed_sessions} resumed a TLS session");
     for (status, count) in &total.refused {
         println!("refused     {count} with {status}");
     }
@@ -182,6 +188,8 @@ fn print_json(total: &Tally, seconds: f64, timeline: &[Value]) {
         "blobs_per_second": total.accepted as f64 / seconds,
         "refused": total.refused,
         "unanswered": total.unanswered,
+        "connections": total.connections,
+        "resumed_sessions": total.resumed_sessions,
         "last_error": total.last_problem,
         "latency_ms": serde_json::Map::from_iter(latencies),
         "timeline": timeline,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use base64::prelude::*;
-use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::aws_lc_rs::{default_provider, kx_group};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -27,6 +27,15 @@ pub(crate) struct Flags {
     /// Publishes by MQTT 5 with QoS 1, as an mqtt or mqtts URL does by itself
     #[arg(long, conflicts_with_all = ["grpc", "http2"])]
     mqtt: bool,
+    /// Opens a new connection for each blob, with a full TLS handshake, as a vehicle that wakes does
+    #[arg(long)]
+    visits: bool,
+    /// Each visit resumes the TLS session of the one before
+    #[arg(long, requires = "visits")]
+    resume_sessions: bool,
+    /// The only key exchange that is offered [default: these, and X25519MLKEM768 first]
+    #[arg(long, value_name = "CURVE")]
+    tls_curve: Option<Curve>,
     /// The authority of the gateway's certificate, for an https or mqtts URL [default: the system's]
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
@@ -44,6 +53,20 @@ pub(crate) struct Flags {
     token_file: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Curve {
+    X25519,
+    P256,
+    P384,
+}
+
+/// The TLS handshake of a fleet that opens a connection for each blob.
+#[derive(Clone, Copy)]
+pub(super) enum Visits {
+    Full,
+    Resumed,
+}
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Protocol {
     #[default]
@@ -57,6 +80,8 @@ pub(super) enum Protocol {
 pub(crate) struct Access {
     pub(super) protocol: Protocol,
     pub(super) tls: Option<Arc<ClientConfig>>,
+    /// With none, connections are kept alive.
+    pub(super) visits: Option<Visits>,
     /// The vehicles that the credentials name. With none, any may be made up.
     pub(super) vehicles: Vec<String>,
     /// The token of each of them, or one for all.
@@ -72,9 +97,14 @@ impl Access {
         self.protocol == Protocol::Mqtt
     }
 
+    /// Whether a connection can have several blobs under way.
+    pub(crate) fn is_pipelined(&self) -> bool {
+        self.is_mqtt() && self.visits.is_none()
+    }
+
     /// Whether a connection can send for one vehicle only, since it shows one token for good.
     pub(crate) fn binds_connections(&self) -> bool {
-        self.is_mqtt() && self.tokens.len() > 1
+        self.is_pipelined() && self.tokens.len() > 1
     }
 }
 
@@ -99,10 +129,16 @@ impl Flags {
             Self { http2: true, .. } => Protocol::Http2,
             _ => Protocol::Http1,
         };
-        let mut access = Access { protocol, ..Access::default() };
+        let handshake = if self.resume_sessions { Visits::Resumed } else { Visits::Full };
+        let visits = self.visits.then_some(handshake);
+        let mut access = Access { protocol, visits, ..Access::default() };
         ensure!(
             is_tls || (self.tls_ca.is_none() && self.tls_cert.is_none()),
             "--tls-ca and --tls-cert need an https or mqtts URL"
+        );
+        ensure!(
+            is_tls || (self.tls_curve.is_none() && !self.resume_sessions),
+            "--tls-curve and --resume-sessions need an https or mqtts URL"
         );
         if is_tls {
             let mut config = self.tls_config(&mut access.vehicles)?;
@@ -134,7 +170,15 @@ impl Flags {
         if unusable > 0 {
             tracing::warn!("{unusable} certificates in {} cannot be authorities", path.display());
         }
-        let builder = ClientConfig::builder_with_provider(default_provider().into())
+        let mut provider = default_provider();
+        if let Some(curve) = self.tls_curve {
+            provider.kx_groups = vec![match curve {
+                Curve::X25519 => kx_group::X25519,
+                Curve::P256 => kx_group::SECP256R1,
+                Curve::P384 => kx_group::SECP384R1,
+            }];
+        }
+        let builder = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots);
         let Some((cert, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) else {

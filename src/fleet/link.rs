@@ -1,4 +1,4 @@
-//! One connection of the fleet.
+//! One sender of the fleet, which has one blob under way at a time.
 
 use std::time::Duration;
 
@@ -14,8 +14,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::access::Protocol;
 use super::exchange::{Answer, Blob, Payload};
 use super::grpc::Call;
+use super::mqtt;
 use super::plan::Plan;
-use super::stream;
+use super::run::Run;
+use super::stream::Dialer;
 
 const LARGEST_ANSWER: usize = 64 << 10;
 /// After an early refusal, hyper goes on writing the body, and then never says that it is ready.
@@ -23,23 +25,35 @@ const LARGEST_ANSWER: usize = 64 << 10;
 const REUSE_TIMEOUT: Duration = Duration::from_millis(100);
 
 enum Connection {
-    Http1 { sender: http1::SendRequest<Full<Payload>>, _task: AbortOnDropHandle<hyper::Result<()>> },
+    Http1 { sender: http1::SendRequest<Full<Payload>>, task: AbortOnDropHandle<hyper::Result<()>> },
     Http2(h2::client::SendRequest<Bytes>, Option<Call>),
 }
 
 /// Connects when it has to.
-#[derive(Default)]
-pub(super) struct Link(Option<Connection>);
+pub(super) struct Link<'a> {
+    dialer: Dialer<'a>,
+    idle: Option<Connection>,
+}
 
-impl Link {
-    /// So that the first blob's time is its own. A failure shows again at that blob.
-    pub(super) async fn ahead(plan: &Plan) -> Self {
-        Self(Box::pin(connect(plan)).await.ok())
+impl<'a> Link<'a> {
+    pub(super) fn new(run: &'a Run) -> Self {
+        Self { dialer: Dialer::new(run), idle: None }
     }
 
-    pub(super) async fn post(&mut self, plan: &Plan, blob: Blob<'_>) -> anyhow::Result<Answer> {
+    /// So that the first blob's time is its own. A failure shows again at that blob.
+    pub(super) async fn connect_ahead(&mut self) {
+        if self.dialer.run.plan.access.visits.is_none() {
+            self.idle = Box::pin(connect(&self.dialer)).await.ok();
+        }
+    }
+
+    pub(super) async fn post(&mut self, blob: Blob<'_>) -> anyhow::Result<Answer> {
+        let plan = &self.dialer.run.plan;
+        if plan.access.is_mqtt() {
+            return Box::pin(mqtt::visit(&self.dialer, blob)).await;
+        }
         // Taken out, so that a request that fails or is cancelled leaves no half-used connection.
-        let mut idle = self.0.take();
+        let mut idle = self.idle.take();
         let is_open = match &mut idle {
             Some(Connection::Http1 { sender, .. }) => {
                 matches!(timeout(REUSE_TIMEOUT, sender.ready()).await, Ok(Ok(())))
@@ -51,7 +65,7 @@ impl Link {
         };
         let mut connection = match idle.filter(|_| is_open) {
             Some(connection) => connection,
-            None => Box::pin(connect(plan)).await?,
+            None => Box::pin(connect(&self.dialer)).await?,
         };
         let answer = match &mut connection {
             Connection::Http1 { sender, .. } => {
@@ -70,8 +84,21 @@ impl Link {
             }
             Connection::Http2(sender, _) => post_http2(sender, plan, blob).await?,
         };
-        self.0 = Some(connection);
+        match plan.access.visits {
+            Some(_) => connection.close().await,
+            None => self.idle = Some(connection),
+        }
         Ok(answer)
+    }
+}
+
+impl Connection {
+    /// An HTTP/2 connection's own task closes it once its senders are gone.
+    async fn close(self) {
+        if let Self::Http1 { sender, task } = self {
+            drop(sender);
+            let _ = timeout(REUSE_TIMEOUT, task).await;
+        }
     }
 }
 
@@ -109,12 +136,12 @@ async fn post_http2(
     Ok(Answer::of(&head, &text))
 }
 
-async fn connect(Plan { target, access, .. }: &Plan) -> anyhow::Result<Connection> {
-    let stream = stream::connect(target, access).await?;
-    if access.protocol == Protocol::Http1 {
+async fn connect(dialer: &Dialer<'_>) -> anyhow::Result<Connection> {
+    let stream = dialer.connect().await?;
+    if dialer.run.plan.access.protocol == Protocol::Http1 {
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        let _task = AbortOnDropHandle::new(tokio::spawn(connection));
-        return Ok(Connection::Http1 { sender, _task });
+        let task = AbortOnDropHandle::new(tokio::spawn(connection));
+        return Ok(Connection::Http1 { sender, task });
     }
     let (sender, connection) = h2::client::handshake(stream).await?;
     tokio::spawn(connection);

@@ -18,7 +18,6 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use access::Protocol;
 pub(crate) use access::{Access, Flags as AccessFlags};
 use link::Link;
 pub(crate) use plan::Plan;
@@ -66,16 +65,17 @@ impl Fleet {
 async fn drive(run: Arc<Run>, connection: u64) {
     let Plan { count, connections, .. } = run.plan;
     let blobs = (connection..count.unwrap_or(u64::MAX)).step_by(connections as usize);
-    match run.plan.access.protocol {
-        Protocol::Mqtt => Window::new(&run, blobs).drive(connection).await,
-        _ => post_one_at_a_time(&run, blobs).await,
+    if run.plan.access.is_pipelined() {
+        Window::new(&run, blobs).drive(connection).await;
+    } else {
+        post_one_at_a_time(&run, blobs).await;
     }
 }
 
 async fn post_one_at_a_time(run: &Run, blobs: impl Iterator<Item = u64>) {
     let Run { plan, stop, .. } = run;
-    let ahead = stop.run_until_cancelled(timeout(REQUEST_TIMEOUT, Link::ahead(plan)));
-    let mut link = ahead.await.and_then(Result::ok).unwrap_or_default();
+    let mut link = Link::new(run);
+    stop.run_until_cancelled(timeout(REQUEST_TIMEOUT, link.connect_ahead())).await;
     for blob in blobs {
         let mut due = run.due(blob);
         // One that is on time counts from the wake-up, since the timer is a millisecond coarse.
@@ -87,7 +87,7 @@ async fn post_one_at_a_time(run: &Run, blobs: impl Iterator<Item = u64>) {
             if stop.is_cancelled() {
                 return;
             }
-            let answer = timeout(REQUEST_TIMEOUT, link.post(plan, plan.blob(blob))).await;
+            let answer = timeout(REQUEST_TIMEOUT, link.post(plan.blob(blob))).await;
             let wait = match answer.unwrap_or_else(|_| Err(run::no_answer())) {
                 Ok(answer) if answer.status.is_success() => {
                     break run.tally().accept(plan.content.len(), due.elapsed());

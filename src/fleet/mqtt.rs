@@ -10,8 +10,7 @@ use hyper::StatusCode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::exchange::{Answer, Blob};
-use super::plan::Plan;
-use super::stream::{self, Stream};
+use super::stream::{Dialer, Stream};
 
 const CONNECT: u8 = 0x10;
 const CONNACK: u8 = 0x20;
@@ -50,15 +49,34 @@ struct Packet {
     body: Bytes,
 }
 
+/// Connects, publishes one blob, and disconnects once that is answered.
+pub(super) async fn visit(dialer: &Dialer<'_>, blob: Blob<'_>) -> anyhow::Result<Answer> {
+    let client_id = format!("load{:016x}", fastrand::u64(..));
+    let mut session = match Session::open(dialer, &client_id, blob.token).await? {
+        Ok(session) => session,
+        Err(refusal) => return Ok(refusal),
+    };
+    session.publish(&dialer.run.plan.target.topic(&blob.vehicle), blob);
+    // After a failure here, the server's refusal may still be read.
+    let _ = session.flush().await;
+    loop {
+        session.listen().await?;
+        if let Some(Heard::Acknowledgement(_, answer) | Heard::End(answer)) = session.heard()? {
+            session.close().await;
+            return Ok(answer);
+        }
+    }
+}
+
 impl Session {
     /// The inner error is the server's refusal.
     pub(super) async fn open(
-        plan: &Plan,
+        dialer: &Dialer<'_>,
         client_id: &str,
         token: Option<&str>,
     ) -> anyhow::Result<Result<Self, Answer>> {
         let mut session = Self {
-            stream: stream::connect(&plan.target, &plan.access).await?,
+            stream: dialer.connect().await?,
             receive_maximum: 0,
             unread: BytesMut::new(),
             pieces: VecDeque::new(),

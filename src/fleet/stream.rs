@@ -1,12 +1,19 @@
 //! The bytes of one connection of the fleet, with or without TLS.
 
+use std::sync::Arc;
+
 use anyhow::Context;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::client::Resumption;
+use tokio_rustls::rustls::{ClientConfig, HandshakeKind};
 
-use super::access::Access;
-use super::target::Target;
+use super::access::Visits;
+use super::run::Run;
+
+/// rustls keeps eight sessions for a server, and none at all if it is given room for only those.
+const SESSIONS: usize = 16;
 
 pub(super) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 
@@ -14,13 +21,44 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
 pub(super) type Stream = Box<dyn Duplex>;
 
-pub(super) async fn connect(target: &Target, access: &Access) -> anyhow::Result<Stream> {
-    let stream = async {
+/// Opens one sender's connections, one after another, and counts them.
+pub(super) struct Dialer<'a> {
+    pub run: &'a Run,
+    tls: Option<Arc<ClientConfig>>,
+}
+
+impl<'a> Dialer<'a> {
+    pub(super) fn new(run: &'a Run) -> Self {
+        let access = &run.plan.access;
+        let mut tls = access.tls.clone();
+        if let (Some(config), Some(visits)) = (&mut tls, access.visits) {
+            // A session serves once, so senders that shared them would take each other's.
+            Arc::make_mut(config).resumption = match visits {
+                Visits::Full => Resumption::disabled(),
+                Visits::Resumed => Resumption::in_memory_sessions(SESSIONS),
+            };
+        }
+        Self { run, tls }
+    }
+
+    pub(super) async fn connect(&self) -> anyhow::Result<Stream> {
+        let authority = &self.run.plan.target.authority;
+        let (stream, is_resumed) =
+            self.open().await.with_context(|| format!("cannot reach {authority}"))?;
+        let mut tally = self.run.tally();
+        tally.connections += 1;
+        tally.resumed_sessions += u64::from(is_resumed);
+        Ok(stream)
+    }
+
+    async fn open(&self) -> anyhow::Result<(Stream, bool)> {
+        let target = &self.run.plan.target;
         let socket = TcpStream::connect((&target.host[..], target.port)).await?;
         socket.set_nodelay(true)?;
-        let Some(config) = access.tls.clone() else { return Ok(Box::new(socket) as Stream) };
+        let Some(config) = self.tls.clone() else { return Ok((Box::new(socket), false)) };
         let name = target.host.clone().try_into()?;
-        anyhow::Ok(Box::new(TlsConnector::from(config).connect(name, socket).await?))
-    };
-    stream.await.with_context(|| format!("cannot reach {}", target.authority))
+        let stream = TlsConnector::from(config).connect(name, socket).await?;
+        let is_resumed = stream.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed);
+        Ok((Box::new(stream), is_resumed))
+    }
 }

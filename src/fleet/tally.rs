@@ -15,6 +15,9 @@ pub(crate) struct Tally {
     pub refused: BTreeMap<u16, u64>,
     /// Requests that got no answer.
     pub unanswered: u64,
+    pub connections: u64,
+    /// The connections that resumed a TLS session.
+    pub resumed_sessions: u64,
     pub last_problem: Option<String>,
     /// From when each accepted blob was due until its answer, in microseconds.
     latencies: Histogram<u64>,
@@ -27,6 +30,8 @@ impl Default for Tally {
             bytes: 0,
             refused: BTreeMap::new(),
             unanswered: 0,
+            connections: 0,
+            resumed_sessions: 0,
             last_problem: None,
             latencies: Histogram::new(3).expect("three digits is a valid precision"),
         }
@@ -49,6 +54,8 @@ impl Tally {
         self.accepted += later.accepted;
         self.bytes += later.bytes;
         self.unanswered += later.unanswered;
+        self.connections += later.connections;
+        self.resumed_sessions += later.resumed_sessions;
         for (&status, count) in &later.refused {
             *self.refused.entry(status).or_default() += count;
         }

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::exchange::Answer;
 use super::mqtt::{Heard, Session};
 use super::run::{REQUEST_TIMEOUT, Run, no_answer};
+use super::stream::Dialer;
 
 /// A blob that has been sent, or must be sent again.
 struct Sent {
@@ -33,9 +34,10 @@ impl<'a, I: Iterator<Item = u64>> Window<'a, I> {
     pub(super) async fn drive(mut self, connection: u64) {
         let run = self.run;
         let client_id = format!("load{:016x}{connection}", fastrand::u64(..));
+        let dialer = Dialer::new(run);
         while !run.stop.is_cancelled() {
             let token = run.plan.blob(connection).token;
-            let opening = timeout(REQUEST_TIMEOUT, Session::open(&run.plan, &client_id, token));
+            let opening = timeout(REQUEST_TIMEOUT, Session::open(&dialer, &client_id, token));
             let failure = match opening.await.unwrap_or_else(|_| Err(no_answer())) {
                 Ok(Ok(mut session)) => match self.converse(&mut session).await.transpose() {
                     None => return drop(timeout(Duration::from_secs(1), session.close()).await),
