@@ -3,7 +3,7 @@
 mod support;
 
 use criterion::Throughput;
-use support::{OneLane, SIZES, in_batches, timed};
+use support::{OneLane, SIZES, in_rounds, timed};
 
 fn main() {
     let folder = support::folder();
@@ -19,7 +19,7 @@ fn main() {
         };
         group.throughput(Throughput::Bytes(payload.len() as u64));
         group.bench_function(format!("{} B", payload.len()), |it| {
-            it.iter_custom(|count| in_batches(count, payload.len(), &mut time))
+            it.iter_custom(|count| in_rounds(count, payload.len(), &mut time))
         });
     }
 }

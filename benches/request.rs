@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use criterion::{SamplingMode, Throughput};
-use support::{BLOB, in_batches, timed};
+use support::{BLOB, in_rounds, timed};
 use tempfile::TempDir;
 use ureq::Agent;
 
@@ -68,6 +68,6 @@ fn main() {
         let time = |batch| Gateway::start().time(batch, &payload, with_keys);
         group.throughput(Throughput::Bytes(size as u64));
         let name = format!("{size} B{}", if with_keys { " with a key" } else { "" });
-        group.bench_function(name, |it| it.iter_custom(|count| in_batches(count, size, time)));
+        group.bench_function(name, |it| it.iter_custom(|count| in_rounds(count, size, time)));
     }
 }

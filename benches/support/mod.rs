@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use criterion::Criterion;
-use pmlog::{Cursor, Lane, Log, MediaKind, Options};
+use pmlog::{Cursor, Keyed, Lane, Log, MediaKind, NewRecord, Options};
 use tempfile::TempDir;
 
 pub const BLOB: usize = 245_760;
@@ -34,8 +34,8 @@ pub fn payload(len: usize) -> Vec<u8> {
     std::iter::repeat_with(|| fastrand::u8(..)).take(len).collect()
 }
 
-/// Adds up the times of `count` steps, done in batches that each fill at most half a ring.
-pub fn in_batches(count: u64, size: usize, time: impl FnMut(u64) -> Duration) -> Duration {
+/// Adds up the times of `count` steps of `size` bytes, done in rounds that each fill at most half a ring.
+pub fn in_rounds(count: u64, size: usize, time: impl FnMut(u64) -> Duration) -> Duration {
     let most = (RING / 2 / (size + 512)) as u64;
     (0..count).step_by(most as usize).map(|done| most.min(count - done)).map(time).sum()
 }
@@ -63,21 +63,38 @@ impl OneLane {
         pollster::block_on(async {
             for _ in 0..count {
                 let pending = self.log.append(self.lane, &[], &[payload]).await;
-                pending.expect("there is room").durable().await.expect("the media is sound");
+                pending.expect("there is room").durable().await.expect("the media works");
+            }
+        });
+    }
+
+    /// Appends `count` batches of `len` records. Each batch is durable before the next begins.
+    pub fn append_batches(&self, count: u64, len: usize, payload: &[u8]) {
+        let record =
+            NewRecord { lane: self.lane, key: None, meta: &[], payload: &[payload], leave_free: 0 };
+        let batch = vec![record; len];
+        pollster::block_on(async {
+            for _ in 0..count {
+                let outcomes = self.log.append_batch(&batch).await.expect("there is room");
+                assert_eq!(outcomes.len(), len, "the log takes the whole batch");
+                for outcome in outcomes {
+                    let Keyed::New(pending) = outcome else { unreachable!("no record has a key") };
+                    pending.durable().await.expect("the media works");
+                }
             }
         });
     }
 
     /// Reads, checks and releases every record.
     pub fn read_all(&mut self) {
-        while let Some(record) = self.cursor.read().expect("the media is sound") {
+        while let Some(record) = self.cursor.read().expect("the media works") {
             self.cursor.release(record);
         }
     }
 
     pub fn free_the_ring(&mut self) {
         self.read_all();
-        self.log.checkpoint().expect("the media is sound");
+        self.log.checkpoint().expect("the media works");
     }
 }
 

@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "they are C libraries")]
 
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::io::IoSlice;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use libloading::Library;
 
-use crate::support::{RING, in_batches, timed};
+use crate::support::{RING, in_rounds, timed};
 
 type Handle = *mut c_void;
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
@@ -20,7 +21,7 @@ type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 /// # Safety
 /// No other thread exists.
 pub(crate) unsafe fn emulate() {
-    // SAFETY: so nothing reads the environment meanwhile.
+    // SAFETY: no other thread exists, so nothing reads the environment meanwhile.
     unsafe {
         std::env::set_var("PMEM2_FORCE_GRANULARITY", "CACHE_LINE");
         std::env::set_var("PMEM_IS_PMEM_FORCE", "1");
@@ -85,6 +86,7 @@ impl Memcpy {
 pub(crate) struct PmemLog {
     pool: Handle,
     append: unsafe extern "C" fn(Handle, *const u8, usize) -> c_int,
+    appendv: unsafe extern "C" fn(Handle, *const IoSlice<'_>, c_int) -> c_int,
     rewind: unsafe extern "C" fn(Handle),
     written: usize,
     _library: Library,
@@ -99,30 +101,44 @@ impl PmemLog {
             let it = Library::new("libpmemlog.so.1")?;
             let pool = call!(it.pmemlog_create(path.as_ptr() => *const c_char, RING + (2 << 20) => usize, 0o600 => c_uint) -> Handle);
             assert!(!pool.is_null(), "libpmemlog makes no pool");
-            let (append, rewind) = (*it.get(b"pmemlog_append")?, *it.get(b"pmemlog_rewind")?);
-            Self { pool, append, rewind, written: 0, _library: it }
+            let append = *it.get(b"pmemlog_append")?;
+            let appendv = *it.get(b"pmemlog_appendv")?;
+            let rewind = *it.get(b"pmemlog_rewind")?;
+            Self { pool, append, appendv, rewind, written: 0, _library: it }
         };
         // Takes the page faults.
-        log.write(RING >> 20, &vec![0; 1 << 20]);
+        log.time((RING >> 20) as u64, &vec![0; 1 << 20]);
         Ok(log)
     }
 
-    fn write(&mut self, count: usize, payload: &[u8]) {
-        self.written += count * payload.len();
-        for _ in 0..count {
-            // SAFETY: the pool is open, and the payload has that length.
-            assert_eq!(unsafe { (self.append)(self.pool, payload.as_ptr(), payload.len()) }, 0);
-        }
+    /// Times `count` calls of `pmemlog_append`.
+    pub(crate) fn time(&mut self, count: u64, payload: &[u8]) -> Duration {
+        // SAFETY: the pool is open, and the payload has that length.
+        self.time_calls(count, payload.len(), |log| unsafe {
+            (log.append)(log.pool, payload.as_ptr(), payload.len())
+        })
     }
 
-    pub(crate) fn time(&mut self, count: u64, payload: &[u8]) -> Duration {
-        in_batches(count, payload.len(), |batch| {
-            if self.written + batch as usize * payload.len() > RING {
+    /// Times `count` calls of `pmemlog_appendv`, each with `len` records.
+    pub(crate) fn time_batches(&mut self, count: u64, len: usize, payload: &[u8]) -> Duration {
+        let batch = vec![IoSlice::new(payload); len];
+        // SAFETY: the pool is open, and `IoSlice` has the layout of `struct iovec`.
+        self.time_calls(count, len * payload.len(), |log| unsafe {
+            (log.appendv)(log.pool, batch.as_ptr(), len as c_int)
+        })
+    }
+
+    /// Each call appends `bytes`. The pool is rewound between the timed rounds.
+    fn time_calls(&mut self, count: u64, bytes: usize, call: impl Fn(&Self) -> c_int) -> Duration {
+        in_rounds(count, bytes, |calls| {
+            let round_bytes = calls as usize * bytes;
+            if self.written + round_bytes > RING {
                 // SAFETY: the pool is open.
                 unsafe { (self.rewind)(self.pool) };
                 self.written = 0;
             }
-            timed(|| self.write(batch as usize, payload))
+            self.written += round_bytes;
+            timed(|| (0..calls).for_each(|_| assert_eq!(call(self), 0, "libpmemlog fails")))
         })
     }
 }

@@ -9,7 +9,7 @@ from ..results import Findings, Goal, Row
 
 
 def append(bench: Bench) -> Findings:
-    """One thread's appends, against pmem2_memcpy and libpmemlog"""
+    """One thread's appends, alone and in batches, against pmem2_memcpy and libpmemlog"""
     command: Command = [bench.options.append_bench]
     if not bench.options.append_bench:
         cargo = [
@@ -29,13 +29,14 @@ def append(bench: Bench) -> Findings:
 
     rows = []
     for row in json.loads(lines[-1])["rows"]:
-        size, against = row["size"], row["against"]
+        size, batch, against = row["size"], row["batch"], row["against"]
         goal = None
         if against == "pmem2_memcpy" and size == BLOB:
             goal = Goal(least=0.85)
-        elif against == "libpmemlog" and 256 <= size <= 1024:
-            goal = Goal(least=1.5)
+        elif against == "libpmemlog" and batch > 1:
+            goal = Goal(least=2)
         ours, theirs = ([1e9 / ns for ns in row[side]] for side in ("append_ns", "against_ns"))
-        work = f"append {size_name(size)}, checksum included"
+        manner = f" in batches of {batch}" if batch > 1 else ""
+        work = f"append {size_name(size)}{manner}, checksum included"
         rows.append(Row(work, bench.media, "appends/s", ours, goal, against, theirs))
     return Findings(rows)
