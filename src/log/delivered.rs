@@ -43,7 +43,7 @@ pub(super) fn export(
         if Envelope::decode(past.meta()).is_ok_and(|it| it.payload.summary().is_some()) {
             counts.large_records += 1;
         } else if let Some(payload) = history.payload().context(UNREADABLE)? {
-            let given_up = fates.is_given_up(number, past.serial()).then_some(Fate::Damaged);
+            let given_up = fates.is_given_up(number, past.ordinal()).then_some(Fate::Damaged);
             description["state"] = fate.or(given_up).map_or("delivered", Fate::name).into();
             folder.write_blob(&folder.name_at(position.get()), &description, &payload)?;
             counts.records += 1;

@@ -41,9 +41,6 @@ pub enum OpenError {
     /// The path cannot be used as the requested media.
     #[error("{0}")]
     WrongMedia(String),
-    /// The caller's own check refused it, for this reason. It was not changed.
-    #[error("{0}")]
-    Refused(String),
     /// The operating system refused a step.
     #[error("cannot {action}: {cause}")]
     Io {
@@ -52,6 +49,17 @@ pub enum OpenError {
         /// The system's answer.
         cause: io::Error,
     },
+}
+
+/// Why [`Log::open_if`](crate::Log::open_if) did not open a log.
+#[derive(Debug, Error)]
+pub enum OpenIfError<E> {
+    /// The caller's check returned this error. A log that existed was not changed.
+    #[error(transparent)]
+    Refused(E),
+    /// The log could not be opened.
+    #[error(transparent)]
+    Open(#[from] OpenError),
 }
 
 /// For `map_err`: names the step that an I/O error belongs to.

@@ -48,7 +48,9 @@ mod spare;
 mod spill;
 mod status;
 
-pub use error::{AppendError, FormatError, LaneError, MediaFailure, OpenError, ReadError};
+pub use error::{
+    AppendError, FormatError, LaneError, MediaFailure, OpenError, OpenIfError, ReadError,
+};
 pub use format::{Bookmark, Lane, LogId, RecordId};
 pub use inspection::Inspection;
 pub use log::{Log, NewRecord};

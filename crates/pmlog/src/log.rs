@@ -15,8 +15,8 @@ use crate::ring::{CHECKPOINT_INTERVAL, Claim, Entering, Plan, Ring, Shape};
 use crate::spill::DiskFolder;
 use crate::{
     AppendError, Bookmark, Cursor, Excerpt, ExcerptName, FormatError, History, Keyed, Lane,
-    LaneError, LogId, MediaFailure, MediaInfo, OpenError, Options, Overflow, Pending, Position,
-    RecordId, Status,
+    LaneError, LogId, MediaFailure, MediaInfo, OpenError, OpenIfError, Options, Overflow, Pending,
+    Position, RecordId, Status,
 };
 
 /// Bytes in flight beyond which appends wait. Two groups of a file fit in it, each large enough
@@ -68,27 +68,29 @@ impl Log {
     ///
     /// The time that this takes does not depend on the backlog.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self, OpenError> {
-        Self::open_if(path, options, |_| Ok(()))
+        Self::open_as(path.as_ref(), options, None, |_| Ok(()))
     }
 
     /// Like [`open`](Self::open), but first shows `check` the log as it is about to be, at its new
     /// size if it is to take one.
     ///
     /// # Errors
-    /// [`OpenError::Refused`] with the reason that `check` gives. A log that existed is then
-    /// unchanged.
-    pub fn open_if(
+    /// [`OpenIfError::Refused`] with the error of `check`, and a log that existed is then
+    /// unchanged. Otherwise as for [`open`](Self::open).
+    pub fn open_if<E>(
         path: impl AsRef<Path>,
         options: &Options,
-        check: impl FnOnce(&Status) -> Result<(), String>,
-    ) -> Result<Self, OpenError> {
+        check: impl FnOnce(&Status) -> Result<(), E>,
+    ) -> Result<Self, OpenIfError<E>> {
+        let check = |status: &Status| check(status).map_err(OpenIfError::Refused);
         Self::open_as(path.as_ref(), options, None, check)
     }
 
     /// Gives the log at `path` a new identity, as a copy needs. Its records keep their ids.
     pub fn reidentify(path: impl AsRef<Path>) -> Result<LogId, OpenError> {
         let options = Options::new().create(false);
-        Ok(Self::open_as(path.as_ref(), &options, Some(random_id()?), |_| Ok(()))?.status().id)
+        Self::open_as(path.as_ref(), &options, Some(random_id()?), |_| Ok(()))
+            .map(|log| log.status().id)
     }
 
     /// Replaces the blocks of persistent memory that the hardware has lost under the log at `path`
@@ -102,19 +104,19 @@ impl Log {
         place.into_media(None)?.clear_bad_blocks().map_err(while_trying_to("clear its bad blocks"))
     }
 
-    fn open_as(
+    fn open_as<E: From<OpenError>>(
         path: &Path,
         options: &Options,
         new_id: Option<LogId>,
-        check: impl FnOnce(&Status) -> Result<(), String>,
-    ) -> Result<Self, OpenError> {
+        check: impl FnOnce(&Status) -> Result<(), E>,
+    ) -> Result<Self, E> {
         if let Some(size) = options.size.filter(|&size| size < Options::MIN_SIZE) {
-            return Err(OpenError::TooSmall(size));
+            return Err(OpenError::TooSmall(size).into());
         }
         let mut is_new = false;
         let place = match Place::open(path, true)? {
             Some(place) => place,
-            None if !options.create => return Err(OpenError::Absent),
+            None if !options.create => return Err(OpenError::Absent.into()),
             None => {
                 create_file(path, options, false)?;
                 is_new = true;
@@ -125,7 +127,7 @@ impl Log {
         let mut media = place.into_media(options.media)?;
         if let Some(len) = device_len.filter(|_| is_blank(&*media)) {
             if !options.create {
-                return Err(OpenError::Absent);
+                return Err(OpenError::Absent.into());
             }
             format_device(&mut *media, len, options)?;
             is_new = true;
@@ -147,7 +149,7 @@ impl Log {
             entering: Entering::IfQuick,
             damage_dir: options.damage_dir.clone(),
         };
-        let ring = Ring::open_if(media, plan, |status| check(status).map_err(OpenError::Refused))?;
+        let ring = Ring::open_if(media, plan, check)?;
         let ring = Arc::new(ring);
         let mut log = Self {
             media: ring.area.media.info(),

@@ -15,37 +15,37 @@ const RING: u64 = 16 << 20;
 const SPILL: u64 = 4 << 20;
 const COUNT: u64 = 1500;
 
-/// By their lanes and the serials at which they end.
+/// By their lanes and the ordinals at which they end.
 #[derive(Default)]
 struct Shelf(Mutex<BTreeMap<(usize, u64), Excerpt>>);
 
 impl Shelf {
-    fn at_or_after(&self, lane: usize, serial: u64) -> Option<Excerpt> {
+    fn at_or_after(&self, lane: usize, ordinal: u64) -> Option<Excerpt> {
         let excerpts = self.0.lock().expect("no test panics under the lock");
-        excerpts.range((lane, serial + 1)..(lane + 1, 0)).next().map(|(_, it)| it.clone())
+        excerpts.range((lane, ordinal + 1)..(lane + 1, 0)).next().map(|(_, it)| it.clone())
     }
 
     fn put(&self, excerpt: Excerpt) {
-        let key = (excerpt.name().lane(), excerpt.name().serials().end);
+        let key = (excerpt.name().lane(), excerpt.name().ordinals().end);
         self.0.lock().expect("as above").insert(key, excerpt);
     }
 }
 
 impl Overflow for Shelf {
-    fn has(&self, lane: usize, serials: Range<u64>) -> bool {
-        self.at_or_after(lane, serials.end - 1).is_some()
+    fn has(&self, lane: usize, ordinals: Range<u64>) -> bool {
+        self.at_or_after(lane, ordinals.end - 1).is_some()
     }
 
-    fn fetch(&self, lane: usize, serial: u64, _: &Waker) -> Fetched {
-        match self.at_or_after(lane, serial) {
-            Some(it) if it.name().serials().contains(&serial) => Fetched::Excerpt(it),
-            next => Fetched::Missing(next.map_or(u64::MAX, |it| it.name().serials().start)),
+    fn fetch(&self, lane: usize, ordinal: u64, _: &Waker) -> Fetched {
+        match self.at_or_after(lane, ordinal) {
+            Some(it) if it.name().ordinals().contains(&ordinal) => Fetched::Excerpt(it),
+            next => Fetched::Missing(next.map_or(u64::MAX, |it| it.name().ordinals().start)),
         }
     }
 }
 
-fn payload_of(lane: usize, serial: u64) -> Vec<u8> {
-    let mut random = fastrand::Rng::with_seed(2 * serial + lane as u64);
+fn payload_of(lane: usize, ordinal: u64) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(2 * ordinal + lane as u64);
     let mut payload = vec![0; random.usize(1..80_000)];
     random.fill(&mut payload);
     payload
@@ -82,14 +82,14 @@ fn overflow(folder: &Path, media: MediaKind) -> Arc<Shelf> {
             });
             scope.spawn(move || {
                 let mut last = None::<ExcerptName>;
-                while last.is_none_or(|it| it.serials().end < COUNT) {
+                while last.is_none_or(|it| it.ordinals().end < COUNT) {
                     let Some(excerpt) = log.excerpt(lane, last, 300_000).expect("it reads") else {
                         thread::yield_now();
                         continue;
                     };
                     assert_eq!(
-                        excerpt.name().serials().start,
-                        last.map_or(0, |it| it.serials().end)
+                        excerpt.name().ordinals().start,
+                        last.map_or(0, |it| it.ordinals().end)
                     );
                     assert!(log.wrote(excerpt.name()));
                     last = Some(excerpt.name());
@@ -111,10 +111,10 @@ fn the_cursors_read_every_record_back_after_a_reopening() {
         log.set_overflow(shelf);
         for (number, lane) in lanes.into_iter().enumerate() {
             let mut cursor = log.cursor(lane).unwrap();
-            for serial in 0..COUNT {
+            for ordinal in 0..COUNT {
                 let record = cursor.read().unwrap().unwrap();
                 assert!(
-                    record.serial() == serial && record.payload() == payload_of(number, serial)
+                    record.ordinal() == ordinal && record.payload() == payload_of(number, ordinal)
                 );
                 cursor.release(record);
             }
@@ -143,28 +143,28 @@ fn without_its_overflow_a_lane_stops_and_passes_nothing() {
 fn damage_to_an_excerpt_yields_no_wrong_record() {
     let folder = tempfile::tempdir().unwrap();
     let (log, [lane, _]) = open(folder.path(), MediaKind::Emulated);
-    (0..8).for_each(|serial| append(&log, lane, &[serial; 300]));
+    (0..8).for_each(|ordinal| append(&log, lane, &[ordinal; 300]));
     let whole = log.excerpt(lane, None, u64::MAX).unwrap().unwrap();
-    let serials_in = |bytes: Vec<u8>| {
+    let ordinals_in = |bytes: Vec<u8>| {
         let (excerpt, mut offset, mut count) = (Excerpt::new(whole.name(), bytes.into()), 0, 0);
         while let Some(record) = excerpt.read(&mut offset).and_then(|it| it.to_record()) {
             assert_eq!(
                 (record.meta(), record.payload()),
-                (&b"meta"[..], &[record.serial() as u8; 300][..])
+                (&b"meta"[..], &[record.ordinal() as u8; 300][..])
             );
             count += 1;
         }
         count
     };
-    assert_eq!(serials_in(whole.bytes().to_vec()), 8);
+    assert_eq!(ordinals_in(whole.bytes().to_vec()), 8);
     for at in 0..whole.bytes().len() {
         let mut flipped = whole.bytes().to_vec();
         flipped[at] ^= 0x80;
         assert!(
-            if at < 512 { serials_in(flipped) == 0 } else { serials_in(flipped) >= 7 },
+            if at < 512 { ordinals_in(flipped) == 0 } else { ordinals_in(flipped) >= 7 },
             "at {at}"
         );
-        assert!(serials_in(whole.bytes()[..at].to_vec()) >= at.saturating_sub(512) / 512);
+        assert!(ordinals_in(whole.bytes()[..at].to_vec()) >= at.saturating_sub(512) / 512);
     }
 }
 

@@ -32,7 +32,7 @@ const RECORD: Need = Need { lane: 0, span: BLOCK, bytes: 1, leave_free: 0 };
 /// A ring of one lane whose records are one block each.
 struct Ring {
     sequencer: Sequencer,
-    /// For each block, the serial of the record in it, plus one.
+    /// For each block, the ordinal of the record in it, plus one.
     blocks: Vec<UnsafeCell<u64>>,
 }
 
@@ -55,16 +55,16 @@ impl Ring {
         Arc::new(Self { sequencer: Sequencer::new(limits, Position(0), empty), blocks })
     }
 
-    fn block(&self, serial: u64) -> &UnsafeCell<u64> {
-        &self.blocks[serial as usize % self.blocks.len()]
+    fn block(&self, ordinal: u64) -> &UnsafeCell<u64> {
+        &self.blocks[ordinal as usize % self.blocks.len()]
     }
 
-    fn assert_written(&self, serial: u64) {
+    fn assert_written(&self, ordinal: u64) {
         // SAFETY: loom fails the test if a write can race with this.
-        assert_eq!(self.block(serial).with(|cell| unsafe { *cell }), serial + 1);
+        assert_eq!(self.block(ordinal).with(|cell| unsafe { *cell }), ordinal + 1);
     }
 
-    /// Returns the record's serial once it is acknowledged.
+    /// Returns the record's ordinal once it is acknowledged.
     fn append(&self) -> Result<u64, AppendError> {
         let grant = block_on(poll_fn(|context| self.sequencer.claim(RECORD, context.waker())))?;
         self.write(&[grant])
@@ -77,36 +77,36 @@ impl Ring {
             let claim = poll_fn(|context| self.sequencer.claim_batch(left, context.waker()));
             let grants = block_on(claim).unwrap();
             left = &left[grants.len()..];
-            (0..=self.write(&grants).unwrap()).for_each(|serial| self.assert_written(serial));
+            (0..=self.write(&grants).unwrap()).for_each(|ordinal| self.assert_written(ordinal));
         }
     }
 
-    /// Returns the last record's serial once it is acknowledged.
+    /// Returns the last record's ordinal once it is acknowledged.
     fn write(&self, grants: &[Grant]) -> Result<u64, AppendError> {
-        let serials = grants[0].serial..grants[0].serial + grants.len() as u64;
-        for (grant, serial) in grants.iter().zip(serials.clone()) {
-            assert_eq!((grant.serial, grant.padding.end), (serial, Position(serial * BLOCK)));
+        let ordinals = grants[0].number..grants[0].number + grants.len() as u64;
+        for (grant, ordinal) in grants.iter().zip(ordinals.clone()) {
+            assert_eq!((grant.number, grant.padding.end), (ordinal, Position(ordinal * BLOCK)));
             // SAFETY: loom fails the test if any access can race with this.
-            self.block(serial).with_mut(|cell| unsafe { *cell = serial + 1 });
+            self.block(ordinal).with_mut(|cell| unsafe { *cell = ordinal + 1 });
         }
-        let last = serials.end - 1;
-        if !self.sequencer.commit(serials) {
+        let last = ordinals.end - 1;
+        if !self.sequencer.commit(ordinals) {
             block_on(poll_fn(|context| self.sequencer.poll_durable(last, context.waker())))?;
         }
         Ok(last)
     }
 
     fn append_after_all_before(&self) {
-        (0..=self.append().unwrap()).for_each(|serial| self.assert_written(serial));
+        (0..=self.append().unwrap()).for_each(|ordinal| self.assert_written(ordinal));
     }
 
     /// Waits for a record and reads it.
-    fn read(&self, serial: u64) {
+    fn read(&self, ordinal: u64) {
         block_on(poll_fn(|context| {
-            let (account, _) = self.sequencer.watch(0, after(serial), Some(context.waker()));
-            if account.appended.records > serial { Poll::Ready(()) } else { Poll::Pending }
+            let (account, _) = self.sequencer.watch(0, after(ordinal), Some(context.waker()));
+            if account.appended.records > ordinal { Poll::Ready(()) } else { Poll::Pending }
         }));
-        self.assert_written(serial);
+        self.assert_written(ordinal);
     }
 
     fn release_first(&self) {
@@ -139,10 +139,10 @@ impl Ring {
     /// Syncs a group, which counts as a write: it must precede any reading that an acknowledgement
     /// allows.
     fn sync(&self, group: &Group) {
-        for serial in group.stage.start.0 / BLOCK..group.padding.end.0 / BLOCK {
-            self.assert_written(serial);
+        for ordinal in group.stage.start.0 / BLOCK..group.padding.end.0 / BLOCK {
+            self.assert_written(ordinal);
             // SAFETY: as in `write`.
-            self.block(serial).with_mut(|cell| unsafe { *cell = serial + 1 });
+            self.block(ordinal).with_mut(|cell| unsafe { *cell = ordinal + 1 });
         }
     }
 
@@ -231,7 +231,7 @@ fn a_batch_is_unbroken_and_acknowledged_only_after_all_before_it() {
         let ring = Ring::new(4, 4 * BLOCK, false);
         let batch = spawn(&ring, Ring::append_two_after_all_before);
         let lone = spawn(&ring, Ring::append_after_all_before);
-        (0..3).for_each(|serial| ring.read(serial));
+        (0..3).for_each(|ordinal| ring.read(ordinal));
         join([batch, lone]);
     });
 }

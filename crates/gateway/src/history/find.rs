@@ -156,7 +156,7 @@ fn state_of(
     Ok(match fates.of(id, position) {
         Some(Fate::Parked | Fate::Replayed) => None,
         Some(fate) => Some(fate.name()),
-        None if fates.is_given_up(number, seen.past.serial()) => Some(Fate::Damaged.name()),
+        None if fates.is_given_up(number, seen.past.ordinal()) => Some(Fate::Damaged.name()),
         // Reading payloads is slow, so it is done only where one may be damaged.
         None if lane.damaged_records > 0 && seen.history.payload()?.is_none() => {
             seen.history.still_has(seen.past).then_some(Fate::Damaged.name())

@@ -115,7 +115,7 @@ impl Replica {
         let has_all = |end| end >= lane.passed.records + lane.backlog.records;
         lane.cursor.get() <= position
             && !copied.is_some_and(|it| {
-                it.last.until().get() > position || has_all(it.last.serials().end)
+                it.last.until().get() > position || has_all(it.last.ordinals().end)
             })
     }
 
@@ -143,7 +143,7 @@ impl Replica {
             let appended = lane.passed + lane.backlog;
             let (safe, until, age) = match copied {
                 Some(copied) => {
-                    let records = copied.last.serials().end;
+                    let records = copied.last.ordinals().end;
                     // No more can lie between there and the log's end.
                     let most = status.end.get().saturating_sub(copied.last.until().get());
                     let bytes = copied.bytes.max(appended.bytes.saturating_sub(most));

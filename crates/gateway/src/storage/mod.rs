@@ -8,7 +8,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use pmlog::{Inspection, Log, MediaKind, OpenError, Options, Probe, Status};
+use pmlog::{Inspection, Log, MediaKind, OpenError, OpenIfError, Options, Probe, Status};
 
 use crate::envelope;
 use crate::error::StartError;
@@ -71,16 +71,15 @@ pub(crate) fn open_log(
     options = storage.log_size.into_iter().fold(options, Options::size);
     options = storage.media.into_iter().fold(options, Options::media);
 
-    let mut refusal = None;
     let opened = Log::open_if(&storage.log, &options, |log| {
-        let checked = check_pair(storage, log, paired.as_deref())
+        check_pair(storage, log, paired.as_deref())
             .map_err(StartError::Failed)
             .and_then(|()| check(log))
-            .and_then(|()| Ok(fit_limits(storage, log, limits)?));
-        checked.map_err(|error| refusal.insert(error).to_string())
+            .and_then(|()| Ok(fit_limits(storage, log, limits)?))
     });
-    let log = opened.map_err(|error| {
-        refusal.unwrap_or_else(|| StartError::Failed(cannot_open(&storage.log, &error)))
+    let log = opened.map_err(|error| match error {
+        OpenIfError::Refused(refusal) => refusal,
+        OpenIfError::Open(error) => StartError::Failed(cannot_open(&storage.log, &error)),
     })?;
     let status = log.status();
     pair_with(storage, &status, paired.as_deref()).map_err(StartError::Failed)?;

@@ -41,7 +41,7 @@ pub(crate) struct Claim<'a> {
 pub struct Pending<'a> {
     ring: &'a Ring,
     id: RecordId,
-    serial: u64,
+    number: u64,
     durable: bool,
 }
 
@@ -255,7 +255,7 @@ impl<'a> Claim<'a> {
     }
 
     fn pending(&self, durable: bool) -> Pending<'a> {
-        Pending { ring: self.ring, id: self.id(), serial: self.grant.serial, durable }
+        Pending { ring: self.ring, id: self.id(), number: self.grant.number, durable }
     }
 
     /// `claims` were granted together. Returns whether all are durable already.
@@ -271,7 +271,7 @@ impl<'a> Claim<'a> {
         let Self { ring, grant: first, header, .. } = &claims[0];
         // A fence covers only its own thread's stores, so no later writer can do this for us.
         ring.target(first.stage, header.position).0.fence();
-        ring.sequencer.commit(first.serial..first.serial + claims.len() as u64)
+        ring.sequencer.commit(first.number..first.number + claims.len() as u64)
     }
 }
 
@@ -300,7 +300,7 @@ impl Pending<'_> {
         }
         self.ring
             .sequencer
-            .poll_durable(self.serial, waker)
+            .poll_durable(self.number, waker)
             .map(|result| Ok(result.map(|()| self.id)?))
     }
 }

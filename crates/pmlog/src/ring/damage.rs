@@ -32,10 +32,12 @@ impl DamageDir {
         self.report(&what, &format!("{:020}", position.0), |out| out.write_all(body));
     }
 
-    /// Reports and saves bytes of a segment that follow the lane's first `serial` records.
-    pub(super) fn set_spilled_aside(&self, segment: &Segment, serial: u64, bytes: &[u8]) {
+    /// Reports and saves bytes of a segment that follow the lane's first `ordinal` records.
+    pub(super) fn set_spilled_aside(&self, segment: &Segment, ordinal: u64, bytes: &[u8]) {
         let what = format!("{} bytes of the spill's {} are damaged", bytes.len(), segment.name());
-        self.report(&what, &format!("spill-{}-{serial}", segment.lane), |out| out.write_all(bytes));
+        self.report(&what, &format!("spill-{}-{ordinal}", segment.lane), |out| {
+            out.write_all(bytes)
+        });
     }
 
     /// Reports that one of the two slots in `region` is bad, and saves both.

@@ -15,7 +15,7 @@ use crate::{Excerpt, ExcerptName, Lane, Position};
 struct Draft {
     bytes: Vec<u8>,
     most: u64,
-    /// It has the lane's records before this serial, which lie before `until`.
+    /// It has the lane's records before this ordinal, which lie before `until`.
     end: u64,
     until: Position,
 }
@@ -43,13 +43,13 @@ impl Ring {
         after: Option<ExcerptName>,
         most: u64,
     ) -> io::Result<Option<Excerpt>> {
-        let (after_serial, after_position) =
+        let (after_ordinal, after_position) =
             after.map_or((0, Position(0)), |name| (name.0.end, name.0.until));
         loop {
             let snapshot = self.sequencer.snapshot();
             let account = snapshot.accounts[lane.index()];
             let released = account.cursor.tally.records;
-            let first = released.max(after_serial);
+            let first = released.max(after_ordinal);
             if first >= account.appended.records {
                 return Ok(None);
             }

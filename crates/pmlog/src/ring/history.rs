@@ -61,7 +61,7 @@ impl Past {
     }
 
     /// How many records its lane had before it.
-    pub fn serial(&self) -> u64 {
+    pub fn ordinal(&self) -> u64 {
         self.header.before.records
     }
 

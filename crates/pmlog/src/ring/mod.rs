@@ -94,7 +94,7 @@ pub(crate) struct Ring {
     checkpoints: Mutex<Checkpoints>,
     /// Kept apart from the checkpoints, so that a status never waits for a sync.
     labels: Mutex<Vec<Label>>,
-    /// Likewise: each lane's cursor in the older slot, as a serial.
+    /// Likewise: each lane's cursor in the older slot, as an ordinal.
     saved_cursors: Mutex<Vec<u64>>,
     checkpointing: Stopwatch,
     committing: Stopwatch,

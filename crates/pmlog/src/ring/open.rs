@@ -58,11 +58,11 @@ impl Ring {
     }
 
     /// `check` sees the log as it is about to be, before anything is written.
-    pub(crate) fn open_if(
+    pub(crate) fn open_if<E: From<OpenError>>(
         media: Box<dyn Media>,
         plan: Plan,
-        check: impl FnOnce(&Status) -> Result<(), OpenError>,
-    ) -> Result<Self, OpenError> {
+        check: impl FnOnce(&Status) -> Result<(), E>,
+    ) -> Result<Self, E> {
         let mut survey = Survey::of(media)?;
         let wanted = wanted_superblock(&survey, &plan)?;
         check(&survey.status(&wanted))?;

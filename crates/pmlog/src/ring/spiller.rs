@@ -70,7 +70,7 @@ impl Ring {
         outcome.unwrap_or(false)
     }
 
-    /// For each lane, the serial before which no start can need a record again.
+    /// For each lane, the ordinal before which no start can need a record again.
     fn passed_for_good(&self) -> Vec<u64> {
         let mut saved = lock(&self.saved_cursors).clone();
         // A cursor that has moved back is behind the saved one until its checkpoints are written.

@@ -143,16 +143,16 @@ impl Survey {
     }
 }
 
-/// The records of a segment from the serial `from` on.
+/// The records of a segment from the ordinal `from` on.
 pub(crate) fn walk_segment<'a>(mut reader: SegmentReader, lane: String, from: u64) -> Entries<'a> {
-    let (mut position, mut serial, mut explained) =
+    let (mut position, mut ordinal, mut explained) =
         (Position(0), from.max(reader.segment.first), false);
     entries(move || {
         loop {
             let Some(item) = reader.read(from)? else {
                 // The file is cut off between two records, or they were damaged before they left the ring.
                 let records =
-                    reader.segment.end.saturating_sub(std::mem::replace(&mut serial, u64::MAX));
+                    reader.segment.end.saturating_sub(std::mem::replace(&mut ordinal, u64::MAX));
                 return Ok((records > 0 && !explained)
                     .then(|| Entry::Missing { lane: lane.clone().into(), records }));
             };
@@ -161,7 +161,7 @@ pub(crate) fn walk_segment<'a>(mut reader: SegmentReader, lane: String, from: u6
             | Item::Abandoned(header)
             | Item::Damage(Some(header), _) = &item
             {
-                (position, serial) = (header.end(), header.mark_after().tally.records);
+                (position, ordinal) = (header.end(), header.mark_after().tally.records);
             }
             return Ok(Some(match item {
                 Item::Abandoned(_) => continue,

@@ -29,8 +29,8 @@ impl ExcerptName {
         self.0.lane.into()
     }
 
-    /// A record's serial is how many records its lane had before it.
-    pub fn serials(&self) -> Range<u64> {
+    /// A record's ordinal is how many records its lane had before it.
+    pub fn ordinals(&self) -> Range<u64> {
         self.0.first..self.0.end
     }
 
@@ -94,7 +94,7 @@ impl Excerpt {
     }
 
     /// The first undamaged record at or after `offset`, which begins as 0 and moves past that
-    /// record. Damage shows as a gap in the serials.
+    /// record. Damage shows as a gap in the ordinals.
     pub fn read(&self, offset: &mut usize) -> Option<Excerpted<'_>> {
         let seed = self.preface.as_ref()?.seed;
         *offset = (*offset).max(PREFACE_LEN as usize);
@@ -114,7 +114,7 @@ impl Excerpt {
 
 impl Excerpted<'_> {
     /// How many records its lane had before it.
-    pub fn serial(&self) -> u64 {
+    pub fn ordinal(&self) -> u64 {
         self.header.before.records
     }
 
@@ -128,7 +128,7 @@ impl Excerpted<'_> {
         self.header.mark_after().tally
     }
 
-    /// `None` for the place of an append that was cancelled, which has only a serial.
+    /// `None` for the place of an append that was cancelled, which has only an ordinal.
     pub fn meta(&self) -> Option<&[u8]> {
         (self.header.kind == Kind::Record).then(|| self.header.meta_in(self.body))
     }

@@ -96,13 +96,13 @@ impl Spill {
         self.folder.free_space()
     }
 
-    /// The segment that has the lane's record `serial`, or else the serials that none has from
+    /// The segment that has the lane's record `ordinal`, or else the ordinals that none has from
     /// there on.
-    pub(crate) fn find(&self, lane: Lane, serial: u64) -> Result<(Segment, u64), Range<u64>> {
+    pub(crate) fn find(&self, lane: Lane, ordinal: u64) -> Result<(Segment, u64), Range<u64>> {
         let segments = lock(&self.segments);
         let from = Segment {
             lane: lane.0,
-            end: serial + 1,
+            end: ordinal + 1,
             first: 0,
             until: Position(0),
             run: 0,
@@ -110,9 +110,9 @@ impl Spill {
             len: 0,
         };
         let mut later = segments.range(from..).take_while(|(segment, _)| segment.lane == lane.0);
-        match later.clone().find(|(segment, _)| segment.first <= serial) {
+        match later.clone().find(|(segment, _)| segment.first <= ordinal) {
             Some((&segment, &len)) => Ok((segment, len)),
-            None => Err(serial..later.next().map_or(u64::MAX, |(segment, _)| segment.first)),
+            None => Err(ordinal..later.next().map_or(u64::MAX, |(segment, _)| segment.first)),
         }
     }
 
@@ -120,18 +120,18 @@ impl Spill {
         SegmentReader::new(&*self.folder, segment, len, self.seed)
     }
 
-    /// Reads the records before the serial `end` from what the overflow has given back.
+    /// Reads the records before the ordinal `end` from what the overflow has given back.
     pub(crate) fn open_excerpt(&self, excerpt: Excerpt, end: u64) -> SegmentReader {
         let (segment, len) = (excerpt.name().0, excerpt.bytes().len() as u64);
         let segment = Segment { end: segment.end.min(end), ..segment };
         SegmentReader::over(Box::new(excerpt), segment, len, self.seed)
     }
 
-    pub(crate) fn has_overflowed(&self, lane: Lane, serials: Range<u64>) -> bool {
-        self.overflow.get().is_some_and(|overflow| overflow.has(lane.index(), serials))
+    pub(crate) fn has_overflowed(&self, lane: Lane, ordinals: Range<u64>) -> bool {
+        self.overflow.get().is_some_and(|overflow| overflow.has(lane.index(), ordinals))
     }
 
-    /// What `account` has in the spill, in order: each segment, or the serials that are missing.
+    /// What `account` has in the spill, in order: each segment, or the ordinals that are missing.
     pub(crate) fn contents(
         &self,
         lane: Lane,

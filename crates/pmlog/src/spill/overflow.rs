@@ -12,10 +12,10 @@ use super::Excerpt;
 /// [checkpoint](crate::Log::checkpoint) finds the lane's cursor past the record.
 pub trait Overflow: Send + Sync {
     /// Whether the spill may delete its copy of these records.
-    fn has(&self, lane: usize, serials: Range<u64>) -> bool;
+    fn has(&self, lane: usize, ordinals: Range<u64>) -> bool;
 
     /// For a cursor that needs a record which the spill lacks.
-    fn fetch(&self, lane: usize, serial: u64, waker: &Waker) -> Fetched;
+    fn fetch(&self, lane: usize, ordinal: u64, waker: &Waker) -> Fetched;
 }
 
 /// What an [`Overflow`] says of a record.
@@ -25,8 +25,8 @@ pub enum Fetched {
     Excerpt(Excerpt),
     /// It is on its way, and the waker is woken when it has come. With what is wrong, if anything.
     Later(Option<String>),
-    /// Someone else has dealt with the records before this serial, so they count as released.
+    /// Someone else has dealt with the records before this ordinal, so they count as released.
     Released(u64),
-    /// It has none of the records from there to this serial.
+    /// It has none of the records from there to this ordinal.
     Missing(u64),
 }

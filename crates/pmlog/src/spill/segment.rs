@@ -25,7 +25,7 @@ pub(crate) const PREFACE_LEN: u64 = 512;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Segment {
     pub lane: u16,
-    /// It has the lane's records from the serial `first` up to `end`.
+    /// It has the lane's records from the ordinal `first` up to `end`.
     pub end: u64,
     pub first: u64,
     /// The position after them, and the run that wrote there. They tell this log's segments from
@@ -174,7 +174,7 @@ impl SegmentReader {
         Ok(None)
     }
 
-    /// The next item, passing over the records before the serial `from`. After an error the same
+    /// The next item, passing over the records before the ordinal `from`. After an error the same
     /// call can be tried again.
     pub(crate) fn read(&mut self, from: u64) -> io::Result<Option<Item>> {
         while !self.left.is_empty() {

@@ -162,11 +162,11 @@ impl<'a> ReplicaBacklog<'a> {
                 continue;
             };
             let Some(found) = excerpt.read(offset) else {
-                reader.searched_until = excerpt.name().serials().end;
+                reader.searched_until = excerpt.name().ordinals().end;
                 reader.segment = None;
                 continue;
             };
-            let serial = found.serial();
+            let serial = found.ordinal();
             if serial < reader.next.serial {
                 continue;
             }
@@ -198,7 +198,7 @@ impl<'a> ReplicaBacklog<'a> {
         };
         match self.fetcher.poll(self.folder, segments, name, &self.waker) {
             Fetch::UnderWay(trouble) => return Err(NoRecord::Fetching(trouble)),
-            Fetch::NotFound => reader.searched_until = name.serials().end,
+            Fetch::NotFound => reader.searched_until = name.ordinals().end,
             Fetch::Done(excerpt) => {
                 self.explained_until = self.explained_until.max(excerpt.released());
                 reader.segment = Some((excerpt, 0));
@@ -218,14 +218,15 @@ impl<'a> ReplicaBacklog<'a> {
         self.explained_until = serial;
         while !lost.is_empty() {
             let next = self.lane.segments.at_or_after(lost.start);
-            let damaged = next.filter(|name| name.serials().contains(&lost.start));
+            let damaged = next.filter(|name| name.ordinals().contains(&lost.start));
             let (end, cause) = match (damaged, next) {
                 (Some(name), _) => {
-                    (name.serials().end, format!("the object {name} is damaged or gone"))
+                    (name.ordinals().end, format!("the object {name} is damaged or gone"))
                 }
-                (None, next) => {
-                    (next.map_or(serial, |it| it.serials().start), "their object is missing".into())
-                }
+                (None, next) => (
+                    next.map_or(serial, |it| it.ordinals().start),
+                    "their object is missing".into(),
+                ),
             };
             let serials = lost.start..end.min(serial);
             lost.start = serials.end;
@@ -323,7 +324,7 @@ impl Backlog for ReplicaBacklog<'_> {
         let envelope = Envelope::decode(record.meta()).expect("it was decoded when it was read");
         let source = match envelope.payload {
             Payload::Staged(summary, _) => {
-                let object = Object::Staged { lane: self.lane.number, serial: record.serial() };
+                let object = Object::Staged { lane: self.lane.number, serial: record.ordinal() };
                 Source::Replica(self.folder.clone(), object, summary)
             }
             _ => Source::Memory(record.payload().to_vec().into()),
@@ -338,7 +339,7 @@ impl Backlog for ReplicaBacklog<'_> {
     }
 
     fn give_up(&mut self, blob: Blob<Record>, cause: &str) {
-        let serial = blob.record.serial();
+        let serial = blob.record.ordinal();
         let cause = format!("{cause}, which had the blob {}", name_of(&blob.record).id);
         lock(&self.lane.tidings).losses.push(Loss {
             serials: serial..serial + 1,

@@ -349,7 +349,7 @@ impl Round<'_> {
             let Some((lane, end)) = object.needed_until() else { return false };
             lanes.get(&lane).is_some_and(|rescued| match object {
                 Object::Segment(_) => {
-                    rescued.segment().is_some_and(|last| end <= last.serials().end)
+                    rescued.segment().is_some_and(|last| end <= last.ordinals().end)
                 }
                 _ => end <= rescued.passed,
             })

@@ -43,7 +43,7 @@ impl Survey {
         }
         for (name, _) in segments_in(&folder.list().await?) {
             let left = &mut lanes.entry(name.lane()).or_default().left;
-            left.end = left.end.max(name.serials().end);
+            left.end = left.end.max(name.ordinals().end);
         }
         let objects = folder.list().await?;
         let notes = folder.notes().await?;
@@ -56,8 +56,8 @@ impl Survey {
         for (name, is_whole) in segments {
             let lane = lanes.entry(name.lane()).or_default();
             // An origin copies again what it finds cut off.
-            let is_replaced = !is_whole && lane.segments.cover(name.serials());
-            if name.serials().end <= lane.left.end && !is_replaced {
+            let is_replaced = !is_whole && lane.segments.cover(name.ordinals());
+            if name.ordinals().end <= lane.left.end && !is_replaced {
                 lane.segments.insert(name);
             }
         }
@@ -102,7 +102,7 @@ impl Survey {
     /// The last of the lane's objects that has no record from `serial` on, whole or not.
     pub(super) fn last_segment_before(&self, lane: usize, serial: u64) -> Option<ExcerptName> {
         let names = segments_in(&self.objects).map(|(name, _)| name);
-        names.filter(|name| name.lane() == lane && name.serials().end <= serial).max()
+        names.filter(|name| name.lane() == lane && name.ordinals().end <= serial).max()
     }
 
     pub(super) fn parked(&self) -> impl Iterator<Item = &Object> {

@@ -28,7 +28,7 @@ impl Origin {
                 let cursor = lane.passed.records;
                 let mut books = lock(&self.inventory.books);
                 let LaneBooks { shelf, lag, fetcher, .. } = books.lane(number);
-                let safe = shelf.last_copied(cursor).map_or(cursor, |last| last.serials().end);
+                let safe = shelf.last_copied(cursor).map_or(cursor, |last| last.ordinals().end);
                 lag.sample(cursor + lane.backlog.records, safe, since, now, after);
                 fetcher.forget_before(cursor);
                 let is_behind = cursor < lag.overdue;

@@ -158,7 +158,7 @@ impl Copier {
         drop(books);
 
         let read = Tally {
-            records: place.last.map_or(0, |last| last.serials().end).max(lane.passed.records),
+            records: place.last.map_or(0, |last| last.ordinals().end).max(lane.passed.records),
             bytes: place.bytes.max(lane.passed.bytes),
         };
         let unread = (lane.passed + lane.backlog).since(read);

@@ -125,7 +125,7 @@ impl Inventory {
         let mut books = lock(&self.books);
         let LaneBooks { shelf, lag, next, .. } = books.lane(number);
         let last = shelf.last_copied(lane.passed.records)?;
-        let end = last.serials().end;
+        let end = last.ordinals().end;
         let next = next.filter(|next| next.before.records == end);
         let known = [shelf.tally, lane.passed].into_iter().chain(next.map(|it| it.before));
         let bytes = known.filter(|tally| tally.records <= end).map(|tally| tally.bytes).max();
@@ -193,7 +193,7 @@ impl Overflow for Inventory {
             return match shelf.segments.at_or_after(serial) {
                 _ if serial < shelf.rescued_until() => Fetched::Released(shelf.rescued_until()),
                 _ if !is_surveyed => Fetched::Later(trouble),
-                next => Fetched::Missing(next.map_or(u64::MAX, |name| name.serials().start)),
+                next => Fetched::Missing(next.map_or(u64::MAX, |name| name.ordinals().start)),
             };
         };
         match fetcher.poll(&self.folder, &shelf.segments, name, waker) {

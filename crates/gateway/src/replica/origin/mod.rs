@@ -154,7 +154,7 @@ impl Origin {
 
     pub(super) fn has_uncopied_backlog(&self) -> bool {
         self.log.status().lanes.iter().enumerate().any(|(number, lane)| {
-            let copied = self.inventory.copied(number, lane).map(|it| it.last.serials().end);
+            let copied = self.inventory.copied(number, lane).map(|it| it.last.ordinals().end);
             copied.unwrap_or(lane.passed.records) < lane.passed.records + lane.backlog.records
         })
     }

@@ -54,7 +54,7 @@ impl Shelf {
     }
 
     pub(super) fn rescued_until(&self) -> u64 {
-        self.rescued.map_or(0, |name| name.serials().end)
+        self.rescued.map_or(0, |name| name.ordinals().end)
     }
 
     pub(super) fn covers(&self, serials: Range<u64>) -> bool {
@@ -64,17 +64,17 @@ impl Shelf {
     /// The end of what is safe beyond the `cursor`, if anything is.
     pub(super) fn last_copied(&mut self, cursor: u64) -> Option<ExcerptName> {
         self.last = self.last.max(self.rescued);
-        let end = |last: Option<ExcerptName>| last.map_or(0, |it| it.serials().end).max(cursor);
+        let end = |last: Option<ExcerptName>| last.map_or(0, |it| it.ordinals().end).max(cursor);
         while let Some(next) = self.segments.with(end(self.last)) {
             self.last = Some(next);
         }
-        self.last.filter(|last| last.serials().end > cursor)
+        self.last.filter(|last| last.ordinals().end > cursor)
     }
 
     /// Goes on after a gap whose records neither the store nor the spill has. Returns whether there
     /// is anything after it.
     pub(super) fn skip_gap(&mut self, cursor: u64) -> bool {
-        let gap = self.last_copied(cursor).map_or(cursor, |last| last.serials().end);
+        let gap = self.last_copied(cursor).map_or(cursor, |last| last.ordinals().end);
         let next = self.segments.at_or_after(gap);
         self.last = next.or(self.last);
         next.is_some()

@@ -64,7 +64,7 @@ impl Upload {
             match envelope {
                 Some(Envelope { payload: Payload::Staged(summary, file), ticket, .. }) => {
                     staged.push(Staged {
-                        serial: record.serial(),
+                        serial: record.ordinal(),
                         file: file.to_owned(),
                         summary,
                         ticket,

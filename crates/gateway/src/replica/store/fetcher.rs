@@ -81,7 +81,7 @@ impl Fetcher {
         }
         self.0.remove(&name);
         let mut bytes = 0;
-        let ahead = segments.from(name.serials().end).take(MOST_AHEAD).take_while(|next| {
+        let ahead = segments.from(name.ordinals().end).take(MOST_AHEAD).take_while(|next| {
             let has_room = bytes < BYTES_AHEAD;
             bytes += next.size();
             has_room
@@ -98,6 +98,6 @@ impl Fetcher {
 
     /// Frees what it holds of the records before `serial`.
     pub(crate) fn forget_before(&mut self, serial: u64) {
-        self.0.retain(|name, _| name.serials().end > serial);
+        self.0.retain(|name, _| name.ordinals().end > serial);
     }
 }

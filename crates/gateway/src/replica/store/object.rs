@@ -36,7 +36,7 @@ impl Object {
     /// Its lane, and the serial after its records. A parked blob has left its lane.
     pub(crate) fn needed_until(&self) -> Option<(usize, u64)> {
         match *self {
-            Self::Segment(name) => Some((name.lane(), name.serials().end)),
+            Self::Segment(name) => Some((name.lane(), name.ordinals().end)),
             Self::Staged { lane, serial } => Some((lane, serial.saturating_add(1))),
             Self::Parked(_) => None,
         }

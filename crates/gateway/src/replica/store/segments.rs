@@ -10,7 +10,7 @@ use pmlog::ExcerptName;
 pub(crate) struct Segments(BTreeMap<(u64, u64), ExcerptName>);
 
 fn key_of(name: &ExcerptName) -> (u64, u64) {
-    (name.serials().end, name.serials().start)
+    (name.ordinals().end, name.ordinals().start)
 }
 
 impl Segments {
@@ -29,17 +29,17 @@ impl Segments {
 
     /// One that has the record `serial`, or else the first after it.
     pub(crate) fn at_or_after(&self, serial: u64) -> Option<ExcerptName> {
-        self.with(serial).or_else(|| self.from(serial).min_by_key(|name| name.serials().start))
+        self.with(serial).or_else(|| self.from(serial).min_by_key(|name| name.ordinals().start))
     }
 
     pub(crate) fn with(&self, serial: u64) -> Option<ExcerptName> {
-        self.from(serial).find(|name| name.serials().start <= serial)
+        self.from(serial).find(|name| name.ordinals().start <= serial)
     }
 
     pub(crate) fn cover(&self, mut serials: Range<u64>) -> bool {
         while !serials.is_empty() {
             let Some(name) = self.with(serials.start) else { return false };
-            serials.start = name.serials().end;
+            serials.start = name.ordinals().end;
         }
         true
     }

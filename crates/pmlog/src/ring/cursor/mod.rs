@@ -247,7 +247,7 @@ impl Cursor {
     fn place(&self) -> Place {
         let readers = self.readers.values().map(|reader| &reader.next);
         let places = self.loans.lent.values().take(1).chain(readers);
-        let oldest = places.min_by_key(|place| (place.serial(), place.mark.position));
+        let oldest = places.min_by_key(|place| (place.ordinal(), place.mark.position));
         self.frozen.or(oldest.copied()).expect("a cursor has a branch")
     }
 

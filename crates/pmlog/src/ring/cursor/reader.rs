@@ -21,7 +21,7 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub(super) fn serial(&self) -> u64 {
+    pub(super) fn ordinal(&self) -> u64 {
         self.mark.tally.records
     }
 
@@ -39,10 +39,10 @@ impl Place {
         before
     }
 
-    /// Counts the records before `serial` as damaged. The next header puts the bytes right.
-    fn give_up_until(&mut self, serial: u64) {
+    /// Counts the records before `ordinal` as damaged. The next header puts the bytes right.
+    fn give_up_until(&mut self, ordinal: u64) {
         self.skip_damage_to(Mark {
-            tally: Tally { records: serial, ..self.mark.tally },
+            tally: Tally { records: ordinal, ..self.mark.tally },
             ..self.mark
         });
     }
@@ -72,11 +72,11 @@ impl Reader {
     }
 
     pub(super) fn has_unread(&self) -> bool {
-        self.next.serial() < self.horizon.tally.records
+        self.next.ordinal() < self.horizon.tally.records
     }
 
     pub(super) fn is_in_spill(&self, account: Account) -> bool {
-        self.next.serial() < account.ring.tally.records
+        self.next.ordinal() < account.ring.tally.records
     }
 
     /// Reads on to the lane's next valid record that is not on loan, the horizon or the end of a
@@ -137,10 +137,10 @@ impl Reader {
         account: Account,
         waker: &Waker,
     ) -> Result<Option<Record>, ReadError> {
-        let (ring, serial) = (Arc::clone(&loans.lease.ring), self.next.serial());
-        let mut reader = match self.segment.take().filter(|reader| serial < reader.segment.end) {
+        let (ring, ordinal) = (Arc::clone(&loans.lease.ring), self.next.ordinal());
+        let mut reader = match self.segment.take().filter(|reader| ordinal < reader.segment.end) {
             Some(reader) => reader,
-            None => match ring.find_spilled(loans.lease.lane, serial, account, waker)? {
+            None => match ring.find_spilled(loans.lease.lane, ordinal, account, waker)? {
                 Found::Segment(reader) => reader,
                 Found::Released(end) => {
                     let damaged = self.next.damaged;
@@ -151,7 +151,7 @@ impl Reader {
             },
         };
         let segment = reader.segment;
-        let item = reader.read(serial).map_err(|error| {
+        let item = reader.read(ordinal).map_err(|error| {
             let is_cut_off = error.kind() == io::ErrorKind::UnexpectedEof;
             let cause =
                 if is_cut_off { "its end is missing".to_owned() } else { error.to_string() };
@@ -163,7 +163,7 @@ impl Reader {
             None => self.give_up_spill_until(segment.end, account),
             Some(Item::Abandoned(header)) => _ = self.next.pass(&header),
             Some(Item::Damage(header, bytes)) => {
-                ring.damage_dir.set_spilled_aside(&segment, serial, &bytes);
+                ring.damage_dir.set_spilled_aside(&segment, ordinal, &bytes);
                 header.inspect(|header| self.next.skip_damage_to(header.mark_after()));
             }
             Some(Item::Record(header, _)) if loans.lent.contains_key(&header.position) => {
@@ -192,14 +192,14 @@ impl Reader {
             return 0;
         }
         let Lease { ring, lane } = &*loans.lease;
-        self.give_up_spill_until(ring.end_of_unreadable(*lane, self.next.serial()), account);
-        self.next.serial() - before.serial()
+        self.give_up_spill_until(ring.end_of_unreadable(*lane, self.next.ordinal()), account);
+        self.next.ordinal() - before.ordinal()
     }
 
-    fn give_up_spill_until(&mut self, serial: u64, account: Account) {
+    fn give_up_spill_until(&mut self, ordinal: u64, account: Account) {
         self.segment = None;
-        if serial < account.ring.tally.records {
-            self.next.give_up_until(serial);
+        if ordinal < account.ring.tally.records {
+            self.next.give_up_until(ordinal);
         } else {
             self.next.skip_damage_to(account.ring);
         }

@@ -64,7 +64,7 @@ impl Sequencer {
         }
         let before = state.lanes[lane].claimed;
         let grant = Grant {
-            serial: state.first_serial + state.claims.len() as u64,
+            number: state.first_number + state.claims.len() as u64,
             padding: state.head..start,
             durable: state.durable,
             before,
@@ -102,10 +102,10 @@ impl Sequencer {
     }
 
     /// Notes that claims are written and fenced. Returns whether all are durable already.
-    pub(crate) fn commit(&self, serials: Range<u64>) -> bool {
+    pub(crate) fn commit(&self, numbers: Range<u64>) -> bool {
         let mut state = self.lock();
-        let index = |serial| (serial - state.first_serial) as usize;
-        let indices = index(serials.start)..index(serials.end);
+        let index = |number| (number - state.first_number) as usize;
+        let indices = index(numbers.start)..index(numbers.end);
         state.claims.range_mut(indices).for_each(|claim| claim.written = true);
         if self.limits.grouped {
             let wake = std::mem::take(&mut state.committer_waits);
@@ -117,18 +117,18 @@ impl Sequencer {
         }
         let unbroken = state.claims.iter().take_while(|claim| claim.written).last();
         match unbroken.map(|claim| claim.end) {
-            Some(end) if state.failure.is_none() => self.advance(state, end) >= serials.end,
+            Some(end) if state.failure.is_none() => self.advance(state, end) >= numbers.end,
             _ => false,
         }
     }
 
     pub(crate) fn poll_durable(
         &self,
-        serial: u64,
+        number: u64,
         waker: &Waker,
     ) -> Poll<Result<(), MediaFailure>> {
         let mut state = self.lock();
-        let Some(index) = serial.checked_sub(state.first_serial) else {
+        let Some(index) = number.checked_sub(state.first_number) else {
             return Poll::Ready(Ok(()));
         };
         state.check()?;
@@ -136,11 +136,11 @@ impl Sequencer {
         Poll::Pending
     }
 
-    /// Moves the durable end, and returns the serial of the first claim still in flight.
+    /// Moves the durable end, and returns the number of the first claim still in flight.
     pub(super) fn advance(&self, mut state: MutexGuard<'_, State>, end: Position) -> u64 {
         let mut woken = std::mem::take(&mut state.stalled);
         while let Some(claim) = state.claims.pop_front_if(|claim| claim.end <= end) {
-            state.first_serial += 1;
+            state.first_number += 1;
             let lane = &mut state.lanes[claim.lane];
             lane.account = Account { appended: claim.tally, ..lane.account.at(claim.start) };
             woken.extend(claim.waker.into_iter().chain(lane.reader.take()));
@@ -158,9 +158,9 @@ impl Sequencer {
             state.spiller_waits = false;
             self.spiller.notify_one();
         }
-        let first_serial = state.first_serial;
+        let first_number = state.first_number;
         drop(state);
         woken.into_iter().for_each(Waker::wake);
-        first_serial
+        first_number
     }
 }

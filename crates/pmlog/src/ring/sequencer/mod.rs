@@ -48,8 +48,8 @@ struct State {
     head: Position,
     /// Every claim from the durable end to the head.
     claims: VecDeque<Claimed>,
-    /// The serial of the first of them.
-    first_serial: u64,
+    /// The number of the first of them.
+    first_number: u64,
     /// The group that new claims join.
     open_group: Stage,
     lanes: Vec<LaneState>,
@@ -115,7 +115,8 @@ pub(crate) struct Need {
 
 /// Room for one record.
 pub(crate) struct Grant {
-    pub serial: u64,
+    /// Counts the claims of this run.
+    pub number: u64,
     /// The rest of a lap that the record did not fit in, ending where the record starts.
     pub padding: Range<Position>,
     pub durable: Position,
@@ -142,7 +143,7 @@ impl Sequencer {
             durable: from.durable,
             head: from.durable,
             claims: VecDeque::new(),
-            first_serial: 0,
+            first_number: 0,
             open_group: Stage { buffer: 0, start: from.durable },
             lanes: from.accounts.into_iter().map(LaneState::new).collect(),
             stalled: Vec::new(),
