@@ -1,11 +1,12 @@
 //! Starting a new log, and deciding when that may destroy what is there.
 
+use std::io;
 use std::path::Path;
 
 use crate::error::while_trying_to;
-use crate::format::{LogId, Superblock};
-use crate::media::{Media, Place};
-use crate::ring::{self, Survey};
+use crate::format::{Checkpoint, LogId, Superblock};
+use crate::media::{LockedFile, Media};
+use crate::ring::Survey;
 use crate::{FormatError, MediaKind, OpenError, Options};
 
 pub(crate) fn random() -> Result<u64, OpenError> {
@@ -20,11 +21,19 @@ fn new_superblock(size: u64, options: &Options) -> Result<Superblock, OpenError>
     options.layout(size, random_id()?, random_id()?.0, random()? as u32)
 }
 
+/// Writes an empty log. The superblock comes last, so that none is found without a checkpoint.
+pub(crate) fn write_empty_log(media: &dyn Media, superblock: &Superblock) -> io::Result<()> {
+    Checkpoint::slots(superblock).initialize(media, &Checkpoint::default().encode())?;
+    Superblock::slots().initialize(media, &superblock.encode())
+}
+
 pub(crate) fn create_file(path: &Path, options: &Options, replace: bool) -> Result<(), OpenError> {
     let superblock = new_superblock(options.size.unwrap_or(Options::DEFAULT_SIZE), options)?;
     // Refused now, a path that is not DAX is not left with a log on it.
     let media = options.media.filter(|&media| media == MediaKind::Dax).or(Some(MediaKind::File));
-    Place::create(path, superblock.size(), replace, media, |media| ring::format(media, &superblock))
+    LockedFile::create(path, superblock.size(), replace, media, |media| {
+        write_empty_log(media, &superblock)
+    })
 }
 
 pub(crate) fn format_device(
@@ -35,7 +44,7 @@ pub(crate) fn format_device(
     let superblock = new_superblock(size, options)?;
     media
         .clear_bad_blocks()
-        .and_then(|_| ring::format(media, &superblock))
+        .and_then(|_| write_empty_log(media, &superblock))
         .map_err(while_trying_to("format it"))
 }
 
@@ -50,13 +59,13 @@ pub(crate) fn is_blank(media: &dyn Media) -> bool {
 }
 
 pub(crate) fn format(path: &Path, options: &Options, force: bool) -> Result<(), FormatError> {
-    let Some(place) = Place::open(path, true)? else {
+    let Some(locked) = LockedFile::open(path, true)? else {
         return Ok(create_file(path, options, false)?);
     };
-    let device_len = place.device_len();
-    let content = match place.try_clone()?.into_media(options.media) {
+    let device_len = locked.device_len();
+    let content = match locked.try_clone()?.into_media(options.media) {
         Ok(media) if is_blank(&*media) => Ok(0),
-        Err(OpenError::Foreign) if place.is_empty() => Ok(0),
+        Err(OpenError::Foreign) if locked.is_empty() => Ok(0),
         media => Survey::of(media?).map(|survey| survey.backlog_records()),
     };
     match content {
@@ -73,7 +82,7 @@ pub(crate) fn format(path: &Path, options: &Options, force: bool) -> Result<(), 
         Err(_) => return Err(FormatError::InUse("a log that this version cannot open".into())),
     }
     match device_len {
-        Some(len) => Ok(format_device(&mut *place.into_media(options.media)?, len, options)?),
+        Some(len) => Ok(format_device(&mut *locked.into_media(options.media)?, len, options)?),
         None => Ok(create_file(
             &path.canonicalize().map_err(while_trying_to("find it"))?,
             options,

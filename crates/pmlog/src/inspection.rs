@@ -5,7 +5,7 @@ use std::iter::once;
 use std::path::Path;
 
 use crate::error::while_trying_to;
-use crate::media::Place;
+use crate::media::LockedFile;
 use crate::ring::{Survey, Window, walk_segment};
 use crate::spill::{self, DiskFolder, Spill};
 use crate::{Entry, History, MediaInfo, OpenError, Status};
@@ -20,8 +20,8 @@ impl Inspection {
     /// Opens the log at `path` read-only, with the folder of its spill, which need not exist.
     /// It reads past any damage but that of both superblocks.
     pub fn open(path: impl AsRef<Path>, spill_dir: impl AsRef<Path>) -> Result<Self, OpenError> {
-        let place = Place::open(path.as_ref(), false)?.ok_or(OpenError::Absent)?;
-        let survey = Survey::even_without_checkpoint(place.into_media(None)?)?;
+        let locked = LockedFile::open(path.as_ref(), false)?.ok_or(OpenError::Absent)?;
+        let survey = Survey::even_without_checkpoint(locked.into_media(None)?)?;
         let spill =
             Spill::new(Box::new(DiskFolder(spill_dir.as_ref().into())), &survey.area.superblock);
         spill

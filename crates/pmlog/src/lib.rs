@@ -39,6 +39,7 @@ mod format;
 mod inspection;
 mod log;
 mod media;
+mod mutex;
 mod options;
 mod position;
 mod ring;
@@ -60,8 +61,3 @@ pub use position::{Position, Tally};
 pub use ring::{Branch, Cursor, Damage, Entry, History, Keyed, Past, Pending, Record};
 pub use spill::{Excerpt, ExcerptName, Excerpted, Fetched, Overflow};
 pub use status::{LaneStatus, Status};
-
-/// No code here leaves shared state half changed where it can panic, so poison means nothing.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

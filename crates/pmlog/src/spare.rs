@@ -6,7 +6,7 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 
-use crate::lock;
+use crate::mutex::lock;
 
 /// A smaller buffer is left to the allocator.
 const LARGE: usize = 32 << 10;

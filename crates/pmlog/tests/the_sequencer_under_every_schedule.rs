@@ -130,7 +130,7 @@ impl Ring {
     }
 
     /// Under loom this wait never times out, so whoever needs a checkpoint has to ask.
-    fn run_keeper(&self) {
+    fn keeper_loop(&self) {
         while self.sequencer.wait_for_checkpoint(Duration::MAX) {
             self.checkpoint();
         }
@@ -152,7 +152,7 @@ impl Ring {
         group
     }
 
-    fn run_committer(&self) {
+    fn committer_loop(&self) {
         while self.sequencer.wait_for_claims() {
             let group = self.seal();
             self.sync(&group);
@@ -216,7 +216,7 @@ fn a_writer_stalled_by_the_window_is_woken() {
 fn a_group_is_synced_only_when_written_and_acknowledged_only_when_synced() {
     model(|| {
         let ring = Ring::new(4, 4 * BLOCK, true);
-        let committer = spawn(&ring, Ring::run_committer);
+        let committer = spawn(&ring, Ring::committer_loop);
         let writer = spawn(&ring, Ring::append_after_all_before);
         ring.append_after_all_before();
         join([writer]);
@@ -240,7 +240,7 @@ fn a_batch_is_unbroken_and_acknowledged_only_after_all_before_it() {
 fn a_batch_that_the_window_cuts_short_goes_on_in_the_next_group() {
     model(|| {
         let ring = Ring::new(4, BLOCK, true);
-        let committer = spawn(&ring, Ring::run_committer);
+        let committer = spawn(&ring, Ring::committer_loop);
         let lone = spawn(&ring, Ring::append_after_all_before);
         ring.append_two_after_all_before();
         join([lone]);
@@ -265,7 +265,7 @@ fn a_full_ring_is_reused_only_after_its_reader_and_a_checkpoint() {
     model(|| {
         let ring = Ring::new(1, BLOCK, false);
         ring.append().unwrap();
-        let keeper = spawn(&ring, Ring::run_keeper);
+        let keeper = spawn(&ring, Ring::keeper_loop);
         let reader = spawn(&ring, |ring| {
             ring.read(0);
             ring.release_first();
@@ -292,7 +292,7 @@ fn the_committer_sleeps_through_a_failure_and_goes_on_after_it() {
         let group = ring.sequencer.publish(group).expect_err("the log has failed");
         join([writer]);
 
-        let committer = spawn(&ring, Ring::run_committer);
+        let committer = spawn(&ring, Ring::committer_loop);
         ring.sync(&group);
         ring.sequencer.resume(Some(group));
         ring.append_after_all_before();
@@ -306,7 +306,7 @@ fn what_the_spiller_copies_is_not_reused_though_its_reader_releases_it() {
     model(|| {
         let ring = Ring::with_spill(1);
         ring.append().unwrap();
-        let keeper = spawn(&ring, Ring::run_keeper);
+        let keeper = spawn(&ring, Ring::keeper_loop);
         let spiller = spawn(&ring, Ring::spill_first);
         ring.release_first();
         ring.append().unwrap();
@@ -321,7 +321,7 @@ fn a_loan_that_was_spilled_is_recalled_and_reused_only_once_it_is_back() {
         let ring = Ring::with_spill(1);
         ring.append().unwrap();
         ring.read(0);
-        let keeper = spawn(&ring, Ring::run_keeper);
+        let keeper = spawn(&ring, Ring::keeper_loop);
         let reader = spawn(&ring, |ring| {
             block_on(poll_fn(|context| ring.sequencer.poll_recalled(0, context.waker())));
             // It copies the record out, and keeps its cursor before it.

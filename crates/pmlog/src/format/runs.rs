@@ -1,7 +1,9 @@
 //! The history of a log's opens, by which each position belongs to exactly one run.
 
-use super::{Bookmark, Header, RunId};
-use crate::Position;
+use std::ops::Range;
+
+use super::{Bookmark, HEADER_LEN, Header, Kind, Lane, RunId};
+use crate::{Position, Tally};
 
 pub(super) const MAX_RUNS: usize = 256;
 
@@ -12,6 +14,25 @@ pub(crate) struct Run {
     /// Counts the opens.
     pub epoch: u32,
     pub start: Position,
+}
+
+impl Run {
+    /// The header of this run's padding over `range`. `None` if the range is empty.
+    pub(crate) fn padding(self, range: Range<Position>, durable: Position) -> Option<Header> {
+        (!range.is_empty()).then(|| Header {
+            position: range.start,
+            run: self.id,
+            epoch: self.epoch,
+            durable,
+            meta_len: 0,
+            payload_len: (range.end - range.start) as u32 - HEADER_LEN as u32,
+            lane: Lane(0),
+            kind: Kind::Padding,
+            keyed: false,
+            before: Tally::default(),
+            body_checksum: 0,
+        })
+    }
 }
 
 /// The latest runs, oldest first.

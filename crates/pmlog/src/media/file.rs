@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::volatility::volatility;
 use super::volume::{is_copied_on_write, resize};
 use super::{Blocks, Media, MediaInfo, MediaKind, locate};
-use crate::lock;
+use crate::mutex::lock;
 use crate::position::BLOCK;
 
 /// The kernel reads ahead no more than its default window for one hint.
@@ -116,7 +116,7 @@ impl Media for FileMedia {
     /// After a failed sync the page cache may show bytes that the disk lacks. Dropping them is
     /// safer than writing them again, which could garble records that are acknowledged. Direct
     /// writes leave no such bytes.
-    fn settle(&self) -> io::Result<()> {
+    fn sync_before_reading(&self) -> io::Result<()> {
         match self.file.sync_data() {
             // Read-only media, on which a copy of a log may be inspected, have nothing to sync.
             Err(error) if matches!(error.kind(), InvalidInput | ReadOnlyFilesystem) => {}
@@ -168,7 +168,9 @@ impl Media for FileMedia {
         if *failed {
             return Err(io::Error::other("an earlier sync failed"));
         }
-        sync(&self.file).inspect_err(|_| *failed = true)
+        let synced = sync(&self.file);
+        *failed = synced.is_err();
+        synced
     }
 }
 

@@ -1,9 +1,9 @@
-//! Turns buffers of any length into runs of whole cache lines.
+//! Turns buffers of any length into slices of whole cache lines.
 
 pub(crate) const LINE: usize = 64;
 
-/// Calls `emit` with the bytes of `parts` as runs of whole lines, the last filled with zeroes,
-/// and with the offset of each run. Only a line that straddles two parts is copied.
+/// Calls `emit` with the bytes of `parts` as slices of whole lines, the last filled with zeroes,
+/// and with the offset of each slice. Only a line that straddles two parts is copied.
 pub(crate) fn gather<'a>(parts: impl Iterator<Item = &'a [u8]>, mut emit: impl FnMut(u64, &[u8])) {
     let mut offset = 0;
     let mut emit = |lines: &[u8]| {

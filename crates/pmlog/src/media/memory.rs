@@ -5,12 +5,12 @@ use std::io;
 use std::ops::Range;
 
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::mm::Advice;
 
+use super::bad_blocks::BadBlocks;
 use super::cpu::Cpu;
 use super::lines::gather;
-use super::sysfs::Device;
-use super::volatility::volatility;
+use super::volatility::{is_synchronous, volatility};
 use super::volume::resize;
 use super::{Blocks, LINE, Media, MediaInfo, MediaKind, Parts, Streaming, locate, pmem2};
 use crate::checksum::checksum;
@@ -18,10 +18,7 @@ use crate::checksum::checksum;
 pub(super) struct Memory {
     backing: Backing,
     stores: Stores,
-    /// Ranges that the hardware has lost. Touching one raises SIGBUS.
-    bad_blocks: Vec<Range<u64>>,
-    /// Why they are not known, if so.
-    no_list: Option<String>,
+    bad_blocks: BadBlocks,
     /// Last, because libpmem2 uses the descriptor until the mapping is gone.
     file: File,
 }
@@ -45,21 +42,14 @@ impl Memory {
             Some(cpu) => Stores::Own(cpu),
             None => Stores::Library(map.routines()),
         };
-        let (bad_blocks, no_list) = match list_bad_blocks(&file, &map) {
-            Ok(bad_blocks) => (bad_blocks, None),
-            Err(cause) => (Vec::new(), Some(cause)),
-        };
-        Self { backing: Backing::Dax(map), stores, bad_blocks, no_list, file }
+        let bad_blocks = BadBlocks::of(&file, &map);
+        Self { backing: Backing::Dax(map), stores, bad_blocks, file }
     }
 
     pub(super) fn emulated(file: File, len: u64) -> io::Result<Self> {
         let backing = Backing::Emulated(MmapOptions::new().len(len as usize).map_raw(&file)?);
         let stores = Stores::Own(Cpu::best());
-        Ok(Self { backing, stores, bad_blocks: Vec::new(), no_list: None, file })
-    }
-
-    fn has_lost(&self, range: &Range<u64>) -> bool {
-        self.bad_blocks.iter().any(|bad| bad.start < range.end && range.start < bad.end)
+        Ok(Self { backing, stores, bad_blocks: BadBlocks::default(), file })
     }
 
     fn mapping(&self) -> (*mut u8, usize) {
@@ -73,31 +63,6 @@ impl Memory {
         let (base, len) = self.mapping();
         locate(base, len, range)
     }
-}
-
-/// Whether the file that `map` is of is really on DAX. It asks the kernel, since libpmem2 calls
-/// anything DAX if its environment says so, or if an emulator drops `MAP_SYNC`.
-pub(super) fn is_synchronous(file: &File, map: &pmem2::Map) -> bool {
-    let len = map.extent().1;
-    let (protection, flags) = (ProtFlags::READ, MapFlags::SHARED_VALIDATE | MapFlags::SYNC);
-    // SAFETY: a new mapping at an address of the kernel's choice, removed unused.
-    unsafe {
-        rustix::mm::mmap(std::ptr::null_mut(), len, protection, flags, file, 0)
-            .and_then(|address| rustix::mm::munmap(address, len))
-            .is_ok()
-    }
-}
-
-fn list_bad_blocks(file: &File, map: &pmem2::Map) -> Result<Vec<Range<u64>>, String> {
-    let device = file.metadata().ok().and_then(|metadata| Device::of(&metadata));
-    if !map.is_device() && !device.as_ref().is_some_and(Device::lists_bad_blocks) {
-        return Err("its file system is not on a whole pmem device".to_owned());
-    }
-    // For a DAX device libpmem2 needs root.
-    map.bad_blocks().or_else(|error| {
-        let from_sysfs = device.filter(|_| map.is_device()).and_then(|device| device.bad_blocks());
-        from_sysfs.ok_or(error.to_string())
-    })
 }
 
 impl Media for Memory {
@@ -114,9 +79,7 @@ impl Media for Memory {
         let volatility = volatility(&self.file).or(is_pretended.then_some("not really on DAX"));
         let mut info = MediaInfo::new(MediaKind::Dax, method, volatility);
         info.persistent_caches = map.caches_are_persistent();
-        info.warnings.extend(self.no_list.iter().map(|cause| {
-            format!("has no list of its bad blocks, so one would raise SIGBUS: {cause}")
-        }));
+        info.warnings.extend(self.bad_blocks.warning());
         info
     }
 
@@ -138,15 +101,7 @@ impl Media for Memory {
 
     fn clear_bad_blocks(&mut self) -> io::Result<usize> {
         let Backing::Dax(map) = &self.backing else { return Ok(0) };
-        let count = self.bad_blocks.len();
-        while let Some(block) = self.bad_blocks.last() {
-            tracing::error!("the hardware has lost bytes {block:?} of the log; clearing them");
-            map.clear(block.clone()).map_err(|cause| {
-                io::Error::other(format!("cannot clear the bad bytes {block:?}: {cause}"))
-            })?;
-            self.bad_blocks.pop();
-        }
-        Ok(count)
+        self.bad_blocks.clear(map)
     }
 
     fn reset(&self) -> io::Result<()> {
@@ -173,7 +128,7 @@ impl Media for Memory {
     }
 
     fn load(&self, range: Range<u64>) -> io::Result<bool> {
-        Ok(!self.has_lost(&range))
+        Ok(!self.bad_blocks.overlap(&range))
     }
 
     unsafe fn bytes(&self, range: Range<u64>) -> &[u8] {
@@ -185,10 +140,10 @@ impl Media for Memory {
     /// Lost lines read as zeroes.
     fn copy_out(&self, offset: u64, blocks: &mut Blocks) -> io::Result<()> {
         assert!((offset as usize | blocks.len()).is_multiple_of(LINE), "not whole lines");
-        let is_whole = !self.has_lost(&(offset..offset + blocks.len() as u64));
+        let is_whole = !self.bad_blocks.overlap(&(offset..offset + blocks.len() as u64));
         for (line, start) in blocks.chunks_exact_mut(LINE).zip((offset..).step_by(LINE)) {
             let range = start..start + LINE as u64;
-            if !is_whole && self.has_lost(&range) {
+            if !is_whole && self.bad_blocks.overlap(&range) {
                 line.fill(0);
                 continue;
             }
@@ -204,7 +159,7 @@ impl Media for Memory {
 
     unsafe fn write(&self, offset: u64, blocks: &[u8]) -> io::Result<()> {
         let range = offset..offset + blocks.len() as u64;
-        if self.has_lost(&range) {
+        if self.bad_blocks.overlap(&range) {
             return Err(io::Error::other(format!("bytes {range:?} have an uncleared bad block")));
         }
         let (to, len) = self.locate(range);

@@ -10,12 +10,13 @@
 //! them apart and leave out each in turn.
 #![allow(unsafe_code)]
 
+mod bad_blocks;
 mod blocks;
 mod cpu;
 mod file;
 mod lines;
+mod locked_file;
 mod memory;
-mod place;
 mod pmem2;
 mod probe;
 mod staging;
@@ -28,7 +29,7 @@ use std::{fmt, io};
 
 pub(crate) use blocks::Blocks;
 pub(crate) use lines::{LINE, gather};
-pub(crate) use place::Place;
+pub(crate) use locked_file::LockedFile;
 pub use probe::Probe;
 pub(crate) use staging::Staging;
 
@@ -80,7 +81,7 @@ impl MediaInfo {
     }
 }
 
-/// A fixed run of bytes. Ranges are offsets into it.
+/// A fixed number of bytes. Ranges are offsets into it.
 pub(crate) trait Media: Send + Sync {
     fn info(&self) -> MediaInfo;
 
@@ -97,7 +98,7 @@ pub(crate) trait Media: Send + Sync {
 
     /// Before the first read: has a file show only what its disk really holds.
     #[track_caller]
-    fn settle(&self) -> io::Result<()> {
+    fn sync_before_reading(&self) -> io::Result<()> {
         Ok(())
     }
 

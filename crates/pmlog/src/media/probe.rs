@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::cpu::Cpu;
-use super::{MediaInfo, MediaKind, Place, pmem2};
+use super::{LockedFile, MediaInfo, MediaKind, pmem2};
 use crate::OpenError;
 
 /// What this machine offers a log.
@@ -21,10 +21,10 @@ pub struct Probe {
 impl Probe {
     /// Takes no lock and changes nothing, so the log may be in use or not exist yet.
     pub fn of(path: impl AsRef<Path>, wanted: Option<MediaKind>) -> Self {
-        let media = Place::sample(path.as_ref()).and_then(|place| place.into_media(wanted));
+        let media = LockedFile::sample(path.as_ref()).and_then(|locked| locked.into_media(wanted));
         Self {
             media: media.map(|media| media.info()),
-            no_libpmem2: pmem2::library().err().map(str::to_owned),
+            no_libpmem2: pmem2::library().err().map(ToString::to_string),
             instructions: Cpu::native().map(|cpu| cpu.describe()),
         }
     }

@@ -7,7 +7,9 @@ use std::os::unix::fs::FileTypeExt;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
+use rustix::mm::{MapFlags, ProtFlags};
 
+use super::pmem2;
 use super::sysfs::Device;
 use super::volume::file_system;
 
@@ -45,6 +47,19 @@ pub(super) fn volatility(file: &File) -> Option<&'static str> {
         .ok()
         .or_else(|| image.ancestors().take(2).find_map(locate).map(File::from));
     volatility(&image?)
+}
+
+/// Whether `file`, which `map` maps, is really on DAX. This asks the kernel, since libpmem2 calls
+/// anything DAX if its environment says so, or if an emulator drops `MAP_SYNC`.
+pub(super) fn is_synchronous(file: &File, map: &pmem2::Map) -> bool {
+    let len = map.extent().1;
+    let (protection, flags) = (ProtFlags::READ, MapFlags::SHARED_VALIDATE | MapFlags::SYNC);
+    // SAFETY: a new mapping at an address of the kernel's choice, removed unused.
+    unsafe {
+        rustix::mm::mmap(std::ptr::null_mut(), len, protection, flags, file, 0)
+            .and_then(|address| rustix::mm::munmap(address, len))
+            .is_ok()
+    }
 }
 
 fn skips_syncs(file: &File) -> bool {

@@ -1,20 +1,17 @@
-//! Claim, copy, commit.
+//! The three steps of an append: claim room, copy the record, commit it.
 
-use std::future::poll_fn;
 use std::iter::once;
-use std::ops::Range;
 use std::slice;
 use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker};
 
-use siphasher::sip128::SipHasher13;
-
 use super::Ring;
-use super::keys::{Lookup, Reservation};
+use super::keys::Reservation;
+use super::pending::Pending;
 use super::sequencer::{Grant, Need, Stage};
-use crate::format::{Fingerprint, HEADER_LEN, Header, Key, KeyEntry, Kind, Run, span_of};
+use crate::format::{Fingerprint, HEADER_LEN, Header, Key, KeyEntry, Kind, span_of};
 use crate::media::Streaming;
-use crate::{AppendError, Lane, MediaFailure, Position, RecordId, Tally};
+use crate::{AppendError, Lane, Position, RecordId, Tally};
 
 /// What a claim must know of its record.
 #[derive(Clone, Copy)]
@@ -33,29 +30,6 @@ pub(crate) struct Claim<'a> {
     grant: Grant,
     header: Header,
     finished: bool,
-}
-
-/// A record that is written and has its place in the log's order, but may not be durable yet.
-/// Dropping this does not take the record back.
-#[must_use = "the record is not known to be durable until `durable` says so"]
-pub struct Pending<'a> {
-    ring: &'a Ring,
-    id: RecordId,
-    number: u64,
-    durable: bool,
-}
-
-/// What became of an append with a key.
-#[must_use = "a new record is not known to be durable until `durable` says so"]
-pub enum Keyed<'a> {
-    /// The key is new, and the record is written.
-    New(Pending<'a>),
-    /// This durable record has the same key and payload, so nothing was written.
-    Duplicate(RecordId),
-    /// A record with another payload has the key.
-    Conflict,
-    /// An append with the same key is not yet durable, and may still fail.
-    UnderWay,
 }
 
 impl Ring {
@@ -124,48 +98,6 @@ impl Ring {
         Claim { ring: self, grant, header, finished: false }
     }
 
-    pub(crate) fn key(&self, bytes: &[u8], time: u64) -> Key {
-        let hasher = SipHasher13::new_with_key(&self.area.superblock.secret.to_le_bytes());
-        // A hash of 0 stands for a free entry.
-        Key { hash: hasher.hash(bytes).as_u128().max(1), time }
-    }
-
-    /// Reserves a new key, or says what became of the append that had it first.
-    pub(crate) async fn reserve(
-        &self,
-        key: Key,
-        payload: &[&[u8]],
-    ) -> Result<Result<Reservation<'_>, Keyed<'_>>, AppendError> {
-        let first = match self.keys.look_up(&self.area, &self.runs, key.hash).await {
-            Err(error) => return Err(AppendError::Index(error.into())),
-            Ok(Lookup::New(reservation)) => {
-                poll_fn(|context| self.poll_room_for_key(context.waker())).await?;
-                return Ok(Ok(reservation));
-            }
-            Ok(Lookup::Entered(entry)) => entry,
-            Ok(Lookup::Recent(Some(entry)))
-                if entry.id.position < self.sequencer.snapshot().durable =>
-            {
-                entry
-            }
-            Ok(Lookup::Recent(_)) => {
-                self.sequencer.failure().map_or(Ok(()), Err)?;
-                return Ok(Err(Keyed::UnderWay));
-            }
-        };
-        let is_same = first.payload == Fingerprint::of(payload, self.area.seed());
-        Ok(Err(if is_same { Keyed::Duplicate(first.id) } else { Keyed::Conflict }))
-    }
-
-    fn poll_room_for_key(&self, waker: &Waker) -> Poll<Result<(), MediaFailure>> {
-        match self.keys.poll_room(waker) {
-            Poll::Ready(()) => Poll::Ready(Ok(())),
-            Poll::Pending => {
-                self.sequencer.failure().map_or(Poll::Pending, |it| Poll::Ready(Err(it)))
-            }
-        }
-    }
-
     /// Where the bytes of `position` are written: the media itself, or the group's buffer.
     pub(super) fn target(&self, stage: Stage, position: Position) -> (&dyn Streaming, u64) {
         match (&self.staging, self.area.media.streaming()) {
@@ -182,23 +114,6 @@ impl Ring {
         // SAFETY: a claim is its holder's alone.
         unsafe { target.stream(offset, &mut once(&header.encode(self.area.seed())[..]), 0) };
     }
-}
-
-/// The header of padding over `range`, unless that is empty.
-pub(super) fn padding(run: Run, range: Range<Position>, durable: Position) -> Option<Header> {
-    (!range.is_empty()).then(|| Header {
-        position: range.start,
-        run: run.id,
-        epoch: run.epoch,
-        durable,
-        meta_len: 0,
-        payload_len: (range.end - range.start) as u32 - HEADER_LEN as u32,
-        lane: Lane(0),
-        kind: Kind::Padding,
-        keyed: false,
-        before: Tally::default(),
-        body_checksum: 0,
-    })
 }
 
 impl<'a> Claim<'a> {
@@ -262,7 +177,7 @@ impl<'a> Claim<'a> {
     fn finish(claims: &mut [Self]) -> bool {
         for Self { ring, grant, header, finished } in &mut *claims {
             *finished = true;
-            let lap_padding = padding(ring.run, grant.padding.clone(), grant.durable);
+            let lap_padding = ring.run.padding(grant.padding.clone(), grant.durable);
             for header in lap_padding.iter().chain([&*header]) {
                 // SAFETY: both places belong to this claim, which is committed only below.
                 unsafe { ring.write_header(grant.stage, header) };
@@ -280,27 +195,5 @@ impl Drop for Claim<'_> {
         if !self.finished {
             Self::finish(slice::from_mut(self));
         }
-    }
-}
-
-impl Pending<'_> {
-    /// Where the record lies, whether or not it becomes durable.
-    pub fn position(&self) -> Position {
-        self.id.position
-    }
-
-    /// Waits until this record and all before it are durable. Only then does it have an id.
-    pub async fn durable(self) -> Result<RecordId, AppendError> {
-        poll_fn(|context| self.poll(context.waker())).await
-    }
-
-    pub(crate) fn poll(&self, waker: &Waker) -> Poll<Result<RecordId, AppendError>> {
-        if self.durable {
-            return Poll::Ready(Ok(self.id));
-        }
-        self.ring
-            .sequencer
-            .poll_durable(self.number, waker)
-            .map(|result| Ok(result.map(|()| self.id)?))
     }
 }

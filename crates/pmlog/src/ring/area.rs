@@ -49,7 +49,7 @@ impl Area {
             .filter(|header| runs.own(header) && header.end() <= limit.min(self.lap_end(position)))
     }
 
-    /// The offsets of `range`, which is at most a lap long: two runs of them if it wraps.
+    /// The offsets of `range`, which is at most a lap long: two extents if it wraps.
     pub(crate) fn extents(&self, range: Range<Position>) -> impl Iterator<Item = Range<u64>> {
         let wrap = self.lap_end(range.start).min(range.end);
         [range.start..wrap, wrap..range.end].into_iter().filter(|part| !part.is_empty()).map(

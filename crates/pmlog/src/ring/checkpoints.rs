@@ -3,13 +3,14 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::{Ring, lock};
+use super::Ring;
 use crate::format::{Checkpoint, Label, LaneEntry, MAX_LANES, Slots, span_of};
+use crate::mutex::lock;
 use crate::position::BLOCK;
 use crate::{AppendError, Lane, LaneError, MediaFailure};
 
 /// The longest time that a moved cursor or a new record goes without a checkpoint.
-const PATIENCE: Duration = Duration::from_millis(500);
+const LONGEST_GAP: Duration = Duration::from_millis(500);
 
 /// What the two slots durably hold.
 pub(super) struct Checkpoints {
@@ -29,9 +30,9 @@ pub(super) fn bound_for(window: u64, max_record: u64) -> u64 {
 
 impl Ring {
     /// Writes checkpoints as they fall due, until the log closes.
-    pub(crate) fn run_keeper(&self) {
+    pub(crate) fn keeper_loop(&self) {
         fail::fail_point!("log-keeper");
-        while self.sequencer.wait_for_checkpoint(PATIENCE) {
+        while self.sequencer.wait_for_checkpoint(LONGEST_GAP) {
             // A failure has been logged, and shows in the status.
             let _ = self.checkpoint();
         }

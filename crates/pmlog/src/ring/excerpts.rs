@@ -1,12 +1,13 @@
-//! Copies a run of one lane's backlog out of the spill or the ring, while appends go on.
+//! Copies consecutive records of one lane's backlog out of the spill or the ring, while appends go on.
 //!
 //! Like a history, this pins nothing. What an append overwrites meanwhile is released or in the spill
 //! by then, so the copy ends there, and the next one begins at the cursor or in the spill.
 
 use std::io::{self, ErrorKind};
 
-use super::{Ring, Window, lock};
+use super::{Ring, Window};
 use crate::format::{ALIGN, HEADER_LEN, Header};
+use crate::mutex::lock;
 use crate::position::Account;
 use crate::spill::{PREFACE_LEN, Preface, Segment};
 use crate::{Excerpt, ExcerptName, Lane, Position};

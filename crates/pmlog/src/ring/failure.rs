@@ -13,8 +13,9 @@
 
 use std::io;
 
-use super::{Ring, lock};
+use super::Ring;
 use crate::MediaFailure;
+use crate::mutex::lock;
 
 impl Ring {
     pub(super) fn fail(&self, error: io::Error) -> MediaFailure {

@@ -2,13 +2,13 @@
 
 use std::io;
 
-use super::append::padding;
+use super::Ring;
 use super::sequencer::Group;
-use super::{Ring, lock};
+use crate::mutex::lock;
 
 impl Ring {
     /// Commits groups until the log closes.
-    pub(crate) fn run_committer(&self) {
+    pub(crate) fn committer_loop(&self) {
         fail::fail_point!("log-committer");
         while self.sequencer.wait_for_claims() {
             self.commit_group(self.sequencer.seal());
@@ -30,7 +30,7 @@ impl Ring {
             unreachable!("only media with buffers commit in groups");
         };
         let (stage, end) = (group.stage, group.padding.end);
-        if let Some(header) = padding(self.run, group.padding.clone(), stage.start) {
+        if let Some(header) = self.run.padding(group.padding.clone(), stage.start) {
             // SAFETY: sealing the group claimed its padding for this thread.
             unsafe { self.write_header(stage, &header) };
             self.target(stage, header.position).0.fence();

@@ -9,7 +9,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 impl Ring {
     /// Enters keys as they fall due, until the log closes.
-    pub(crate) fn run_indexer(&self) {
+    pub(crate) fn indexer_loop(&self) {
         fail::fail_point!("log-indexer");
         while self.keys.wait_for_demand() {
             self.enter_keys();
@@ -32,7 +32,7 @@ impl Ring {
         }
     }
 
-    pub(crate) fn run_lookups(&self) {
+    pub(crate) fn lookup_loop(&self) {
         self.keys.serve_lookups(&self.area);
     }
 

@@ -1,4 +1,4 @@
-//! Formatting, and the half of recovery that writes.
+//! Opens a ring: the half of recovery that writes.
 //!
 //! The order matters, and a crash may come between any two steps:
 //! 1. Make durable what the survey accepted. After a kill it may be only in the CPU's caches.
@@ -9,47 +9,23 @@
 //! 4. Delete the spill's segments that the checkpoints do not need.
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Mutex;
 
-use super::append::padding;
 use super::checkpoints::{Checkpoints, bound_for};
 use super::damage::DamageDir;
 use super::keys::{Entering, Keys};
+use super::plan::Plan;
+use super::report::report;
+use super::resize::{rewrite_superblock, wanted_superblock};
 use super::sequencer::{Limits, Sequencer, Snapshot};
 use super::survey::Survey;
 use super::{Area, Ring};
 use crate::error::while_trying_to;
-use crate::format::{Checkpoint, HEADER_LEN, LogId, Run, RunId, Superblock};
+use crate::format::{Checkpoint, HEADER_LEN, Run, RunId};
 use crate::media::{Media, Staging};
 use crate::position::BLOCK;
 use crate::spill::{Folder, Segment, Spill};
-use crate::{Entry, OpenError, Position, Status};
-
-/// What one run of the log is to be like.
-pub(crate) struct Plan {
-    pub run: RunId,
-    /// The size to take, if the ring is empty.
-    pub size: Option<u64>,
-    /// Likewise for the index of keys.
-    pub keys_len: Option<u64>,
-    pub new_id: Option<LogId>,
-    /// Milliseconds since 1970.
-    pub now: u64,
-    pub spill: Option<(Box<dyn Folder>, u64)>,
-    pub max_record: u64,
-    pub record_ceiling: u64,
-    pub window: u64,
-    pub checkpoint_interval: u64,
-    pub entering: Entering,
-    pub damage_dir: Option<PathBuf>,
-}
-
-/// Writes an empty log. The superblock comes last, so that none is found without a checkpoint.
-pub(crate) fn format(media: &dyn Media, superblock: &Superblock) -> io::Result<()> {
-    Checkpoint::slots(superblock).initialize(media, &Checkpoint::default().encode())?;
-    Superblock::slots().initialize(media, &superblock.encode())
-}
+use crate::{OpenError, Position, Status};
 
 impl Ring {
     #[cfg(test)]
@@ -149,19 +125,6 @@ impl Ring {
     }
 }
 
-/// The log takes a new size only while its ring is empty.
-fn wanted_superblock(survey: &Survey, plan: &Plan) -> Result<Superblock, OpenError> {
-    let present = &survey.area.superblock;
-    let is_empty = survey.state.tail() == survey.state.end;
-    let mut wanted =
-        if is_empty { present.resized(plan.size, plan.keys_len) } else { present.clone() };
-    wanted.id = plan.new_id.unwrap_or(wanted.id);
-    if wanted.ring != present.ring && !wanted.leaves_room_for_the_ring() {
-        return Err(OpenError::TooManyKeys);
-    }
-    Ok(wanted)
-}
-
 /// Trouble with the spill stops only the lanes that need it, so here it is only a warning.
 fn open_spill(folder: Box<dyn Folder>, area: &Area, state: &Checkpoint) -> Spill {
     let spill = Spill::new(folder, &area.superblock);
@@ -183,49 +146,6 @@ fn open_spill(folder: Box<dyn Folder>, area: &Area, state: &Checkpoint) -> Spill
         Err(error) => tracing::warn!("cannot tidy the spill in {}: {error}", spill.describe()),
     }
     spill
-}
-
-/// Tells of all that the survey found wrong, and saves the bytes before recovery overwrites them.
-fn report(survey: &Survey, damage_dir: &DamageDir) -> io::Result<()> {
-    for (intact, what, slots) in [
-        (survey.superblock_intact, "superblock", &survey.superblock_slots),
-        (survey.checkpoint_intact, "checkpoint", &survey.checkpoint_slots),
-    ] {
-        if !intact {
-            damage_dir.set_slots_aside(what, survey.state.end, &*survey.area.media, slots.region());
-        }
-    }
-    if survey.torn_bytes > 0 {
-        let bytes = survey.torn_bytes;
-        tracing::warn!("dropping a torn tail of {bytes} bytes, left by appends that were cut off");
-    }
-    for range in &survey.unreadable {
-        damage_dir.set_aside(&mut survey.scanner(), range.clone());
-    }
-    if survey.findings().unsafe_shutdown {
-        verify_all(survey, damage_dir)?;
-    }
-    Ok(())
-}
-
-/// The one start that reads the whole backlog: fences meant nothing at the last power cut.
-fn verify_all(survey: &Survey, damage_dir: &DamageDir) -> io::Result<()> {
-    let (mut sound, mut damaged) = (0u64, 0u64);
-    for entry in survey.walk() {
-        match entry? {
-            Entry::Record { .. } => sound += 1,
-            Entry::Damage(damage) => {
-                damaged += 1;
-                damage_dir.set_aside(&mut survey.scanner(), damage.range());
-            }
-            Entry::Missing { .. } => {}
-        }
-    }
-    tracing::warn!(
-        "the log's memory reports an unsafe shutdown, so the last records acknowledged before it \
-         may be missing. Verified the backlog: {sound} sound, {damaged} damaged. Check the modules"
-    );
-    Ok(())
 }
 
 /// Step 1. Returns the watermark too.
@@ -271,7 +191,7 @@ fn begin_run(survey: &mut Survey, id: RunId, bound: u64) -> io::Result<Run> {
 /// A file's log ends inside a block after a torn group, none of which was acknowledged, or after
 /// a run on other media. The padding is the new run's, so that a scan of the old one stops at it.
 fn pad_to_block(area: &Area, run: Run, end: Position) -> io::Result<Position> {
-    let Some(header) = padding(run, end..end.next_block_boundary(), end) else {
+    let Some(header) = run.padding(end..end.next_block_boundary(), end) else {
         return Ok(end);
     };
     let offset = area.offset(end.block_start());
@@ -279,27 +199,4 @@ fn pad_to_block(area: &Area, run: Run, end: Position) -> io::Result<Position> {
     block[(end.0 % BLOCK) as usize..][..HEADER_LEN].copy_from_slice(&header.encode(area.seed()));
     area.media.persist(offset, &block)?;
     Ok(header.end())
-}
-
-/// Also mends a superblock slot, and finishes a resizing that was cut off.
-fn rewrite_superblock(survey: &mut Survey, wanted: Superblock) -> Result<(), OpenError> {
-    let Area { media, superblock } = &mut survey.area;
-    let failed = || while_trying_to::<io::Error>("resize it");
-    let (before, size) = (superblock.size(), wanted.size());
-    if media.len() < size {
-        media.set_len(size).map_err(failed())?;
-    }
-    if wanted != *superblock || !survey.superblock_intact {
-        let slots = &mut survey.superblock_slots;
-        slots.write(&**media, &wanted.encode()).map_err(failed())?;
-        slots.write(&**media, &wanted.encode()).map_err(failed())?;
-        *superblock = wanted;
-    }
-    if media.len() > size {
-        media.set_len(size).map_err(failed())?;
-    }
-    if size != before {
-        tracing::info!("resized the log from {before} to {size} bytes");
-    }
-    Ok(())
 }

@@ -1,12 +1,13 @@
 //! A record on loan.
 
+use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::Ring;
-use crate::format::Header;
+use crate::format::{Header, Kind};
 use crate::spare::Buffer;
-use crate::{Bookmark, Lane, RecordId};
+use crate::{Bookmark, Excerpted, Lane, RecordId};
 
 /// The right to move one lane's cursor. It keeps the mapping alive too.
 pub(crate) struct Lease {
@@ -48,7 +49,7 @@ impl Record {
         Self { lease: Some(lease), header, body: Body::InRing(body.into()) }
     }
 
-    pub(crate) fn copied(lease: Option<Arc<Lease>>, header: Header, body: Buffer) -> Self {
+    pub(super) fn copied(lease: Option<Arc<Lease>>, header: Header, body: Buffer) -> Self {
         Self { lease, header, body: Body::Copied(Arc::new(body)) }
     }
 
@@ -108,5 +109,26 @@ impl Record {
     /// The payload, as appended. Its address stays the same when the `Record` moves.
     pub fn payload(&self) -> &[u8] {
         self.header.split(self.body()).payload
+    }
+}
+
+impl Excerpted<'_> {
+    /// A copy that belongs to no cursor. `None` as for [`meta`](Self::meta).
+    pub fn to_record(&self) -> Option<Record> {
+        (self.header.kind == Kind::Record).then(|| {
+            let mut body = Buffer::of_len(self.body.len());
+            body.copy_from_slice(self.body);
+            Record::copied(None, self.header, body)
+        })
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("id", &self.id())
+            .field("lane", &self.header.lane)
+            .field("payload_len", &self.header.payload_len)
+            .finish_non_exhaustive()
     }
 }

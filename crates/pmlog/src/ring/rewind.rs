@@ -7,9 +7,10 @@
 //! 3. Write both checkpoints. Either slot describes a whole log, so a crash may keep either.
 //! 4. Delete the lane's segments, since the ring has all of its backlog again.
 
-use super::{Ring, lock};
+use super::Ring;
 use crate::MediaFailure;
 use crate::format::Header;
+use crate::mutex::lock;
 use crate::position::Mark;
 
 impl Ring {

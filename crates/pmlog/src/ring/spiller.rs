@@ -8,16 +8,17 @@ use std::io::{self, Write};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use super::Ring;
 use super::damage::copy_readable;
 use super::scanner::Scanner;
-use super::{Ring, lock};
 use crate::format::{ALIGN, Header, span_of};
+use crate::mutex::lock;
 use crate::position::{Account, Mark};
 use crate::spill::{PREFACE_LEN, Preface, Segment, Spill};
 use crate::{Lane, Position};
 
-/// How often it looks for segments to delete, and tries again after a failure.
-const PATIENCE: Duration = Duration::from_millis(250);
+/// How often the spiller looks for segments to delete, and tries again after a failure.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// After a write has failed, the next waits this many times as long as that one took. So a disk
 /// that fails late, as at a quota, is not kept busy with drafts.
 const RETRY_FACTOR: u32 = 100;
@@ -34,7 +35,7 @@ struct Selection {
 }
 
 impl Ring {
-    pub(crate) fn run_spiller(&self) {
+    pub(crate) fn spiller_loop(&self) {
         let mut retry_at = Instant::now();
         loop {
             let began = Instant::now();
@@ -46,7 +47,7 @@ impl Ring {
                     retry_at = Instant::now() + (began.elapsed() * RETRY_FACTOR).min(LONGEST_RETRY);
                 }
             }
-            if !self.sequencer.wait_for_pressure(PATIENCE) {
+            if !self.sequencer.wait_for_pressure(POLL_INTERVAL) {
                 return;
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::lock;
+use crate::mutex::lock;
 
 #[derive(Default)]
 pub(super) struct Stopwatch(Mutex<Option<Instant>>);

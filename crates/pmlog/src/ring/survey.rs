@@ -5,7 +5,7 @@
 //!
 //! | at the next position | a later header says it was durable | verdict                        |
 //! |----------------------|------------------------------------|--------------------------------|
-//! | a sound record       |                                    | keep it                        |
+//! | a valid record       |                                    | keep it                        |
 //! | a bad body           | yes                                | damage: its lane sets it aside |
 //! | a bad header         | yes                                | damage: go on at the next one  |
 //! | either               | no                                 | a torn tail: the log ends here |
@@ -56,7 +56,7 @@ impl Survey {
     }
 
     fn take(media: Box<dyn Media>, may_salvage: bool) -> Result<Self, OpenError> {
-        media.settle().map_err(while_trying_to("sync it"))?;
+        media.sync_before_reading().map_err(while_trying_to("sync it"))?;
         let mut superblock_slots = Superblock::slots();
         let (superblock, superblock_intact) = Superblock::read(&*media, &mut superblock_slots)?;
         if media.len() < superblock.size() && (!may_salvage || media.len() < superblock.ring.start)
@@ -135,8 +135,8 @@ impl Survey {
             let header = scanner.header(*end)?;
             let record = header.filter(|header| header.kind == Kind::Record);
             let content = record.map_or(Ok(None), |header| scanner.content(&header))?;
-            let is_sound = content.is_some() || (header.is_some() && record.is_none());
-            if !is_sound && witnessed <= *end {
+            let is_valid = content.is_some() || (header.is_some() && record.is_none());
+            if !is_valid && witnessed <= *end {
                 let ahead =
                     look_ahead(&mut scanner, *end, u64::from(*bound) + CHECKPOINT_INTERVAL)?;
                 if ahead.durable <= *end {

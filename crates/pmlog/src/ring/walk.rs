@@ -40,7 +40,7 @@ pub enum Entry<'a> {
     },
 }
 
-/// A run of damaged bytes.
+/// Consecutive bytes that are damaged.
 pub struct Damage<'a> {
     /// Where they were in the ring. In the spill, without a header, it is the end of the record before.
     pub position: Position,
@@ -75,9 +75,14 @@ pub(crate) type Entries<'a> = Box<dyn Iterator<Item = io::Result<Entry<'a>>> + '
 /// Calls `read` until it has no more, or fails once.
 fn entries<'a>(mut read: impl FnMut() -> io::Result<Option<Entry<'a>>> + 'a) -> Entries<'a> {
     let mut failed = false;
-    Box::new(from_fn(
-        move || if failed { None } else { read().inspect_err(|_| failed = true).transpose() },
-    ))
+    Box::new(from_fn(move || {
+        if failed {
+            return None;
+        }
+        let entry = read();
+        failed = entry.is_err();
+        entry.transpose()
+    }))
 }
 
 impl Survey {

@@ -29,7 +29,7 @@ impl Media for Shared {
         Ok(())
     }
 
-    fn settle(&self) -> io::Result<()> {
+    fn sync_before_reading(&self) -> io::Result<()> {
         let mut world = self.lock();
         if world.device.hardware == Hardware::Sectors && world.performs("sync") {
             world.device.sync();

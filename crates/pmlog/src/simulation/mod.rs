@@ -5,7 +5,7 @@
 //! the [`world`] cuts the power on a copy, and [`check`] recovers that and compares it with the
 //! [`promises`] made so far.
 //!
-//! `PMLOG_CRASH_STATES` sets the length of the run, and `PMLOG_SEED` plays one history.
+//! `PMLOG_CRASH_STATES` sets how many crashes are checked, and `PMLOG_SEED` plays one history.
 
 mod check;
 mod device;

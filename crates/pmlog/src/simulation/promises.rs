@@ -68,7 +68,7 @@ impl Promises {
         self.records.iter_mut().chain(&mut self.keyed)
     }
 
-    /// Each lane's unbroken run of released records is gone for good.
+    /// Each lane's unbroken prefix of released records is gone for good.
     pub(super) fn save_cursors(&mut self) {
         for lane in 0..self.lanes {
             let own =

@@ -9,9 +9,10 @@ use pollster::block_on;
 use super::check;
 use super::device::{Device, Hardware, INDEX_BLOCKS, SLOTS};
 use super::world::Shared;
+use crate::create::write_empty_log;
 use crate::format::{LogId, Superblock};
 use crate::position::BLOCK;
-use crate::ring::{self, Entering, Plan, Ring, Shape};
+use crate::ring::{Entering, Plan, Ring, Shape};
 use crate::{Keyed, RecordId};
 
 const SIZE: u64 = 64 * BLOCK;
@@ -21,7 +22,7 @@ fn formatted(hardware: Hardware, random: &mut Rng) -> Shared {
     let device = Device::new(hardware, SIZE as _, SIZE as _, random);
     let machine = Shared::new(device, random.fork(), check::check);
     let superblock = Superblock::new(LogId(1), 1, 1, BLOCK, INDEX_BLOCKS * BLOCK, SIZE);
-    ring::format(&machine, &superblock).unwrap();
+    write_empty_log(&machine, &superblock).unwrap();
     machine
 }
 

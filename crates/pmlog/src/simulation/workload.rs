@@ -12,9 +12,10 @@ use super::check::{MAX_RECORD, check, plan, verify};
 use super::device::{Device, Hardware, INDEX_BLOCKS, SLOTS, Threads};
 use super::promises::{Claimed, Fate};
 use super::world::{Shared, Site};
+use crate::create::write_empty_log;
 use crate::format::{Key, LogId, Superblock};
 use crate::position::BLOCK;
-use crate::ring::{self, Claim, Group, Reservation, Ring, Shape};
+use crate::ring::{Claim, Group, Reservation, Ring, Shape};
 use crate::{Cursor, Lane, Pending, Record, RecordId};
 
 const PROCESSES: usize = 12;
@@ -50,7 +51,7 @@ pub(super) fn play(seed: u64, left_out: Option<Site>, cursors: Cursors) -> Share
             world.sync_failure_odds = if random.u8(..3) == 0 { 30 } else { 0 };
             (world.thread, world.promises.writing_slots) = (KEEPER, true);
         }
-        if let Err(violation) = run_process(&machine, &mut random, &mut ids, cursors) {
+        if let Err(violation) = play_process(&machine, &mut random, &mut ids, cursors) {
             machine.lock().violate(violation);
         }
         let world = &mut *machine.lock();
@@ -61,7 +62,7 @@ pub(super) fn play(seed: u64, left_out: Option<Site>, cursors: Cursors) -> Share
     machine
 }
 
-fn run_process(
+fn play_process(
     machine: &Shared,
     random: &mut Rng,
     ids: &mut HashSet<RecordId>,
@@ -81,7 +82,7 @@ fn run_process(
             INDEX_BLOCKS * BLOCK,
             SIZES[1],
         );
-        if ring::format(machine, &superblock).is_err() {
+        if write_empty_log(machine, &superblock).is_err() {
             return Ok(());
         }
         let mut world = machine.lock();
@@ -116,7 +117,7 @@ fn run_process(
         abandons: false,
     };
     process.abandons = process.random.u8(..4) == 0;
-    let result = process.run(moves);
+    let result = process.play(moves);
     // Before the claims that are still open are dropped, which a dead process would not do.
     match result {
         Ok(()) => machine.lock().end_process(),
@@ -149,7 +150,7 @@ struct Process<'a> {
 }
 
 impl Process<'_> {
-    fn run(&mut self, cursors: Cursors) -> Result<(), String> {
+    fn play(&mut self, cursors: Cursors) -> Result<(), String> {
         // Some processes only drain, so that the next finds the ring empty and can resize it.
         let only_drains = self.random.u8(..5) == 0;
         while self.machine.lock().steps_left.is_some() {

@@ -1,4 +1,4 @@
-//! A run of one lane's records in memory, to be kept away from the log's machine.
+//! Consecutive records of one lane in memory, to be kept away from the log's machine.
 //!
 //! An excerpt has the bytes and the name of a segment, so it reads without its log.
 
@@ -10,8 +10,7 @@ use bytes::Bytes;
 use super::folder::ReadAt;
 use super::segment::{PREFACE_LEN, Preface, Segment};
 use crate::format::{ALIGN, HEADER_LEN, Header, Kind};
-use crate::spare::Buffer;
-use crate::{Position, Record, Tally};
+use crate::{Position, Tally};
 
 /// Says which records an [`Excerpt`] has, and prints as a file name. One lane's names are ordered by
 /// where they end.
@@ -51,7 +50,7 @@ impl fmt::Display for ExcerptName {
     }
 }
 
-/// A run of one lane's records, with their checksums. A clone shares the bytes.
+/// Consecutive records of one lane, with their checksums. A clone shares the bytes.
 #[derive(Clone)]
 pub struct Excerpt {
     name: ExcerptName,
@@ -63,8 +62,8 @@ pub struct Excerpt {
 /// An undamaged record within an [`Excerpt`].
 #[derive(Clone, Copy)]
 pub struct Excerpted<'a> {
-    header: Header,
-    body: &'a [u8],
+    pub(crate) header: Header,
+    pub(crate) body: &'a [u8],
 }
 
 impl Excerpt {
@@ -131,15 +130,6 @@ impl Excerpted<'_> {
     /// `None` for the place of an append that was cancelled, which has only an ordinal.
     pub fn meta(&self) -> Option<&[u8]> {
         (self.header.kind == Kind::Record).then(|| self.header.meta_in(self.body))
-    }
-
-    /// A copy that belongs to no cursor. `None` as for [`meta`](Self::meta).
-    pub fn to_record(&self) -> Option<Record> {
-        (self.header.kind == Kind::Record).then(|| {
-            let mut body = Buffer::of_len(self.body.len());
-            body.copy_from_slice(self.body);
-            Record::copied(None, self.header, body)
-        })
     }
 }
 

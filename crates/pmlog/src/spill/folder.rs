@@ -120,7 +120,9 @@ impl Write for Stepwise {
             self.file.sync_data()?;
             self.unsynced = 0;
         }
-        self.file.write(&bytes[..bytes.len().min(STEP)]).inspect(|len| self.unsynced += len)
+        let written = self.file.write(&bytes[..bytes.len().min(STEP)])?;
+        self.unsynced += written;
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {

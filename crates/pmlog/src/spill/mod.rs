@@ -26,8 +26,9 @@ pub use overflow::{Fetched, Overflow};
 pub(crate) use segment::{Item, PREFACE_LEN, Preface, Segment, SegmentReader};
 
 use crate::format::{Runs, Superblock};
+use crate::mutex::lock;
 use crate::position::Account;
-use crate::{Lane, Position, lock};
+use crate::{Lane, Position};
 
 pub(crate) struct Spill {
     folder: Box<dyn Folder>,

@@ -1,4 +1,4 @@
-//! One file of the spill: a run of one lane's records, as they were in the ring.
+//! One file of the spill: consecutive records of one lane, as they were in the ring.
 //!
 //! ```text
 //! | preface, 512 bytes | record | record | ...
@@ -193,8 +193,8 @@ impl SegmentReader {
                 Kind::Record => {
                     let body =
                         self.bytes(start + HEADER_LEN as u64..start + header.stored_len())?;
-                    let is_sound = header.content(&body, self.seed).is_some();
-                    Some(if is_sound {
+                    let is_valid = header.content(&body, self.seed).is_some();
+                    Some(if is_valid {
                         Item::Record(header, body)
                     } else {
                         Item::Damage(Some(header), body)

@@ -19,7 +19,7 @@ use super::Ring;
 use super::record::{Lease, Record};
 use crate::position::Mark;
 use crate::{Lane, MediaFailure, Past, Position, ReadError};
-use reader::{Loans, Place, Reader};
+use reader::{CursorMark, Loans, Reader};
 
 /// One of the places at which a [`Cursor`] reads. The default is the one with which it begins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +31,7 @@ pub struct Cursor {
     /// Never empty.
     readers: BTreeMap<Branch, Reader>,
     newest_branch: Branch,
-    frozen: Option<Place>,
+    frozen: Option<CursorMark>,
 }
 
 impl Cursor {
@@ -44,7 +44,7 @@ impl Cursor {
 
     fn at_start(lease: Arc<Lease>) -> Self {
         let account = lease.ring.sequencer.account(lease.lane.index());
-        let start = Place { mark: account.cursor, damaged: account.damaged };
+        let start = CursorMark { mark: account.cursor, damaged: account.damaged };
         Self {
             loans: Loans { lease, lent: BTreeMap::new(), pinned: BTreeSet::new() },
             readers: BTreeMap::from([(Branch::default(), Reader::at(start))]),
@@ -151,7 +151,7 @@ impl Cursor {
     }
 
     /// Gives up `record` for good. Records may be released in any order; the cursor moves over the
-    /// unbroken run of them. After a crash, those released since the last checkpoint come again.
+    /// unbroken prefix of them. After a crash, those released since the last checkpoint come again.
     ///
     /// # Panics
     /// If the record is another cursor's.
@@ -215,7 +215,7 @@ impl Cursor {
     /// While frozen, releases are provisional: they count when the cursor thaws, and if it is
     /// rewound or dropped first, those records are read again.
     pub fn set_frozen(&mut self, frozen: bool) {
-        self.frozen = frozen.then(|| self.place());
+        self.frozen = frozen.then(|| self.oldest_mark());
         self.publish();
     }
 
@@ -244,7 +244,7 @@ impl Cursor {
         *self.readers.keys().next().expect("a cursor has a branch")
     }
 
-    fn place(&self) -> Place {
+    fn oldest_mark(&self) -> CursorMark {
         let readers = self.readers.values().map(|reader| &reader.next);
         let places = self.loans.lent.values().take(1).chain(readers);
         let oldest = places.min_by_key(|place| (place.ordinal(), place.mark.position));
@@ -252,7 +252,7 @@ impl Cursor {
     }
 
     fn publish(&self) {
-        let Place { mark, damaged } = self.place();
+        let CursorMark { mark, damaged } = self.oldest_mark();
         let Lease { ring, lane } = &*self.loans.lease;
         ring.sequencer.move_cursor(lane.index(), mark, damaged, self.loans.pinned.first().copied());
     }

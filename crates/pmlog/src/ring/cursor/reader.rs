@@ -15,12 +15,12 @@ use crate::{Position, ReadError, Tally};
 
 /// A place in the lane, with the number of damaged records before it.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct CursorMark {
     pub mark: Mark,
     pub damaged: u64,
 }
 
-impl Place {
+impl CursorMark {
     pub(super) fn ordinal(&self) -> u64 {
         self.mark.tally.records
     }
@@ -52,14 +52,14 @@ impl Place {
 pub(super) struct Loans {
     pub lease: Arc<Lease>,
     /// Each record on loan, with the place just before it.
-    pub lent: BTreeMap<Position, Place>,
+    pub lent: BTreeMap<Position, CursorMark>,
     /// Those of them that lie in the ring.
     pub pinned: BTreeSet<Position>,
 }
 
 pub(super) struct Reader {
     /// Where reading goes on.
-    pub next: Place,
+    pub next: CursorMark,
     /// The durable end when last asked.
     pub horizon: Mark,
     loaded: Loaded,
@@ -67,7 +67,7 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn at(next: Place) -> Self {
+    pub(super) fn at(next: CursorMark) -> Self {
         Self { next, horizon: next.mark, loaded: Loaded::default(), segment: None }
     }
 
@@ -164,7 +164,9 @@ impl Reader {
             Some(Item::Abandoned(header)) => _ = self.next.pass(&header),
             Some(Item::Damage(header, bytes)) => {
                 ring.damage_dir.set_spilled_aside(&segment, ordinal, &bytes);
-                header.inspect(|header| self.next.skip_damage_to(header.mark_after()));
+                if let Some(header) = header {
+                    self.next.skip_damage_to(header.mark_after());
+                }
             }
             Some(Item::Record(header, _)) if loans.lent.contains_key(&header.position) => {
                 self.next.pass(&header);

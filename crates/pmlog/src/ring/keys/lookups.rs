@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::task::{Poll, Waker};
 
 use crate::format::KeyEntry;
-use crate::lock;
+use crate::mutex::lock;
 
 type Found = io::Result<Option<KeyEntry>>;
 

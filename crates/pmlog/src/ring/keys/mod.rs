@@ -19,10 +19,11 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use super::Area;
 use super::stopwatch::Stopwatch;
-use super::{Area, lock};
 use crate::Position;
 use crate::format::{Checkpoint, KeyEntry, Runs};
+use crate::mutex::lock;
 use crate::position::BLOCK;
 use lookups::Lookups;
 pub(crate) use recent::Reservation;
@@ -189,8 +190,8 @@ impl Keys {
             return Ok(());
         }
         self.writing.time(|| {
-            let runs = self.table.runs(area, &mut due);
-            let Some(forgotten_until) = self.write_runs(area, &runs, keep_going)? else {
+            let clusters = self.table.clusters(area, &mut due);
+            let Some(forgotten_until) = self.write_clusters(area, &clusters, keep_going)? else {
                 return Ok(());
             };
             area.media.barrier()?;
@@ -200,26 +201,26 @@ impl Keys {
     }
 
     /// Returns the time of the newest key that gave way, or `None` if it was told to stop.
-    fn write_runs(
+    fn write_clusters(
         &self,
         area: &Area,
-        runs: &[&[KeyEntry]],
+        clusters: &[&[KeyEntry]],
         keep_going: &(dyn Fn() -> bool + Sync),
     ) -> io::Result<Option<u64>> {
         let next = AtomicUsize::new(0);
         let work = || {
             let mut forgotten_until = 0;
-            while let Some(run) = runs.get(next.fetch_add(1, Ordering::Relaxed)) {
+            while let Some(cluster) = clusters.get(next.fetch_add(1, Ordering::Relaxed)) {
                 if !keep_going() {
                     return Ok(None);
                 }
-                forgotten_until = forgotten_until.max(self.table.enter(area, run)?);
+                forgotten_until = forgotten_until.max(self.table.enter(area, cluster)?);
                 self.writing.restart();
             }
             io::Result::Ok(Some(forgotten_until))
         };
         // On memory a fence covers only its own thread's stores, so there this thread works alone.
-        let helpers = if area.media.is_disk() { (runs.len() / 8).min(OVERLAP - 1) } else { 0 };
+        let helpers = if area.media.is_disk() { (clusters.len() / 8).min(OVERLAP - 1) } else { 0 };
         thread::scope(|scope| {
             let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
             let helpers = Vec::from_iter((0..helpers).filter_map(spawn));

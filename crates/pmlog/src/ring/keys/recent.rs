@@ -12,8 +12,9 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use crate::Position;
 use crate::format::KeyEntry;
-use crate::{Position, lock};
+use crate::mutex::lock;
 
 /// The most keys that wait, on any media. They take about 40 MiB.
 const MOST_KEYS: usize = 1 << 18;

@@ -14,8 +14,8 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
 use crate::format::{KeyEntry, WAYS, is_reserved};
-use crate::lock;
 use crate::media::{Blocks, LINE};
+use crate::mutex::lock;
 use crate::position::BLOCK;
 use crate::ring::Area;
 
@@ -90,9 +90,13 @@ impl Table {
         }
     }
 
-    /// Sorts `entries` by block, and cuts them into the runs that one write each will enter.
-    /// The longer a disk takes over a request, the wider the gaps that a run spans.
-    pub(super) fn runs<'a>(&self, area: &Area, entries: &'a mut [KeyEntry]) -> Vec<&'a [KeyEntry]> {
+    /// Sorts `entries` by block, and cuts them into the clusters that one write each will enter.
+    /// The longer a disk takes over a request, the wider the gaps that a cluster spans.
+    pub(super) fn clusters<'a>(
+        &self,
+        area: &Area,
+        entries: &'a mut [KeyEntry],
+    ) -> Vec<&'a [KeyEntry]> {
         let block = |entry: &KeyEntry| block_of(area, entry.key.hash);
         let gap = match area.media.streaming() {
             Some(_) => 0,
@@ -148,18 +152,18 @@ impl Table {
         }
     }
 
-    /// Enters one of the [`runs`](Self::runs), not yet durably. Returns the time of the newest key that gave
+    /// Enters one of the [`clusters`](Self::clusters), not yet durably. Returns the time of the newest key that gave
     /// way, or 0.
-    pub(super) fn enter(&self, area: &Area, run: &[KeyEntry]) -> io::Result<u64> {
+    pub(super) fn enter(&self, area: &Area, cluster: &[KeyEntry]) -> io::Result<u64> {
         let block = |entry: &KeyEntry| block_of(area, entry.key.hash);
-        let blocks = block(&run[0])..block(&run[run.len() - 1]) + 1;
-        let by_block = run.chunk_by(|a, b| block(a) == block(b));
+        let blocks = block(&cluster[0])..block(&cluster[cluster.len() - 1]) + 1;
+        let by_block = cluster.chunk_by(|a, b| block(a) == block(b));
         let chunk = self.lock_chunk_of(blocks.start);
         let began = Instant::now();
         let (mut bytes, mut forgotten_until) = match read(area, blocks.clone()) {
             Ok(bytes) => (bytes, 0),
             // Losing one block's keys repeats blobs at worst, which is no reason to stop the log.
-            Err(_) if blocks.len() == 1 => (Blocks::zeroed(1), run[0].key.time),
+            Err(_) if blocks.len() == 1 => (Blocks::zeroed(1), cluster[0].key.time),
             Err(_) => {
                 drop(chunk);
                 let mut times = by_block.map(|new| self.enter(area, new));

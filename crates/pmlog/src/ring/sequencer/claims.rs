@@ -40,7 +40,7 @@ impl Sequencer {
         if let Some(grant) = self.grant(state, need) {
             return Poll::Ready(Ok(grant));
         }
-        let end = self.place(state.head, need.span) + need.span + need.leave_free;
+        let end = self.start_for(state.head, need.span) + need.span + need.leave_free;
         if !self.fits(end, state.tail) {
             if self.fits(end, state.behind_pins(state.oldest_in_ring())) {
                 self.request_checkpoint(state);
@@ -56,7 +56,7 @@ impl Sequencer {
     /// `None` while the ring has no room or the window is full.
     fn grant(&self, state: &mut State, need: Need) -> Option<Grant> {
         let Need { lane, span, bytes, leave_free } = need;
-        let start = self.place(state.head, span);
+        let start = self.start_for(state.head, span);
         if !self.fits(start + span + leave_free, state.tail)
             || state.head - state.durable > self.limits.window
         {
@@ -84,7 +84,7 @@ impl Sequencer {
     pub(crate) fn has_room(&self, span: u64, leave_free: u64) -> Result<(), AppendError> {
         let state = self.lock();
         state.check()?;
-        let end = self.place(state.head, span) + span + leave_free;
+        let end = self.start_for(state.head, span) + span + leave_free;
         let fits = self.fits(end, state.tail)
             || state.relief
             || self.fits(end, state.behind_pins(state.oldest_in_ring()));
@@ -92,7 +92,7 @@ impl Sequencer {
     }
 
     /// Records are contiguous, so one that does not fit in this lap starts the next.
-    fn place(&self, head: Position, span: u64) -> Position {
+    fn start_for(&self, head: Position, span: u64) -> Position {
         let left = self.limits.capacity - head.0 % self.limits.capacity;
         if span <= left { head } else { head + left }
     }

@@ -190,11 +190,11 @@ impl Sequencer {
         }
     }
 
-    /// Waits until a checkpoint is due, or for `patience`. Returns false when the log closes.
-    pub(crate) fn wait_for_checkpoint(&self, patience: Duration) -> bool {
+    /// Waits until a checkpoint is due, or for `timeout`. Returns false when the log closes.
+    pub(crate) fn wait_for_checkpoint(&self, timeout: Duration) -> bool {
         let mut state = self.lock();
         if !state.checkpoint_due && !state.closing {
-            let waited = self.keeper.wait_timeout(state, patience);
+            let waited = self.keeper.wait_timeout(state, timeout);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
         state.checkpoint_due = false;

@@ -7,18 +7,15 @@ use super::{Sequencer, State};
 use crate::position::{Account, Mark, Position};
 
 impl Sequencer {
-    /// Waits until the ring passes its high-water mark, or for `patience`. Returns false when the
+    /// Waits until the ring passes its high-water mark, or for `timeout`. Returns false when the
     /// log closes.
-    pub(crate) fn wait_for_pressure(&self, patience: Duration) -> bool {
+    pub(crate) fn wait_for_pressure(&self, timeout: Duration) -> bool {
         let mut state = self.lock();
         let has_work = state.relief && self.is_pressed(&state);
         if !has_work && !state.closing {
             state.spiller_waits = state.relief;
-            state = self
-                .spiller
-                .wait_timeout(state, patience)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
+            state =
+                self.spiller.wait_timeout(state, timeout).unwrap_or_else(PoisonError::into_inner).0;
         }
         !state.closing
     }
@@ -45,10 +42,14 @@ impl Sequencer {
         let mut state = self.lock();
         state.spiller_pin = None;
         let lane = &mut state.lanes[lane];
-        spilled.inspect(|&mark| lane.account.ring.advance(mark));
+        if let Some(mark) = spilled {
+            lane.account.ring.advance(mark);
+        }
         let recall = lane.recall.take();
         drop(state);
-        recall.inspect(|waker| waker.wake_by_ref());
+        if let Some(waker) = recall {
+            waker.wake();
+        }
     }
 
     /// Says whether a full ring can count on the spill, and so is worth waiting for.

@@ -10,8 +10,9 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::file::FileMedia;
-use super::memory::{Memory, is_synchronous};
+use super::memory::Memory;
 use super::sysfs::Device;
+use super::volatility::is_synchronous;
 use super::volume::{forbid_copy_on_write, is_copied_on_write, resize};
 use super::{Media, MediaKind, pmem2};
 use crate::OpenError;
@@ -19,21 +20,21 @@ use crate::error::while_trying_to;
 use crate::position::BLOCK;
 
 /// An open and locked file or device. The lock ends with the descriptor, so a kill leaves none.
-pub(crate) struct Place {
+pub(crate) struct LockedFile {
     file: File,
     len: u64,
-    kind: PlaceKind,
+    kind: FileKind,
     writable: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum PlaceKind {
-    File,
+enum FileKind {
+    Regular,
     BlockDevice,
     DaxDevice,
 }
 
-impl Place {
+impl LockedFile {
     /// `None` if nothing is at `path`. Readers share the lock; a writer has it alone.
     pub(crate) fn open(path: &Path, writable: bool) -> Result<Option<Self>, OpenError> {
         Self::open_with(path, writable, |file| lock(file, writable))
@@ -43,8 +44,8 @@ impl Place {
     pub(super) fn sample(path: &Path) -> Result<Self, OpenError> {
         const LEN: u64 = 2 << 20;
         let found = Self::open_with(path, false, |_| Ok(()))?;
-        let stays_as_it_is = found.as_ref().is_some_and(|place| is_copied_on_write(&place.file));
-        if let Some(device) = found.filter(|place| place.kind != PlaceKind::File) {
+        let stays_as_it_is = found.as_ref().is_some_and(|locked| is_copied_on_write(&locked.file));
+        if let Some(device) = found.filter(|locked| locked.kind != FileKind::Regular) {
             return Ok(device);
         }
         let path = fs::canonicalize(path).unwrap_or(path.into());
@@ -56,7 +57,7 @@ impl Place {
             file.set_len(LEN).map(|()| file)
         });
         let file = file.map_err(while_trying_to(&format!("write in {}", folder.display())))?;
-        Ok(Self { file, len: LEN, kind: PlaceKind::File, writable: true })
+        Ok(Self { file, len: LEN, kind: FileKind::Regular, writable: true })
     }
 
     fn open_with(
@@ -70,17 +71,17 @@ impl Place {
             result => result.map_err(while_trying_to("open it"))?,
         };
         let (kind, dax_len) = match metadata.file_type() {
-            kind if kind.is_file() => (PlaceKind::File, None),
-            kind if kind.is_block_device() => (PlaceKind::BlockDevice, None),
+            kind if kind.is_file() => (FileKind::Regular, None),
+            kind if kind.is_block_device() => (FileKind::BlockDevice, None),
             kind if kind.is_char_device() => (
-                PlaceKind::DaxDevice,
+                FileKind::DaxDevice,
                 Some(Device::of(&metadata).and_then(|it| it.dax_len()).ok_or(OpenError::Foreign)?),
             ),
             _ => return Err(OpenError::Foreign),
         };
         // On a block device this fails if it is mounted, or in a RAID or a volume group.
         let flags =
-            if writable && kind == PlaceKind::BlockDevice { OFlags::EXCL } else { OFlags::empty() };
+            if writable && kind == FileKind::BlockDevice { OFlags::EXCL } else { OFlags::empty() };
         let opened =
             File::options().read(true).write(writable).custom_flags(flags.bits() as i32).open(path);
         if opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy) {
@@ -119,8 +120,8 @@ impl Place {
                 .and_then(|()| resize(&file, len))
                 .map_err(while_trying_to(&format!("reserve {len} bytes for it")))?;
             let file = file.try_clone().map_err(while_trying_to("create it"))?;
-            let place = Self { file, len, kind: PlaceKind::File, writable: true };
-            fill(&*place.into_media(media)?).map_err(while_trying_to("format it"))?;
+            let locked = Self { file, len, kind: FileKind::Regular, writable: true };
+            fill(&*locked.into_media(media)?).map_err(while_trying_to("format it"))?;
             if !replace && fs::symlink_metadata(path).is_ok() {
                 // Whoever makes a log holds the draft's lock, so this is no race with one of us.
                 return Err(while_trying_to("create it")(Errno::EXIST));
@@ -152,15 +153,15 @@ impl Place {
 
     /// The size of a device, which no log can change. `None` for a file.
     pub(crate) fn device_len(&self) -> Option<u64> {
-        (self.kind != PlaceKind::File).then_some(self.len - self.len % BLOCK)
+        (self.kind != FileKind::Regular).then_some(self.len - self.len % BLOCK)
     }
 
-    /// Maps the place as `wanted`, or as the best media that it is.
+    /// Maps the file or device as `wanted`, or as the best media that it is.
     pub(crate) fn into_media(self, wanted: Option<MediaKind>) -> Result<Box<dyn Media>, OpenError> {
         if self.is_empty() {
             return Err(OpenError::Foreign);
         }
-        let is_dax_device = self.kind == PlaceKind::DaxDevice;
+        let is_dax_device = self.kind == FileKind::DaxDevice;
         let refuse = |reason: &str| Err(OpenError::WrongMedia(reason.to_owned()));
         let needs_dax = is_dax_device || wanted == Some(MediaKind::Dax);
         match wanted {
@@ -199,13 +200,14 @@ impl Place {
 
     fn map_dax(&self, library: &'static pmem2::Library) -> Result<Option<pmem2::Map>, OpenError> {
         // libpmem2 fails on what is not whole pages. No log is; the file media will say what it is.
-        if self.kind == PlaceKind::BlockDevice
+        if self.kind == FileKind::BlockDevice
             || !self.len.is_multiple_of(rustix::param::page_size() as u64)
         {
             return Ok(None);
         }
-        let device = self.kind == PlaceKind::DaxDevice;
-        library.map(&self.file, device, self.writable).map_err(while_trying_to("map it"))
+        let device = self.kind == FileKind::DaxDevice;
+        pmem2::Map::new(library, &self.file, device, self.writable)
+            .map_err(while_trying_to("map it"))
     }
 }
 

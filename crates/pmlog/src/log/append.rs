@@ -1,0 +1,156 @@
+//! The ways to append to a log.
+
+use std::future::poll_fn;
+
+use super::{Log, unix_millis};
+use crate::ring::{Claim, Shape};
+use crate::{AppendError, Keyed, Lane, Pending};
+
+/// One record for [`Log::append_record`] or [`Log::append_batch`].
+#[derive(Clone, Copy, Debug)]
+pub struct NewRecord<'a> {
+    /// The lane that it goes to.
+    pub lane: Lane,
+    /// With a key it is stored once, as by [`Log::append_once`].
+    pub key: Option<&'a [u8]>,
+    /// Its metadata.
+    pub meta: &'a [u8],
+    /// The parts of its payload, which are joined.
+    pub payload: &'a [&'a [u8]],
+    /// The ring is full for this record unless so many bytes stay free after it. That reserves
+    /// them for records that ask for less.
+    pub leave_free: u64,
+}
+
+impl NewRecord<'_> {
+    fn shape(&self) -> Shape {
+        Shape {
+            lane: self.lane,
+            keyed: self.key.is_some(),
+            meta_len: self.meta.len(),
+            payload_len: self.payload.iter().map(|part| part.len()).sum(),
+            leave_free: self.leave_free,
+        }
+    }
+}
+
+/// # Appending
+impl Log {
+    /// Copies a record into the log. The parts of `payload` are joined.
+    ///
+    /// It waits only if many earlier appends are not yet durable, or for space that a checkpoint or
+    /// the spill is about to free, and never blocks its thread on a sync. Cancelled, it has stored nothing.
+    ///
+    /// # Panics
+    /// May panic if the lane is another log's.
+    pub async fn append(
+        &self,
+        lane: Lane,
+        meta: &[u8],
+        payload: &[&[u8]],
+    ) -> Result<Pending<'_>, AppendError> {
+        let record = NewRecord { lane, key: None, meta, payload, leave_free: 0 };
+        let mut claim = self.claim(record).await?;
+        claim.fill(None, meta, payload);
+        Ok(claim.commit())
+    }
+
+    /// Like [`append`](Self::append), unless a record with this `key` is among the last so many
+    /// ([`Options::keys`]). Keys survive a crash.
+    ///
+    /// It may also wait for one read of the disk, or for the index to catch up with earlier keys.
+    /// Neither blocks its thread.
+    pub async fn append_once(
+        &self,
+        lane: Lane,
+        key: &[u8],
+        meta: &[u8],
+        payload: &[&[u8]],
+    ) -> Result<Keyed<'_>, AppendError> {
+        self.append_record(NewRecord { lane, key: Some(key), meta, payload, leave_free: 0 }).await
+    }
+
+    /// [`append_once`](Self::append_once) for a record with a key, and otherwise
+    /// [`append`](Self::append).
+    ///
+    /// # Errors
+    /// As for those.
+    pub async fn append_record(&self, record: NewRecord<'_>) -> Result<Keyed<'_>, AppendError> {
+        let mut reserved = None;
+        if let Some(key) = record.key.map(|key| self.ring.key(key, unix_millis())) {
+            match self.ring.reserve(key, record.payload).await? {
+                Ok(reservation) => reserved = Some((key, reservation)),
+                Err(known) => return Ok(known),
+            }
+        }
+        let mut claim = self.claim(record).await?;
+        claim.fill(reserved, record.meta, record.payload);
+        Ok(Keyed::New(claim.commit()))
+    }
+
+    /// Appends the first of `records`, and as many of the others as can follow it at once. They
+    /// share one claim and one fence or sync, which is most of what a small record costs.
+    ///
+    /// It returns an outcome for each record that it took, in order, and the caller offers the
+    /// rest again. A record whose key is known is taken only as the first, and then alone, so no
+    /// record is ever stored ahead of an earlier one. A batch is not atomic: a crash may keep only
+    /// its first records. It waits as [`append_once`](Self::append_once) does, and cancelled, it
+    /// has stored nothing.
+    ///
+    /// # Errors
+    /// Those of the first record. Nothing is stored then.
+    pub async fn append_batch(
+        &self,
+        records: &[NewRecord<'_>],
+    ) -> Result<Vec<Keyed<'_>>, AppendError> {
+        let mut keys = Vec::with_capacity(records.len());
+        for record in records {
+            let Some(key) = record.key.map(|key| self.ring.key(key, unix_millis())) else {
+                keys.push(None);
+                continue;
+            };
+            match self.ring.reserve(key, record.payload).await {
+                Ok(Ok(reservation)) => keys.push(Some((key, reservation))),
+                _ if !keys.is_empty() => break,
+                Ok(Err(known)) => return Ok(vec![known]),
+                Err(error) => return Err(error),
+            }
+        }
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let shapes = Vec::from_iter(records[..keys.len()].iter().map(NewRecord::shape));
+        let mut claims =
+            poll_fn(|context| self.ring.poll_claim_batch(&shapes, context.waker())).await?;
+        for ((claim, key), record) in claims.iter_mut().zip(keys).zip(records) {
+            claim.fill(key, record.meta, record.payload);
+        }
+        Ok(Claim::commit_batch(claims).map(Keyed::New).collect())
+    }
+
+    async fn claim(&self, record: NewRecord<'_>) -> Result<Claim<'_>, AppendError> {
+        let shape = record.shape();
+        poll_fn(|context| self.ring.poll_claim(shape, context.waker())).await
+    }
+
+    /// The error that an append of `size` bytes would get now, if any.
+    pub fn check_room(&self, size: u64) -> Result<(), AppendError> {
+        self.check_room_leaving(size, 0)
+    }
+
+    /// The same for a record that is to [leave some of the ring free](NewRecord::leave_free).
+    ///
+    /// # Errors
+    /// Those of that append.
+    pub fn check_room_leaving(&self, size: u64, leave_free: u64) -> Result<(), AppendError> {
+        self.ring.sequencer.has_room(self.ring.span_for(size)?, leave_free)
+    }
+
+    /// Takes records of up to `size` bytes from now on, if it did not. It blocks on the media.
+    ///
+    /// # Errors
+    /// If that is beyond [`Options::record_ceiling`], or the media has failed.
+    pub fn raise_max_record(&self, size: u64) -> Result<(), AppendError> {
+        self.ring.raise_max_record(size)
+    }
+}
