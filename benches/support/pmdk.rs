@@ -50,7 +50,9 @@ impl Memcpy {
         const CACHE_LINE: c_int = 1;
         let file = tempfile::tempfile_in(folder)?;
         file.set_len(RING as u64)?;
-        let (mut source, mut config, mut map) = (null_mut(), null_mut(), null_mut());
+        let mut source = null_mut();
+        let mut config = null_mut();
+        let mut map = null_mut();
         let check = |status: c_int| assert_eq!(status, 0, "libpmem2 fails");
         // SAFETY: the signatures are those of `libpmem2/base.h`, and each result is checked
         // before its handle is used.

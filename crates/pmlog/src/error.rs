@@ -1,4 +1,7 @@
 //! One error type for each operation.
+//!
+//! A message includes the text of the I/O error behind it. So that error is a field or has an
+//! accessor, and is not also the `source()`, which a report of the whole chain would print twice.
 
 use std::io;
 use std::sync::Arc;
@@ -86,6 +89,13 @@ pub enum FormatError {
 #[error("a write to the log failed: {0}")]
 pub struct MediaFailure(pub(crate) Arc<io::Error>);
 
+impl MediaFailure {
+    /// The error of the write or the sync.
+    pub fn io_error(&self) -> &io::Error {
+        &self.0
+    }
+}
+
 /// Why a record was not stored.
 #[derive(Clone, Debug, Error)]
 #[non_exhaustive]
@@ -109,7 +119,7 @@ pub enum AppendError {
     Failed(#[from] MediaFailure),
 }
 
-/// Why a cursor could not read on. Each may pass.
+/// Why a cursor could not read on. Each cause may be temporary, so the read can be repeated.
 #[derive(Debug, Error)]
 #[non_exhaustive]
 pub enum ReadError {
@@ -119,8 +129,8 @@ pub enum ReadError {
     /// The ring could not be read.
     #[error("cannot read the log: {0}")]
     Io(io::Error),
-    /// The next record is on its way back from the [`Overflow`](crate::Overflow). With what is
-    /// wrong, if anything.
+    /// The next record is on its way back from the [`Overflow`](crate::Overflow). Has the
+    /// overflow's last error, if any.
     #[error("{}", .0.as_deref().unwrap_or("the next record is being fetched"))]
     Overflow(Option<String>),
 }

@@ -1,8 +1,8 @@
 //! Reading a stopped log without changing it.
 
-use std::io;
 use std::iter::once;
 use std::path::Path;
+use std::{fmt, io};
 
 use crate::error::while_trying_to;
 use crate::media::LockedFile;
@@ -19,6 +19,10 @@ pub struct Inspection {
 impl Inspection {
     /// Opens the log at `path` read-only, with the folder of its spill, which need not exist.
     /// It reads past any damage but that of both superblocks.
+    ///
+    /// # Errors
+    /// [`OpenError::Absent`] if nothing is at `path`, and [`OpenError::Locked`] if a writer has the
+    /// log open. Another [`OpenError`] if the path holds no log that this version can read.
     pub fn open(path: impl AsRef<Path>, spill_dir: impl AsRef<Path>) -> Result<Self, OpenError> {
         let locked = LockedFile::open(path.as_ref(), false)?.ok_or(OpenError::Absent)?;
         let survey = Survey::even_without_checkpoint(locked.into_media(None)?)?;
@@ -31,6 +35,9 @@ impl Inspection {
     }
 
     /// Reads every segment in a spill whose log is lost. Some records may have been released.
+    ///
+    /// # Errors
+    /// If the folder cannot be listed. A segment that cannot be read yields an error as an item.
     pub fn spill_alone(
         spill_dir: impl AsRef<Path>,
     ) -> io::Result<impl Iterator<Item = io::Result<Entry<'static>>>> {
@@ -83,5 +90,14 @@ impl Inspection {
     /// error is a failure to read, which says nothing about the bytes.
     pub fn backlog(&self) -> impl Iterator<Item = io::Result<Entry<'_>>> {
         self.survey.walk_spill(&self.spill).chain(self.survey.walk())
+    }
+}
+
+impl fmt::Debug for Inspection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inspection")
+            .field("id", &self.survey.area.superblock.id)
+            .field("end", &self.survey.state.end)
+            .finish_non_exhaustive()
     }
 }

@@ -50,7 +50,7 @@ impl Options {
         self
     }
 
-    /// Insists on one media.
+    /// Uses this media, and fails the open if the path cannot be used so.
     pub fn media(mut self, media: MediaKind) -> Self {
         self.media = Some(media);
         self
@@ -95,7 +95,6 @@ impl Options {
     /// this many keys.
     ///
     /// # Errors
-    ///
     /// [`OpenError::TooSmall`] or [`OpenError::TooManyKeys`], if there can be no such log.
     pub fn largest_record(&self) -> Result<u64, OpenError> {
         let layout = self.layout(self.size.unwrap_or(Self::DEFAULT_SIZE), LogId(0), 0, 0)?;

@@ -46,7 +46,8 @@ pub struct Status {
     pub unsafe_shutdown: bool,
     /// Every lane, in the order of creation.
     pub lanes: Vec<LaneStatus>,
-    /// How long the oldest write to the media or the spill that is under way has taken. It grows if that hangs.
+    /// How long the oldest write to the media or the spill that is under way has taken. It grows if
+    /// that hangs.
     pub writing_for: Duration,
     /// Why the log stores nothing until it [recovers](crate::Log::recover), if so.
     pub failure: Option<MediaFailure>,

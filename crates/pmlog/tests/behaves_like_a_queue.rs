@@ -28,7 +28,8 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let (lane, times) = (0..2usize, 1..12usize);
+    let lane = 0..2usize;
+    let times = 1..12usize;
     let len = prop_oneof![0..300usize, 3900..4200usize, 500_000..1_000_000usize];
     prop_oneof![
         4 => (lane.clone(), len, times.clone()).prop_map(|(lane, len, times)| Step::Append { lane, len, times }),
@@ -97,7 +98,8 @@ fn play(steps: Vec<Step>) {
                 }
             }
             Step::Release { lane, times, newest } => {
-                let (reader, queue) = (&mut readers[lane], &mut queues[lane]);
+                let reader = &mut readers[lane];
+                let queue = &mut queues[lane];
                 for _ in 0..times.min(reader.lent.len()) {
                     let record =
                         if newest { reader.lent.pop_back() } else { reader.lent.pop_front() }
@@ -137,7 +139,7 @@ proptest! {
     })]
 
     #[test]
-    fn on_either_media(steps in proptest::collection::vec(step(), 100..200)) {
+    fn the_log_behaves_like_a_queue_on_either_media(steps in proptest::collection::vec(step(), 100..200)) {
         play(steps);
     }
 }

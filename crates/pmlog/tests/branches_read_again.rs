@@ -58,12 +58,12 @@ fn give_back_and_read_again(len: usize, is_spilled: bool) {
 }
 
 #[test]
-fn from_the_ring() {
+fn a_branch_reads_released_records_again_from_the_ring() {
     give_back_and_read_again(1000, false);
 }
 
 #[test]
-fn from_the_spill() {
+fn a_branch_reads_released_records_again_from_the_spill() {
     give_back_and_read_again(1_040_000, true);
 }
 

@@ -76,7 +76,8 @@ fn overflow(folder: &Path, media: MediaKind) -> Arc<Shelf> {
     log.set_overflow(Arc::clone(&shelf) as _);
     thread::scope(|scope| {
         for (number, lane) in lanes.into_iter().enumerate() {
-            let (log, shelf) = (&log, &shelf);
+            let log = &log;
+            let shelf = &shelf;
             scope.spawn(move || {
                 (0..COUNT).for_each(|it| append(log, lane, &payload_of(number, it)))
             });
@@ -103,7 +104,7 @@ fn overflow(folder: &Path, media: MediaKind) -> Arc<Shelf> {
 }
 
 #[test]
-fn the_cursors_read_every_record_back_after_a_reopening() {
+fn cursors_read_every_record_back_from_the_overflow_after_a_reopening() {
     for media in [MediaKind::Emulated, MediaKind::File] {
         let folder = tempfile::tempdir().unwrap();
         let shelf = overflow(folder.path(), media);
@@ -146,7 +147,9 @@ fn damage_to_an_excerpt_yields_no_wrong_record() {
     (0..8).for_each(|ordinal| append(&log, lane, &[ordinal; 300]));
     let whole = log.excerpt(lane, None, u64::MAX).unwrap().unwrap();
     let ordinals_in = |bytes: Vec<u8>| {
-        let (excerpt, mut offset, mut count) = (Excerpt::new(whole.name(), bytes.into()), 0, 0);
+        let excerpt = Excerpt::new(whole.name(), bytes.into());
+        let mut offset = 0;
+        let mut count = 0;
         while let Some(record) = excerpt.read(&mut offset).and_then(|it| it.to_record()) {
             assert_eq!(
                 (record.meta(), record.payload()),
@@ -171,7 +174,8 @@ fn damage_to_an_excerpt_yields_no_wrong_record() {
 #[test]
 fn a_restored_log_knows_what_its_later_self_has_written() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, backup) = (folder.path().join("log"), folder.path().join("backup"));
+    let path = folder.path().join("log");
+    let backup = folder.path().join("backup");
     let run = |payload: &[u8]| {
         let (log, [lane, _]) = open(folder.path(), MediaKind::File);
         let before = log.bookmark_end();

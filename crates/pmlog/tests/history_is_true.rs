@@ -31,7 +31,8 @@ fn number_of(past: &Past) -> u32 {
 /// With a cursor, each record is released at once.
 fn append(log: &Log, lane: Lane, numbers: Range<u32>, mut cursor: Option<&mut Cursor>) {
     for number in numbers {
-        let (meta, payload) = (number.to_le_bytes(), payload(number));
+        let meta = number.to_le_bytes();
+        let payload = payload(number);
         block_on(async { log.append(lane, &meta, &[&payload]).await?.durable().await }).unwrap();
         if let Some(cursor) = &mut cursor {
             let record = cursor.read().unwrap().unwrap();
@@ -51,7 +52,7 @@ fn numbers(history: &mut History<'_>) -> Vec<u32> {
 }
 
 #[test]
-fn it_has_the_last_lap_in_any_number_of_parts_and_on_a_stopped_log() {
+fn a_history_has_the_last_lap_in_any_number_of_parts_and_on_a_stopped_log() {
     for media in MEDIA {
         let folder = tempfile::tempdir().unwrap();
         let (log, lane) = open(folder.path(), media, |it| it);

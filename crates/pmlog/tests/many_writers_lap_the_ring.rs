@@ -26,7 +26,8 @@ fn lap(media: MediaKind) {
         for writer in 0..WRITERS {
             scope.spawn(move || {
                 for number in 0..EACH {
-                    let (lane, bytes) = (lanes[usize::from(writer % 2)], payload(writer, number));
+                    let lane = lanes[usize::from(writer % 2)];
+                    let bytes = payload(writer, number);
                     let pending = loop {
                         match block_on(log.append(lane, &[writer], &[&bytes])) {
                             Err(AppendError::Full) => thread::yield_now(),
@@ -42,12 +43,13 @@ fn lap(media: MediaKind) {
         }
         for lane in lanes {
             scope.spawn(move || {
-                let (mut cursor, mut next) = (log.cursor(lane).unwrap(), [0; WRITERS as usize]);
+                let mut cursor = log.cursor(lane).unwrap();
+                let mut next = [0; WRITERS as usize];
                 assert!(log.cursor(lane).is_none(), "a lane has one cursor");
                 for _ in 0..u16::from(WRITERS / 2) * EACH {
                     let record = block_on(poll_fn(|context| cursor.poll_read(context))).unwrap();
-                    let (writer, number) =
-                        (record.meta()[0], &mut next[usize::from(record.meta()[0])]);
+                    let writer = record.meta()[0];
+                    let number = &mut next[usize::from(record.meta()[0])];
                     assert!(record.payload() == payload(writer, *number));
                     *number += 1;
                     cursor.release(record);
@@ -60,11 +62,11 @@ fn lap(media: MediaKind) {
 }
 
 #[test]
-fn on_a_file() {
+fn many_writers_lap_the_ring_on_a_file() {
     lap(MediaKind::File);
 }
 
 #[test]
-fn on_emulated_media() {
+fn many_writers_lap_the_ring_on_emulated_media() {
     lap(MediaKind::Emulated);
 }

@@ -167,7 +167,8 @@ impl Ring {
 
 fn limits(blocks: u64) -> Limits {
     let capacity = blocks * BLOCK;
-    let (checkpoint_interval, high_water) = (u64::MAX, u64::MAX);
+    let checkpoint_interval = u64::MAX;
+    let high_water = u64::MAX;
     Limits { capacity, window: capacity, checkpoint_interval, high_water, grouped: false }
 }
 

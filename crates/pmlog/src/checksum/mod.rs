@@ -30,12 +30,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn is_crc32c_and_continues() {
+    fn the_checksum_is_crc32c_and_can_be_continued() {
         assert_eq!(!checksum(checksum(!0, b"1234"), b"56789"), 0xE306_9283);
     }
 
     #[test]
-    fn agrees_with_the_crate_at_every_length() {
+    fn the_checksum_agrees_with_crc_fast_at_every_length() {
         let bytes = Vec::from_iter((0..2100u32).map(|at| (at * at + 7) as u8));
         for len in 0..bytes.len() {
             assert_eq!(checksum(5, &bytes[..len]), by_the_crate(5, &bytes[..len]), "{len} bytes");

@@ -66,7 +66,8 @@ const fn x_to_the(mut power: usize) -> i64 {
 /// The halves of a 128-bit lane lie 64 bits apart, and a reflected product of 64 by 32 bits comes
 /// out 33 bits further on.
 const fn factors<const N: usize>(width: usize, distance: usize) -> [(i64, i64); N] {
-    let (mut all, mut index) = ([(0, 0); N], 0);
+    let mut all = [(0, 0); N];
+    let mut index = 0;
     while index < N {
         let bits = 8 * (distance + (N - 1 - index) * width);
         all[index] = (x_to_the(bits - 33), x_to_the(bits + 64 - 33));

@@ -92,12 +92,14 @@ impl Checkpoint {
     fn decode(mut body: &[u8]) -> Result<Self, Malformed> {
         let body = &mut body;
         let end = get_position(body, Position(POSITION_LIMIT))?;
-        let (bound, damaged) = (body.try_get_u32_le()?, body.try_get_u64_le()?);
+        let bound = body.try_get_u32_le()?;
+        let damaged = body.try_get_u64_le()?;
         let unsafe_shutdowns = Some(body.try_get_u64_le()?).filter(|&count| count != u64::MAX);
         let keys_forgotten_until = Some(body.try_get_u64_le()?).filter(|&time| time != u64::MAX);
         let runs = (0..body.try_get_u16_le()?)
             .map(|_| {
-                let (id, epoch) = (RunId(body.try_get_u64_le()?), body.try_get_u32_le()?);
+                let id = RunId(body.try_get_u64_le()?);
+                let epoch = body.try_get_u32_le()?;
                 Ok(Run { id, epoch, start: get_position(body, end)? })
             })
             .collect::<Result<_, Malformed>>()?;
@@ -110,8 +112,10 @@ impl Checkpoint {
                         tally: get_tally(body)?,
                     })
                 };
-                let (cursor, ring) = (mark()?, mark()?);
-                let (damaged, appended) = (body.try_get_u64_le()?, get_tally(body)?);
+                let cursor = mark()?;
+                let ring = mark()?;
+                let damaged = body.try_get_u64_le()?;
+                let appended = get_tally(body)?;
                 Ok(LaneEntry { label, account: Account { cursor, ring, damaged, appended } })
             })
             .collect::<Result<_, Malformed>>()?;

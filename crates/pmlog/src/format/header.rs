@@ -212,13 +212,13 @@ mod tests {
     };
 
     #[test]
-    fn reads_back_only_under_its_own_seed() {
+    fn a_header_decodes_only_under_its_own_seed() {
         assert_eq!(Header::decode(&HEADER.encode(9), 9), Some(HEADER));
         assert_eq!(Header::decode(&HEADER.encode(9), 10), None);
     }
 
     #[test]
-    fn notices_every_flipped_bit() {
+    fn a_header_with_any_bit_flipped_is_invalid() {
         for bit in 0..HEADER_LEN * 8 {
             let mut bytes = HEADER.encode(9);
             bytes[bit / 8] ^= 1 << (bit % 8);
@@ -227,7 +227,7 @@ mod tests {
     }
 
     #[test]
-    fn zeroes_are_never_valid() {
+    fn a_header_of_zeroes_is_invalid() {
         assert_eq!(Header::decode(&[0; HEADER_LEN], 0), None);
     }
 }

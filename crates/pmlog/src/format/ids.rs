@@ -74,7 +74,9 @@ impl Bookmark {
     /// Reads what `Display` wrote.
     pub fn parse(text: &str) -> Option<Self> {
         let mut fields = text.split('-').map(|hex| u128::from_str_radix(hex, 16).ok());
-        let (epoch, run, record) = (fields.next()??, fields.next()??, fields.next()??);
+        let epoch = fields.next()??;
+        let run = fields.next()??;
+        let record = fields.next()??;
         let record =
             RecordId { run: RunId((record >> 64) as u64), position: Position(record as u64) };
         Some(Self { epoch: epoch.try_into().ok()?, run: RunId(run.try_into().ok()?), record })

@@ -80,7 +80,7 @@ impl Runs {
     }
 
     /// Whether the run that wrote `header` is the one that holds its position. If not, the
-    /// record lay beyond a gap at some crash and was given up: it must never come back.
+    /// record lay beyond a gap at some crash and was given up, and must never come back.
     pub(crate) fn own(&self, header: &Header) -> bool {
         match self.at(header.position) {
             Some(run) => (run.id, run.epoch) == (header.run, header.epoch),

@@ -70,8 +70,8 @@ impl Slots {
         let mut slots = [read(0)?, read(1)?];
         let sequences = slots.each_ref().map(|slot| slot.as_ref().map(|slot| slot.sequence));
         let newest = usize::from(sequences[1] > sequences[0]);
-        // Of two valid slots only the older is sure to be durable: the newest may be the unsynced
-        // write of a killed process. So that is the one to overwrite.
+        // Of two valid slots, overwrite the newer: only the older is known to be durable, since the
+        // newer may be the unsynced write of a killed process.
         self.next = if slots[1 - newest].is_some() { newest } else { 1 - newest };
         self.sequence = sequences[newest].unwrap_or(0);
         Ok(Found { newest: slots[newest].take(), older: slots[1 - newest].take(), claimed_version })
@@ -89,8 +89,11 @@ impl Slots {
         let Some(mut fields) = frame.strip_prefix(&self.magic) else {
             return Ok(None);
         };
-        let (version, len) = (fields.get_u32_le(), u64::from(fields.get_u32_le()));
-        let (sequence, _, sum) = (fields.get_u64_le(), fields.get_u32_le(), fields.get_u32_le());
+        let version = fields.get_u32_le();
+        let len = u64::from(fields.get_u32_le());
+        let sequence = fields.get_u64_le();
+        fields.advance(4);
+        let sum = fields.get_u32_le();
         *claim = (*claim).max(Some(version));
         if body_start + len > slot.end {
             return Ok(None);

@@ -135,14 +135,19 @@ impl Superblock {
 
     fn decode(mut body: &[u8]) -> Result<Self, Malformed> {
         let compatible_features = body.try_get_u64_le()?;
-        let (id, origin) = (LogId(body.try_get_u128_le()?), LogId(body.try_get_u128_le()?));
-        let (secret, seed) = (body.try_get_u128_le()?, body.try_get_u32_le()?);
-        let (mut checkpoints, mut keys, mut ring) = (None, None, None);
+        let id = LogId(body.try_get_u128_le()?);
+        let origin = LogId(body.try_get_u128_le()?);
+        let secret = body.try_get_u128_le()?;
+        let seed = body.try_get_u32_le()?;
+        let mut checkpoints = None;
+        let mut keys = None;
+        let mut ring = None;
         let mut other_regions = Vec::new();
         let mut free = REGION.end;
         for _ in 0..body.try_get_u32_le()? {
             let kind = body.try_get_u32_le()?;
-            let (start, len) = (body.try_get_u64_le()?, body.try_get_u64_le()?);
+            let start = body.try_get_u64_le()?;
+            let len = body.try_get_u64_le()?;
             if ring.is_some() || start < free || len == 0 || (start | len) % BLOCK != 0 {
                 return Err(Malformed);
             }

@@ -36,10 +36,17 @@ impl NewRecord<'_> {
 
 /// # Appending
 impl Log {
-    /// Copies a record into the log. The parts of `payload` are joined.
+    /// Copies a record into the log. The parts of `payload` are joined. The record is safe from a
+    /// crash only once [`Pending::durable`] has returned.
     ///
-    /// It waits only if many earlier appends are not yet durable, or for space that a checkpoint or
-    /// the spill is about to free, and never blocks its thread on a sync. Cancelled, it has stored nothing.
+    /// The future waits only if many earlier appends are not yet durable, or for space that a
+    /// checkpoint or the spill is about to free. It never blocks its thread on a sync. If it is
+    /// dropped before it completes, nothing was stored.
+    ///
+    /// # Errors
+    /// [`AppendError::Full`] if the ring has no room until records are released,
+    /// [`AppendError::TooLarge`] if the record exceeds the limit, and [`AppendError::Failed`] after
+    /// a failure of the media. Nothing was stored in any of these cases.
     ///
     /// # Panics
     /// May panic if the lane is another log's.
@@ -56,10 +63,17 @@ impl Log {
     }
 
     /// Like [`append`](Self::append), unless a record with this `key` is among the last so many
-    /// ([`Options::keys`]). Keys survive a crash.
+    /// ([`Options::keys`](crate::Options::keys)). Keys survive a crash.
     ///
     /// It may also wait for one read of the disk, or for the index to catch up with earlier keys.
     /// Neither blocks its thread.
+    ///
+    /// # Errors
+    /// As for [`append`](Self::append), and [`AppendError::Index`] if the index cannot be read. A
+    /// known key is no error: [`Keyed`] reports it.
+    ///
+    /// # Panics
+    /// May panic if the lane is another log's.
     pub async fn append_once(
         &self,
         lane: Lane,
@@ -74,7 +88,10 @@ impl Log {
     /// [`append`](Self::append).
     ///
     /// # Errors
-    /// As for those.
+    /// As for [`append_once`](Self::append_once).
+    ///
+    /// # Panics
+    /// May panic if the lane is another log's.
     pub async fn append_record(&self, record: NewRecord<'_>) -> Result<Keyed<'_>, AppendError> {
         let mut reserved = None;
         if let Some(key) = record.key.map(|key| self.ring.key(key, unix_millis())) {
@@ -98,7 +115,11 @@ impl Log {
     /// has stored nothing.
     ///
     /// # Errors
-    /// Those of the first record. Nothing is stored then.
+    /// Those of [`append_once`](Self::append_once), for the first record. Nothing is stored then. A
+    /// later record that would fail only ends the batch.
+    ///
+    /// # Panics
+    /// May panic if a lane is another log's.
     pub async fn append_batch(
         &self,
         records: &[NewRecord<'_>],
@@ -133,23 +154,30 @@ impl Log {
         poll_fn(|context| self.ring.poll_claim(shape, context.waker())).await
     }
 
-    /// The error that an append of `size` bytes would get now, if any.
+    /// Checks whether a record of `size` bytes, metadata included, would be taken now. It reserves
+    /// nothing, and lets a server apply backpressure before it reads a body.
+    ///
+    /// # Errors
+    /// The error that [`append`](Self::append) would return now.
     pub fn check_room(&self, size: u64) -> Result<(), AppendError> {
         self.check_room_leaving(size, 0)
     }
 
-    /// The same for a record that is to [leave some of the ring free](NewRecord::leave_free).
+    /// [`check_room`](Self::check_room) for a record that is to
+    /// [leave some of the ring free](NewRecord::leave_free).
     ///
     /// # Errors
-    /// Those of that append.
+    /// The error that [`append_record`](Self::append_record) would return now.
     pub fn check_room_leaving(&self, size: u64, leave_free: u64) -> Result<(), AppendError> {
         self.ring.sequencer.has_room(self.ring.span_for(size)?, leave_free)
     }
 
-    /// Takes records of up to `size` bytes from now on, if it did not. It blocks on the media.
+    /// Raises the limit on a record to `size` bytes, if it is lower. It blocks on the media.
     ///
     /// # Errors
-    /// If that is beyond [`Options::record_ceiling`], or the media has failed.
+    /// [`AppendError::TooLarge`] if `size` exceeds
+    /// [`Options::record_ceiling`](crate::Options::record_ceiling), and [`AppendError::Failed`] if
+    /// the media has failed.
     pub fn raise_max_record(&self, size: u64) -> Result<(), AppendError> {
         self.ring.raise_max_record(size)
     }

@@ -17,7 +17,10 @@ use crate::{
     Overflow, Position, RecordId, Status,
 };
 
-/// An open log. It holds the log's lock until it and all its cursors and records are dropped.
+/// An open log, which any number of threads can share. The [crate's page](crate) has examples.
+///
+/// The file stays locked until the `Log` and all its cursors and records are dropped. Dropping the
+/// `Log` ends its threads and writes a last checkpoint, so it blocks on the media.
 pub struct Log {
     ring: Arc<Ring>,
     media: MediaInfo,
@@ -25,6 +28,7 @@ pub struct Log {
     threads: Vec<JoinHandle<()>>,
 }
 
+/// # Lanes, reading and upkeep
 impl Log {
     /// The media that the log is on.
     pub fn media(&self) -> &MediaInfo {
@@ -36,12 +40,26 @@ impl Log {
         self.ring.status()
     }
 
-    /// The lane of this name. A new one is durable when this returns. A log has up to 128.
+    /// Finds the lane of this name, or adds it. A new lane is durable when this returns, so the call
+    /// may block on the media. Lanes are never removed.
+    ///
+    /// # Errors
+    /// [`LaneError::BadName`] unless the name has 1 to 255 bytes, [`LaneError::TooMany`] if the log
+    /// has [`MAX_LANES`](crate::Options::MAX_LANES) already, and [`LaneError::Failed`] if the media
+    /// has failed.
     pub fn lane(&self, name: &str) -> Result<Lane, LaneError> {
         self.ring.lane(name)
     }
 
-    /// Keeps up to 255 bytes with a lane, durably.
+    /// Keeps up to 255 bytes with a lane, durably. [`LaneStatus::note`](crate::LaneStatus::note)
+    /// gives them back.
+    ///
+    /// # Errors
+    /// [`LaneError::BadName`] if the note is too long, and [`LaneError::Failed`] if the media has
+    /// failed.
+    ///
+    /// # Panics
+    /// May panic if the lane is another log's.
     pub fn set_note(&self, lane: Lane, note: &str) -> Result<(), LaneError> {
         self.ring.set_note(lane, note)
     }
@@ -94,7 +112,7 @@ impl Log {
     /// Every later open needs the overflow too, until the cursors have passed those records.
     ///
     /// # Panics
-    /// If the log has one already.
+    /// If the log has a spill with an overflow already.
     pub fn set_overflow(&self, overflow: Arc<dyn Overflow>) {
         self.ring.set_overflow(overflow);
     }
@@ -106,11 +124,17 @@ impl Log {
     }
 
     /// The lane's cursor. `None` while an earlier one, or one of its records, still lives.
+    ///
+    /// # Panics
+    /// May panic if the lane is another log's.
     pub fn cursor(&self, lane: Lane) -> Option<Cursor> {
         Cursor::new(&self.ring, lane)
     }
 
     /// Makes the cursors durable now. The log also does so by itself, within half a second.
+    ///
+    /// # Errors
+    /// If the media fails, or has failed and the log has not [recovered](Self::recover).
     pub fn checkpoint(&self) -> Result<(), MediaFailure> {
         self.ring.checkpoint()?;
         self.ring.checkpoint()

@@ -22,6 +22,15 @@ impl Log {
     /// that holds only zeroes.
     ///
     /// The time that this takes does not depend on the backlog.
+    ///
+    /// # Errors
+    /// - [`OpenError::Locked`] if another handle has the log open.
+    /// - [`OpenError::Absent`] if there is no log and [`Options::create`] is off.
+    /// - [`OpenError::Foreign`], [`OpenError::TooNew`], [`OpenError::CutOff`] or
+    ///   [`OpenError::Unrecoverable`] if the path holds no usable log. The path is left untouched.
+    /// - [`OpenError::TooSmall`], [`OpenError::TooManyKeys`] or [`OpenError::WrongMedia`] if the
+    ///   options cannot be met.
+    /// - [`OpenError::Io`] if the operating system refuses a step.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self, OpenError> {
         Self::open_as(path.as_ref(), options, None, |_| Ok(()))
     }
@@ -42,6 +51,9 @@ impl Log {
     }
 
     /// Gives the log at `path` a new identity, as a copy needs. Its records keep their ids.
+    ///
+    /// # Errors
+    /// As for [`open`](Self::open), with [`OpenError::Absent`] if there is no log.
     pub fn reidentify(path: impl AsRef<Path>) -> Result<LogId, OpenError> {
         let options = Options::new().create(false);
         Self::open_as(path.as_ref(), &options, Some(random_id()?), |_| Ok(()))
@@ -121,6 +133,10 @@ impl Log {
     ///
     /// Without `force` it destroys only zeroes and a log with no backlog. Even with it, a regular
     /// file is refused if it is not a log or is a later version's.
+    ///
+    /// # Errors
+    /// [`FormatError::InUse`] if only `force` would destroy what is there, and
+    /// [`FormatError::Open`] if the path cannot be used.
     pub fn format(
         path: impl AsRef<Path>,
         options: &Options,

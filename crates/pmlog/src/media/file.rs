@@ -24,7 +24,7 @@ pub(super) struct FileMedia {
     file: File,
     mapping: MmapRaw,
     direct: bool,
-    /// The kernel reports a lost write to one sync only, whichever thread's that is. So syncs
+    /// The kernel reports a lost write to one sync only, on whichever thread. So syncs
     /// take turns, and the first failure stands for all that follow, until a reset.
     sync_failed: Mutex<bool>,
 }
@@ -113,9 +113,9 @@ impl Media for FileMedia {
         Ok(())
     }
 
-    /// After a failed sync the page cache may show bytes that the disk lacks. Dropping them is
-    /// safer than writing them again, which could garble records that are acknowledged. Direct
-    /// writes leave no such bytes.
+    /// After a failed sync the page cache may show bytes that the disk lacks. Dropping the cached
+    /// pages is safer than writing them again, which could garble acknowledged records. Direct
+    /// writes leave no such pages.
     fn sync_before_reading(&self) -> io::Result<()> {
         match self.file.sync_data() {
             // Read-only media, on which a copy of a log may be inspected, have nothing to sync.
@@ -129,7 +129,8 @@ impl Media for FileMedia {
     }
 
     fn load(&self, range: Range<u64>) -> io::Result<bool> {
-        let (start, end) = (range.start as usize, range.end as usize);
+        let start = range.start as usize;
+        let end = range.end as usize;
         for step in (start..end).step_by(READ_AHEAD_STEP) {
             // Only a hint: without it the next call reads page by page.
             let _ =

@@ -10,12 +10,14 @@ pub(crate) fn gather<'a>(parts: impl Iterator<Item = &'a [u8]>, mut emit: impl F
         emit(offset, lines);
         offset += lines.len() as u64;
     };
-    let (mut line, mut filled) = ([0; LINE], 0);
+    let mut line = [0; LINE];
+    let mut filled = 0;
     for mut part in parts {
         if filled > 0 {
             let (head, rest) = part.split_at(part.len().min(LINE - filled));
             line[filled..filled + head.len()].copy_from_slice(head);
-            (filled, part) = (filled + head.len(), rest);
+            filled += head.len();
+            part = rest;
             if filled < LINE {
                 continue;
             }

@@ -136,13 +136,14 @@ pub(crate) trait Media: Send + Sync {
         if !self.load(range.clone())? {
             return Err(rustix::io::Errno::IO.into());
         }
-        // SAFETY: the range is loaded, and its only user is here, not writing.
+        // SAFETY: the range is loaded, and the caller, its only user, is not writing.
         blocks.copy_from_slice(unsafe { self.bytes(range) });
         Ok(())
     }
 
     /// Copies out bytes that other threads may be writing: whole blocks of a disk, and otherwise
-    /// whole lines. The caller must find out afterwards whether they were, and then discard the copy.
+    /// whole lines. The caller must check afterwards whether a writer reached the bytes, and
+    /// if so discard the copy.
     fn copy_out(&self, offset: u64, blocks: &mut Blocks) -> io::Result<()> {
         self.read_into(offset, blocks)
     }
@@ -150,7 +151,7 @@ pub(crate) trait Media: Send + Sync {
     /// Writes whole blocks, not yet durably.
     ///
     /// # Safety
-    /// Nothing else reads or writes them meanwhile.
+    /// Nothing else reads or writes those blocks meanwhile.
     unsafe fn write(&self, offset: u64, blocks: &[u8]) -> io::Result<()>;
 
     /// Starts `range` on its way out of the CPU's caches, whoever wrote it.
@@ -176,7 +177,7 @@ pub(crate) trait Streaming {
     /// Nothing else reads or writes those lines until this thread's next `fence`.
     unsafe fn stream(&self, offset: u64, parts: Parts<'_, '_>, checksum: u32) -> u32;
 
-    /// Returns once this thread's lines have arrived. It says nothing of other threads'.
+    /// Returns once this thread's lines have arrived. Other threads' lines are not covered.
     #[track_caller]
     fn fence(&self);
 }
@@ -189,7 +190,7 @@ impl dyn Media + '_ {
     /// `None` if the bytes are lost or past the end.
     pub(crate) fn read(&self, range: Range<u64>) -> io::Result<Option<Vec<u8>>> {
         let loaded = range.end <= self.len() && self.load(range.clone())?;
-        // SAFETY: the range is loaded, and its owner is here, not writing.
+        // SAFETY: the range is loaded, and the caller, its only owner, is not writing.
         Ok(loaded.then(|| unsafe { self.bytes(range) }.to_vec()))
     }
 

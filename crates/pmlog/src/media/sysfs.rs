@@ -18,7 +18,8 @@ impl Device {
             kind if kind.is_block_device() => ("block", file.rdev()),
             _ => ("block", file.dev()),
         };
-        let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
+        let major = rustix::fs::major(number);
+        let minor = rustix::fs::minor(number);
         Self::at(format!("/sys/dev/{class}/{major}:{minor}"))
     }
 

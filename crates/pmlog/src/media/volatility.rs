@@ -53,7 +53,8 @@ pub(super) fn volatility(file: &File) -> Option<&'static str> {
 /// anything DAX if its environment says so, or if an emulator drops `MAP_SYNC`.
 pub(super) fn is_synchronous(file: &File, map: &pmem2::Map) -> bool {
     let len = map.extent().1;
-    let (protection, flags) = (ProtFlags::READ, MapFlags::SHARED_VALIDATE | MapFlags::SYNC);
+    let protection = ProtFlags::READ;
+    let flags = MapFlags::SHARED_VALIDATE | MapFlags::SYNC;
     // SAFETY: a new mapping at an address of the kernel's choice, removed unused.
     unsafe {
         rustix::mm::mmap(std::ptr::null_mut(), len, protection, flags, file, 0)

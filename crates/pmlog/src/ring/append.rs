@@ -23,8 +23,8 @@ pub(crate) struct Shape {
     pub leave_free: u64,
 }
 
-/// Room for one record. Nothing after it becomes durable until it is committed or dropped, so it
-/// is never held across a wait. Dropped, it becomes padding.
+/// Room for one record. No later record becomes durable until this claim is committed or dropped,
+/// so a claim is never held across a wait. A dropped claim becomes padding.
 pub(crate) struct Claim<'a> {
     ring: &'a Ring,
     grant: Grant,
@@ -111,7 +111,7 @@ impl Ring {
     /// The header's place is claimed by the caller, and not yet committed.
     pub(super) unsafe fn write_header(&self, stage: Stage, header: &Header) {
         let (target, offset) = self.target(stage, header.position);
-        // SAFETY: a claim is its holder's alone.
+        // SAFETY: the caller holds the claim, so no other thread uses the header's line.
         unsafe { target.stream(offset, &mut once(&header.encode(self.area.seed())[..]), 0) };
     }
 }
@@ -121,7 +121,7 @@ impl<'a> Claim<'a> {
         self.header.id()
     }
 
-    /// Copies and checksums the record in one pass. Its lengths must be those claimed.
+    /// Copies and checksums the record in one pass. The lengths must be those of the claim.
     pub(crate) fn fill(
         &mut self,
         key: Option<(Key, Reservation<'_>)>,
@@ -140,7 +140,8 @@ impl<'a> Claim<'a> {
             self.ring.target(self.grant.stage, self.header.position + HEADER_LEN as u64);
         let encoded_key = key.as_ref().map(|(key, _)| key.encode());
         let mut front = encoded_key.iter().map(|bytes| &bytes[..]).chain(once(meta));
-        let (payload_start, seed) = (start + self.header.payload_offset(), self.ring.area.seed());
+        let payload_start = start + self.header.payload_offset();
+        let seed = self.ring.area.seed();
         // SAFETY: both parts have the claimed lengths, and the claim is ours alone until `finish`.
         let checksum = unsafe {
             let checksum = target.stream(payload_start, &mut payload.iter().copied(), seed);
@@ -184,7 +185,7 @@ impl<'a> Claim<'a> {
             }
         }
         let Self { ring, grant: first, header, .. } = &claims[0];
-        // A fence covers only its own thread's stores, so no later writer can do this for us.
+        // A fence covers only its own thread's stores, so each writer fences before it commits.
         ring.target(first.stage, header.position).0.fence();
         ring.sequencer.commit(first.number..first.number + claims.len() as u64)
     }

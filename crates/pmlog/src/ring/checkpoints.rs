@@ -17,7 +17,7 @@ pub(super) struct Checkpoints {
     pub slots: Slots,
     pub newest: Checkpoint,
     pub older: Checkpoint,
-    /// Whether the slot of `older` is known to hold it. A failed write leaves it torn.
+    /// Whether the older slot is known to hold `older`. A failed write leaves the slot torn.
     pub is_older_intact: bool,
     /// What the next checkpoint is to say of the bytes in flight.
     pub bound: u64,
@@ -136,7 +136,8 @@ impl Ring {
         })
     }
 
-    /// Both slots have a change before anyone else does, so that either explains a lane's records.
+    /// Writes a change of labels to both slots before publishing it, so that either slot knows the
+    /// lane of every record.
     fn relabel<T>(
         &self,
         change: impl FnOnce(&mut Vec<Label>) -> Result<T, LaneError>,

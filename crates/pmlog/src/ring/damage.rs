@@ -22,7 +22,8 @@ pub(super) struct DamageDir {
 impl DamageDir {
     /// Reports `range` of the ring, and saves what can be read of it.
     pub(super) fn set_aside(&self, scanner: &mut Scanner<'_>, range: Range<Position>) {
-        let (start, len) = (range.start, range.end - range.start);
+        let start = range.start;
+        let len = range.end - range.start;
         let what = format!("{len} bytes of the log at position {start} are damaged");
         self.report(&what, &format!("{:020}", start.0), |out| copy_readable(scanner, range, out));
     }

@@ -100,7 +100,8 @@ impl Ring {
         while draft.end < account.appended.records {
             if position >= end {
                 // The rest were lost with their headers. A reader counts them by the hole.
-                (draft.end, draft.until) = (account.appended.records, end);
+                draft.end = account.appended.records;
+                draft.until = end;
                 break;
             }
             let Some(bytes) = window.bytes(position, HEADER_LEN as u64)? else { break };
@@ -137,7 +138,8 @@ impl Ring {
             let start = body - HEADER_LEN as u64;
             draft.add(&header, &reader.bytes(start..start + header.stored_len())?);
         }
-        (draft.end, draft.until) = (segment.end, segment.until);
+        draft.end = segment.end;
+        draft.until = segment.until;
         Ok(())
     }
 }

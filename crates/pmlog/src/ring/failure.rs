@@ -1,8 +1,8 @@
 //! A failed write or sync, and the way back from it.
 //!
 //! The kernel may have dropped the bytes of a failed sync, and a second sync would report success
-//! without them. So nothing is acknowledged until all that no good sync has covered is written
-//! again. All of it is still in memory:
+//! without them. So nothing is acknowledged until every write since the last good sync has been
+//! repeated. The bytes of those writes are still in memory:
 //!
 //! | what the sync may have dropped | where it still is        | written again by        |
 //! |--------------------------------|--------------------------|-------------------------|
@@ -35,7 +35,7 @@ impl Ring {
         if self.sequencer.failure().is_none() {
             return Ok(());
         }
-        // With these three locks held, nobody is between a write and the sync that is to cover it.
+        // With these three locks held, no thread is between a write and its sync.
         let no_pass = self.keys.pause();
         self.area.media.reset().map_err(|error| self.fail(error))?;
         drop(no_pass);

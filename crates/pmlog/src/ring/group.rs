@@ -29,14 +29,15 @@ impl Ring {
         let Some(buffers) = &self.staging else {
             unreachable!("only media with buffers commit in groups");
         };
-        let (stage, end) = (group.stage, group.padding.end);
+        let stage = group.stage;
+        let end = group.padding.end;
         if let Some(header) = self.run.padding(group.padding.clone(), stage.start) {
             // SAFETY: sealing the group claimed its padding for this thread.
             unsafe { self.write_header(stage, &header) };
             self.target(stage, header.position).0.fence();
         }
-        // SAFETY: the group's writers are done, and the next to use this buffer are those of the
-        // group after the next, which opens only when this one is published.
+        // SAFETY: the group's writers are done. The buffer is next used by the group after the
+        // next, which cannot open until this group is published.
         let mut bytes = unsafe { buffers[stage.buffer].bytes(0..end - stage.start) };
         for extent in self.area.extents(stage.start..end) {
             let (blocks, rest) = bytes.split_at((extent.end - extent.start) as usize);

@@ -60,7 +60,7 @@ impl Past {
         self.header.lane
     }
 
-    /// How many records its lane had before it.
+    /// The record's number in its lane, counted from 0.
     pub fn ordinal(&self) -> u64 {
         self.header.before.records
     }
@@ -220,7 +220,8 @@ impl<'a> History<'a> {
                 }
                 continue;
             };
-            let (lane, is_first) = (Lane(reader.segment.lane), reader.is_at_start());
+            let lane = Lane(reader.segment.lane);
+            let is_first = reader.is_at_start();
             let read = self.spilled_until.entry(lane).or_default();
             match reader.next_header()? {
                 Some((header, _)) if is_first && header.position >= detour.lost.end => {

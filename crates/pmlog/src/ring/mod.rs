@@ -7,12 +7,13 @@
 //! ```
 //!
 //! Invariants:
-//! - A record is acknowledged, and shown to readers, only below the durable end. All before that
-//!   is durable, so recovery, which stops at the first gap, finds every acknowledged record.
+//! - A record is acknowledged, and shown to readers, only below the durable end. Every byte before
+//!   the durable end is durable, so recovery, which stops at the first gap, finds every
+//!   acknowledged record.
 //! - The bytes from the durable end to the head stay within the checkpoint's bound.
 //! - The tail is the oldest position that a checkpoint slot, a lane, the index or a pin needs. The
-//!   head stays within a lap of it. So the log can be recovered from either slot alone, and what a
-//!   reader or the spiller has pinned is never overwritten.
+//!   head stays within a lap of the tail. So the log can be recovered from either slot alone, and
+//!   what a reader or the spiller has pinned is never overwritten.
 //! - On a file the durable end and the tail are block boundaries, so no write touches a block
 //!   that holds an acknowledged record.
 #![allow(unsafe_code)]
@@ -96,7 +97,7 @@ pub(crate) struct Ring {
     /// On media without streaming stores: one buffer for the group that fills, and one for the
     /// group being written.
     staging: Option<[Staging; 2]>,
-    /// Held while a group is written. After a failure it has the group that was under way.
+    /// Held while a group is written. After a failure, holds the group that was under way.
     unpublished: Mutex<Option<Group>>,
     checkpoints: Mutex<Checkpoints>,
     /// Kept apart from the checkpoints, so that a status never waits for a sync.

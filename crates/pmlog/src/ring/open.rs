@@ -1,8 +1,8 @@
 //! Opens a ring: the half of recovery that writes.
 //!
 //! The order matters, and a crash may come between any two steps:
-//! 1. Make durable what the survey accepted. After a kill it may be only in the CPU's caches.
-//!    Then enter its keys in the index, or set the index's watermark before them.
+//! 1. Make durable the records that the survey accepted, which after a kill may be only in the CPU's
+//!    caches. Then enter their keys in the index, or set the index's watermark before those keys.
 //! 2. Write the new end and a new run to one checkpoint slot, then to the other. From here on,
 //!    whatever lay beyond a gap belongs to no run, whichever slot a later recovery reads.
 //! 3. If the ring is empty, resize it: grow the file, write both superblocks, shrink the file.
@@ -52,7 +52,7 @@ impl Ring {
         let record_ceiling = plan.record_ceiling.min(wanted.largest_record()).max(max_record);
         let bound = bound_for(plan.window, max_record);
         let is_moving = wanted.ring != survey.area.superblock.ring;
-        // A resizing moves the positions' places, so no watermark could find its keys afterwards.
+        // A resizing changes the offset of each position, so a watermark would not find its keys.
         let entering = if is_moving { Entering::All } else { plan.entering };
         let (mut keys, watermark) =
             recover_keys(&survey, entering).map_err(while_trying_to("recover it"))?;
@@ -189,7 +189,7 @@ fn begin_run(survey: &mut Survey, id: RunId, bound: u64) -> io::Result<Run> {
 }
 
 /// A file's log ends inside a block after a torn group, none of which was acknowledged, or after
-/// a run on other media. The padding is the new run's, so that a scan of the old one stops at it.
+/// a run on other media. The padding is the new run's, so that a scan of the old run stops there.
 fn pad_to_block(area: &Area, run: Run, end: Position) -> io::Result<Position> {
     let Some(header) = run.padding(end..end.next_block_boundary(), end) else {
         return Ok(end);

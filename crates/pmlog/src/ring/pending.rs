@@ -25,6 +25,10 @@ impl Pending<'_> {
     }
 
     /// Waits until this record and all before it are durable. Only then does it have an id.
+    ///
+    /// # Errors
+    /// [`AppendError::Failed`] if the media fails first. The record must not be acknowledged then,
+    /// though it may be in the log after the next open or [recovery](crate::Log::recover).
     pub async fn durable(self) -> Result<RecordId, AppendError> {
         poll_fn(|context| self.poll(context.waker())).await
     }

@@ -21,10 +21,11 @@ impl Drop for Lease {
     }
 }
 
-/// A durable record whose checksum was just found right, lent from the log.
+/// A durable record that a [`Cursor`](crate::Cursor) has lent out, after verifying its checksum.
 ///
-/// If it is dropped instead of [released](crate::Cursor::release), the lane's next cursor reads it
-/// again.
+/// A record in the ring is read in place, with zero copy, and its space is not reused during the
+/// loan. A record that is dropped instead of [released](crate::Cursor::release) is read again by
+/// the lane's next cursor.
 pub struct Record {
     /// `None` for a copy out of an excerpt.
     pub(super) lease: Option<Arc<Lease>>,
@@ -39,7 +40,7 @@ enum Body {
 
 // SAFETY: the pointer stands for a shared slice, which the lease keeps valid on any thread.
 unsafe impl Send for Body {}
-// SAFETY: as above.
+// SAFETY: the bytes are only read, and nothing writes to them during the loan.
 unsafe impl Sync for Body {}
 
 impl Record {
@@ -62,9 +63,13 @@ impl Record {
         }
     }
 
+    fn ring(&self) -> &Arc<Ring> {
+        &self.lease.as_ref().expect("a record in the ring is on loan").ring
+    }
+
     pub(super) fn body(&self) -> &[u8] {
         match &self.body {
-            // SAFETY: as `in_ring` requires.
+            // SAFETY: the caller of `in_ring` rules out writes, and the lease keeps the mapping.
             Body::InRing(body) => unsafe { body.as_ref() },
             Body::Copied(body) => body,
         }
@@ -76,12 +81,11 @@ impl Record {
     }
 
     /// Keeps the memory of the present [`payload`](Self::payload) mapped, for foreign code that may
-    /// still read it after the loan. It holds no space in the ring, so the bytes may change then.
+    /// still read it after the loan. The handle holds no space in the ring, so the bytes may change
+    /// then.
     pub fn backing(&self) -> Arc<dyn Send + Sync> {
         match &self.body {
-            Body::InRing(_) => {
-                Arc::clone(&self.lease.as_ref().expect("a record in the ring is on loan").ring) as _
-            }
+            Body::InRing(_) => Arc::clone(self.ring()) as _,
             Body::Copied(body) => Arc::clone(body) as _,
         }
     }
@@ -91,12 +95,12 @@ impl Record {
         self.header.id()
     }
 
-    /// Points at it as the run that wrote it would. That needs no open log.
+    /// The bookmark that the run which wrote this record would make for it. Needs no open log.
     pub fn bookmark(&self) -> Bookmark {
         Bookmark { epoch: self.header.epoch, run: self.header.run, record: self.id() }
     }
 
-    /// How many records its lane had before it.
+    /// The record's number in its lane, counted from 0.
     pub fn ordinal(&self) -> u64 {
         self.header.before.records
     }

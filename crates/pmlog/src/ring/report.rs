@@ -31,7 +31,8 @@ pub(super) fn report(survey: &Survey, damage_dir: &DamageDir) -> io::Result<()> 
 
 /// The one start that reads the whole backlog: fences meant nothing at the last power cut.
 fn verify_all(survey: &Survey, damage_dir: &DamageDir) -> io::Result<()> {
-    let (mut valid, mut damaged) = (0u64, 0u64);
+    let mut valid = 0u64;
+    let mut damaged = 0u64;
     for entry in survey.walk() {
         match entry? {
             Entry::Record { .. } => valid += 1,

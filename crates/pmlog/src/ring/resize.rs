@@ -26,7 +26,8 @@ pub(super) fn wanted_superblock(survey: &Survey, plan: &Plan) -> Result<Superblo
 pub(super) fn rewrite_superblock(survey: &mut Survey, wanted: Superblock) -> Result<(), OpenError> {
     let Area { media, superblock } = &mut survey.area;
     let failed = || while_trying_to::<io::Error>("resize it");
-    let (before, size) = (superblock.size(), wanted.size());
+    let before = superblock.size();
+    let size = wanted.size();
     if media.len() < size {
         media.set_len(size).map_err(failed())?;
     }

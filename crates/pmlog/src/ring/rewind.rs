@@ -3,7 +3,7 @@
 //! The order is:
 //! 1. Stop the spiller, whose segment would otherwise join the lane at a place where it no longer is.
 //! 2. Under the sequencer's lock, check that no append has reached the record, and move the cursor,
-//!    the lane's start in the ring and the tail to it. No append reaches it from then on.
+//!    the lane's start in the ring and the tail to it. No append reaches the record from then on.
 //! 3. Write both checkpoints. Either slot describes a whole log, so a crash may keep either.
 //! 4. Delete the lane's segments, since the ring has all of its backlog again.
 
@@ -23,7 +23,7 @@ impl Ring {
             return Ok(false);
         }
         (0..2).try_for_each(|_| self.checkpoint())?;
-        // One that stays holds only true copies, and goes once the cursor has passed it.
+        // A segment that stays holds only true copies, and goes once the cursor has passed it.
         let _ = self.spill.iter().try_for_each(|it| it.retain(|it| it.lane != to.lane.0));
         Ok(true)
     }

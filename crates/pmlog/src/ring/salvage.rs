@@ -21,8 +21,8 @@ pub(super) fn checkpoint_from_headers(area: &Area) -> io::Result<Checkpoint> {
             return;
         }
         accounts.resize(accounts.len().max(lane + 1), None);
-        let (before, after) =
-            (Mark { position: header.position, tally: header.before }, header.mark_after());
+        let before = Mark { position: header.position, tally: header.before };
+        let after = header.mark_after();
         let account =
             accounts[lane].get_or_insert(Account { cursor: before, ..Account::default() });
         if before.position < account.cursor.position {

@@ -1,6 +1,7 @@
 //! Reads records out of the ring and checks them. Recovery, cursors and inspection all use this.
 //!
-//! `None` is a verdict on the bytes. An error is none: the same call may succeed later.
+//! `None` means that the bytes are invalid or lost. An error says nothing about the bytes, and the
+//! same call may succeed later.
 
 use std::io;
 use std::ops::Range;
@@ -32,15 +33,16 @@ impl<'a> Scanner<'a> {
     /// A scanner that reads nothing at or past `limit`.
     ///
     /// # Safety
-    /// From the first position that it is asked about up to `limit`, nothing is written while the
-    /// scanner or a slice from it is in use.
+    /// From the first position that the scanner is asked about up to `limit`, nothing is written
+    /// while the scanner or a slice from it is in use.
     pub(crate) unsafe fn new(area: &'a Area, runs: &'a Runs, limit: Position) -> Self {
         Self { area, runs, limit, loaded: Loaded::default() }
     }
 
     /// `None` if the range passes the limit or the end of its lap, or the media has lost it.
     pub(crate) fn bytes(&mut self, start: Position, len: u64) -> io::Result<Option<&'a [u8]>> {
-        let (end, most) = (start + len, self.limit.min(self.area.lap_end(start)));
+        let end = start + len;
+        let most = self.limit.min(self.area.lap_end(start));
         if end > most {
             return Ok(None);
         }
@@ -55,14 +57,16 @@ impl<'a> Scanner<'a> {
     }
 
     fn load(&mut self, Range { start, end }: Range<Position>, most: Position) -> io::Result<bool> {
-        let (media, offset) = (&self.area.media, self.area.offset(start));
+        let media = &self.area.media;
+        let offset = self.area.offset(start);
         let load = |end: Position| {
             fail::fail_point!("ring-load", |_| Err(io::ErrorKind::OutOfMemory.into()));
             let extent = offset..offset + (end - start);
             // Only an inspection opens a file that is cut off.
             if extent.end <= media.len() { media.load(extent) } else { Ok(false) }
         };
-        let (loaded, ahead) = (&mut self.loaded, (end + READ_AHEAD).min(most));
+        let loaded = &mut self.loaded;
+        let ahead = (end + READ_AHEAD).min(most);
         if start >= loaded.no_read_ahead_before {
             if load(ahead).unwrap_or(false) {
                 loaded.range = start..ahead;

@@ -1,8 +1,8 @@
 //! Moves the oldest backlog from the ring to the spill, a segment at a time.
 //!
 //! The order is: sync the segment and its folder, move the lane's start in the ring, write both
-//! checkpoints, and only then reuse the ring. A segment is deleted once both are past it, or to make
-//! room once the overflow has it.
+//! checkpoints, and only then reuse the ring. A segment is deleted once the cursor in both
+//! checkpoints is past it, or to make room once the overflow has its records.
 
 use std::io::{self, Write};
 use std::sync::atomic::Ordering;
@@ -156,7 +156,8 @@ impl Ring {
         self.overflow(spill)?;
         let (allowed, free) = self.room_in(spill);
         let selection = self.select(&mut scanner, lane, account, end, allowed.min(free))?;
-        let (first, until) = (account.ring.tally.records, selection.end.position);
+        let first = account.ring.tally.records;
+        let until = selection.end.position;
         if selection.end.tally.records <= first {
             if free < allowed {
                 return Err(rustix::io::Errno::NOSPC.into());
@@ -236,7 +237,8 @@ impl Ring {
                     if len > room {
                         break;
                     }
-                    (*at, selection.len) = (header.mark_after(), len);
+                    *at = header.mark_after();
+                    selection.len = len;
                     selection.headers.push(header);
                 }
                 Some(header) => at.position = header.end(),

@@ -1,7 +1,7 @@
 //! Finds what a log holds, without writing to it: the first half of recovery.
 //!
-//! The scan starts at the checkpoint's end, so its length does not depend on the backlog. There
-//! it takes only the records of the checkpoint's own run.
+//! The scan starts at the checkpoint's end, so its length does not depend on the backlog. From
+//! there the scan takes only the records of the checkpoint's own run.
 //!
 //! | at the next position | a later header says it was durable | verdict                        |
 //! |----------------------|------------------------------------|--------------------------------|
@@ -44,7 +44,7 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    /// Nothing else may write to `media` while the survey lives; the log's lock sees to that.
+    /// Nothing else may write to `media` while the survey lives; the log's file lock ensures this.
     pub(crate) fn of(media: Box<dyn Media>) -> Result<Self, OpenError> {
         Self::take(media, false)
     }
@@ -180,7 +180,7 @@ struct Ahead {
 }
 
 /// Had the record at `bad` been durable, the first claim after that moment would say so, and
-/// would lie within the bound. Damage may have taken that header too, so `distance` also spans
+/// would lie within the bound. Damage may have taken that claim's header too, so `distance` also spans
 /// all that can have been appended since the checkpoint.
 fn look_ahead(scanner: &mut Scanner<'_>, bad: Position, distance: u64) -> io::Result<Ahead> {
     let mut ahead = Ahead { durable: bad, claimed: bad };

@@ -1,6 +1,7 @@
 //! Reads a whole backlog and checks it, moving no cursor.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::io::{self, Write};
 use std::iter::{from_fn, once};
 use std::ops::Range;
@@ -13,7 +14,8 @@ use crate::spare::Buffer;
 use crate::spill::{Item, SegmentReader, Spill};
 use crate::{Lane, Position, RecordId};
 
-/// One thing in a backlog.
+/// One item of [`Inspection::backlog`](crate::Inspection::backlog).
+#[derive(Debug)]
 #[non_exhaustive]
 pub enum Entry<'a> {
     /// A record whose checksums are right.
@@ -42,7 +44,8 @@ pub enum Entry<'a> {
 
 /// Consecutive bytes that are damaged.
 pub struct Damage<'a> {
-    /// Where they were in the ring. In the spill, without a header, it is the end of the record before.
+    /// Where they were in the ring. In the spill, without a header, it is the end of the record
+    /// before.
     pub position: Position,
     /// How many.
     pub len: u64,
@@ -58,6 +61,9 @@ enum Source<'a> {
 
 impl Damage<'_> {
     /// Writes the bytes as they are, with zeroes where the media has lost them.
+    ///
+    /// # Errors
+    /// If the log cannot be read, or `out` fails.
     pub fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
         match &self.source {
             Source::Ring(survey) => copy_readable(&mut survey.scanner(), self.range(), out),
@@ -67,6 +73,16 @@ impl Damage<'_> {
 
     pub(super) fn range(&self) -> Range<Position> {
         self.position..self.position + self.len
+    }
+}
+
+impl fmt::Debug for Damage<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Damage")
+            .field("position", &self.position)
+            .field("len", &self.len)
+            .field("id", &self.id)
+            .finish_non_exhaustive()
     }
 }
 
@@ -88,7 +104,8 @@ fn entries<'a>(mut read: impl FnMut() -> io::Result<Option<Entry<'a>>> + 'a) -> 
 impl Survey {
     /// The backlog in the ring.
     pub(crate) fn walk(&self) -> Entries<'_> {
-        let (mut scanner, mut left) = (self.scanner(), self.state.tail()..self.state.end);
+        let mut scanner = self.scanner();
+        let mut left = self.state.tail()..self.state.end;
         entries(move || self.next_entry(&mut scanner, &mut left))
     }
 
@@ -116,7 +133,8 @@ impl Survey {
             if let Some(lane) = lane
                 .filter(|it| header.kind == Kind::Record && position >= it.account.ring.position)
             {
-                let (id, lane) = (header.id(), Cow::from(&lane.label.name));
+                let id = header.id();
+                let lane = Cow::from(&lane.label.name);
                 return Ok(Some(match scanner.content(&header)? {
                     Some(it) => {
                         Entry::Record { id, lane, meta: it.meta.into(), payload: it.payload.into() }
@@ -131,7 +149,8 @@ impl Survey {
     /// The backlog in the spill, lane by lane.
     pub(crate) fn walk_spill<'a>(&'a self, spill: &'a Spill) -> Entries<'a> {
         Box::new((0..).map(Lane).zip(&self.state.lanes).flat_map(move |(lane, entry)| {
-            let (name, mut from) = (&entry.label.name, entry.account.cursor.tally.records);
+            let name = &entry.label.name;
+            let mut from = entry.account.cursor.tally.records;
             spill.contents(lane, entry.account).flat_map(move |found| match found {
                 Ok((segment, len)) => {
                     match (spill.open(segment, len), std::mem::replace(&mut from, segment.end)) {
@@ -150,12 +169,14 @@ impl Survey {
 
 /// The records of a segment from the ordinal `from` on.
 pub(crate) fn walk_segment<'a>(mut reader: SegmentReader, lane: String, from: u64) -> Entries<'a> {
-    let (mut position, mut ordinal, mut explained) =
-        (Position(0), from.max(reader.segment.first), false);
+    let mut position = Position(0);
+    let mut ordinal = from.max(reader.segment.first);
+    let mut explained = false;
     entries(move || {
         loop {
             let Some(item) = reader.read(from)? else {
-                // The file is cut off between two records, or they were damaged before they left the ring.
+                // The file is cut off between two records, or they were damaged before they left
+                // the ring.
                 let records =
                     reader.segment.end.saturating_sub(std::mem::replace(&mut ordinal, u64::MAX));
                 return Ok((records > 0 && !explained)
@@ -166,14 +187,15 @@ pub(crate) fn walk_segment<'a>(mut reader: SegmentReader, lane: String, from: u6
             | Item::Abandoned(header)
             | Item::Damage(Some(header), _) = &item
             {
-                (position, ordinal) = (header.end(), header.mark_after().tally.records);
+                position = header.end();
+                ordinal = header.mark_after().tally.records;
             }
             return Ok(Some(match item {
                 Item::Abandoned(_) => continue,
                 Item::Record(header, body) => {
                     let content = header.split(&body);
-                    let (meta, payload) =
-                        (content.meta.to_vec().into(), content.payload.to_vec().into());
+                    let meta = content.meta.to_vec().into();
+                    let payload = content.payload.to_vec().into();
                     Entry::Record { id: header.id(), lane: lane.clone().into(), meta, payload }
                 }
                 Item::Damage(header, bytes) => Entry::Damage(Damage {

@@ -1,7 +1,8 @@
 //! A copy of a part of the ring, for a reader that holds no pin.
 //!
-//! An append moves the head before it writes. So a copy is true if, after it was made, the head is
-//! still less than a lap ahead of it. This is a sequence lock, with the head as the sequence.
+//! An append moves the head before it writes. So a copy is valid if, after the copy was made, the
+//! head is still less than a lap ahead of the copied range. This is a sequence lock, with the head
+//! as the sequence.
 
 use std::io;
 use std::ops::Range;

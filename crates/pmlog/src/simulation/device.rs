@@ -48,7 +48,8 @@ impl Device {
     pub(super) fn new(hardware: Hardware, len: usize, most: usize, random: &mut Rng) -> Self {
         let mut bytes = vec![0; most];
         random.fill(&mut bytes);
-        let (visible, in_flight) = (bytes.clone(), BTreeMap::new());
+        let visible = bytes.clone();
+        let in_flight = BTreeMap::new();
         Self {
             hardware,
             visible,
@@ -121,7 +122,8 @@ impl Device {
     }
 
     pub(super) fn set_len(&mut self, len: usize, synced: bool) {
-        let (kept, end) = (len.min(self.len), self.visible.len());
+        let kept = len.min(self.len);
+        let end = self.visible.len();
         self.visible[kept..end].fill(0);
         self.durable[kept..end].fill(0);
         let unit = self.unit();
@@ -151,8 +153,8 @@ impl Device {
     }
 
     pub(super) fn after_power_cut(&self, random: &mut Rng) -> Self {
-        let (durable, len) =
-            (self.image(random), if random.bool() { self.len } else { self.durable_len });
+        let durable = self.image(random);
+        let len = if random.bool() { self.len } else { self.durable_len };
         Self {
             visible: durable.clone(),
             durable,
@@ -177,7 +179,8 @@ impl Device {
             [0.0, 1.0, 0.5, 0.1, 1.0 / self.in_flight.len().max(1) as f64][random.usize(..5)];
         for &unit in self.in_flight.keys() {
             let bytes = self.bytes_of(unit);
-            let (old, new) = (&mut image[bytes.clone()], &self.visible[bytes]);
+            let old = &mut image[bytes.clone()];
+            let new = &self.visible[bytes];
             if random.f64() >= spoilt_share {
                 old.copy_from_slice(new);
                 continue;

@@ -33,7 +33,9 @@ fn announce(line: String) {
 
 #[test]
 fn every_crash_keeps_every_promise() {
-    let (only_seed, mut states, mut histories) = (number_from("PMLOG_SEED"), 0, 0);
+    let only_seed = number_from("PMLOG_SEED");
+    let mut states = 0;
+    let mut histories = 0;
     let wanted =
         if only_seed.is_some() { 1 } else { number_from("PMLOG_CRASH_STATES").unwrap_or(200_000) };
     while states < wanted {
@@ -45,7 +47,8 @@ fn every_crash_keeps_every_promise() {
         if let Some(violation) = &world.violation {
             panic!("on {:?}, {violation}; {repeat}", world.device.hardware);
         }
-        (states, histories) = (states + world.crash_states, histories + 1);
+        states += world.crash_states;
+        histories += 1;
     }
     announce(format!("checked {states} crash states of {histories} histories"));
 }

@@ -114,7 +114,8 @@ impl Promises {
         let mut lane_has_begun = vec![false; found.len()];
         let mut log_has_ended = false;
         for record in self.records.iter().filter(|it| it.fate != Fate::Abandoned) {
-            let (id, lane) = (record.id, record.lane);
+            let id = record.id;
+            let lane = record.lane;
             let Some((_, content, meta_len)) = unread[lane].first().filter(|it| it.0 == id) else {
                 match record.fate {
                     Fate::InFlight => log_has_ended = true,
@@ -129,7 +130,8 @@ impl Promises {
             if (&content[..], *meta_len) != (&record.content[..], record.meta_len) {
                 return Err(format!("{id} has changed"));
             }
-            (unread[lane], lane_has_begun[lane]) = (&unread[lane][1..], true);
+            unread[lane] = &unread[lane][1..];
+            lane_has_begun[lane] = true;
         }
         if let Some((id, ..)) = unread.iter().find_map(|left| left.first()) {
             return Err(format!("{id} is invented, out of order, or back after it was gone"));

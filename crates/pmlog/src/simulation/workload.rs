@@ -49,7 +49,8 @@ pub(super) fn play(seed: u64, left_out: Option<Site>, cursors: Cursors) -> Share
             world.steps_left =
                 Some(if random.u8(..3) == 0 { random.u32(..10) } else { random.u32(..400) });
             world.sync_failure_odds = if random.u8(..3) == 0 { 30 } else { 0 };
-            (world.thread, world.promises.writing_slots) = (KEEPER, true);
+            world.thread = KEEPER;
+            world.promises.writing_slots = true;
         }
         if let Err(violation) = play_process(&machine, &mut random, &mut ids, cursors) {
             machine.lock().violate(violation);
@@ -57,7 +58,8 @@ pub(super) fn play(seed: u64, left_out: Option<Site>, cursors: Cursors) -> Share
         let world = &mut *machine.lock();
         world.end_process();
         let Some((device, promises)) = world.aftermath.take() else { break };
-        (world.device, world.promises) = (device, promises);
+        world.device = device;
+        world.promises = promises;
     }
     machine
 }
@@ -100,7 +102,8 @@ fn play_process(
     {
         let world = &mut *machine.lock();
         world.promises.adopt(&found);
-        (world.promises.writing_slots, world.ring) = (false, Arc::downgrade(&ring));
+        world.promises.writing_slots = false;
+        world.ring = Arc::downgrade(&ring);
     }
     let cursors =
         (0..found.len()).map(|lane| Cursor::new(&ring, Lane(lane as u16)).expect("it is free"));

@@ -23,12 +23,12 @@ impl ExcerptName {
         Segment::from_name(text).map(Self)
     }
 
-    /// Its lane's place among [`Status::lanes`](crate::Status::lanes).
+    /// The index of its lane in [`Status::lanes`](crate::Status::lanes).
     pub fn lane(&self) -> usize {
         self.0.lane.into()
     }
 
-    /// A record's ordinal is how many records its lane had before it.
+    /// The [ordinals](crate::Record::ordinal) of the excerpt's records.
     pub fn ordinals(&self) -> Range<u64> {
         self.0.first..self.0.end
     }
@@ -112,7 +112,7 @@ impl Excerpt {
 }
 
 impl Excerpted<'_> {
-    /// How many records its lane had before it.
+    /// The record's number in its lane, counted from 0.
     pub fn ordinal(&self) -> u64 {
         self.header.before.records
     }

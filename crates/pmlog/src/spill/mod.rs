@@ -3,9 +3,9 @@
 //!
 //! Invariants:
 //! - A file has a segment's name only once it is whole and synced.
-//! - A lane's records between its cursor and its start in the ring are in segments. Where one is
-//!   not there, nor in the overflow, the lane stops: a missing mount must not look like an empty
-//!   backlog.
+//! - A lane's records between its cursor and its start in the ring are in segments. If such a record
+//!   is neither in a segment nor in the overflow, the lane stops: a missing mount must not look like
+//!   an empty backlog.
 //! - Only a segment that this very log wrote is ever deleted.
 
 mod excerpt;
@@ -123,7 +123,8 @@ impl Spill {
 
     /// Reads the records before the ordinal `end` from what the overflow has given back.
     pub(crate) fn open_excerpt(&self, excerpt: Excerpt, end: u64) -> SegmentReader {
-        let (segment, len) = (excerpt.name().0, excerpt.bytes().len() as u64);
+        let segment = excerpt.name().0;
+        let len = excerpt.bytes().len() as u64;
         let segment = Segment { end: segment.end.min(end), ..segment };
         SegmentReader::over(Box::new(excerpt), segment, len, self.seed)
     }
@@ -158,7 +159,8 @@ impl Spill {
         segment: Segment,
         fill: &mut dyn FnMut(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (segment, draft) = (Segment { log: self.log, ..segment }, self.draft());
+        let segment = Segment { log: self.log, ..segment };
+        let draft = self.draft();
         let written = self.folder.write(&draft, fill);
         let _changing = lock(&self.changing);
         let named = written.and_then(|()| self.folder.rename(&draft, &segment.name()));

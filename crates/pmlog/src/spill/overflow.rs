@@ -5,10 +5,10 @@ use std::task::Waker;
 
 use super::Excerpt;
 
-/// Keeps [excerpts](crate::Log::excerpt) of a log durably. No call may wait, and `lane` is a place
-/// among [`Status::lanes`](crate::Status::lanes).
+/// Keeps [excerpts](crate::Log::excerpt) of a log durably. No call may wait, and `lane` is an index
+/// into [`Status::lanes`](crate::Status::lanes).
 ///
-/// It must keep each record that it [has](Self::has) until a
+/// An overflow must keep each record that it [has](Self::has) until a
 /// [checkpoint](crate::Log::checkpoint) finds the lane's cursor past the record.
 pub trait Overflow: Send + Sync {
     /// Whether the spill may delete its copy of these records.
@@ -21,12 +21,13 @@ pub trait Overflow: Send + Sync {
 /// What an [`Overflow`] says of a record.
 #[derive(Debug)]
 pub enum Fetched {
-    /// This has it.
+    /// An excerpt that contains the record.
     Excerpt(Excerpt),
-    /// It is on its way, and the waker is woken when it has come. With what is wrong, if anything.
+    /// The record is being fetched, and the waker is woken when it has come. Has the last error, if
+    /// any.
     Later(Option<String>),
     /// Someone else has dealt with the records before this ordinal, so they count as released.
     Released(u64),
-    /// It has none of the records from there to this ordinal.
+    /// The overflow has none of the records from the one asked for up to this ordinal.
     Missing(u64),
 }

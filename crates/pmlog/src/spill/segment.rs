@@ -34,7 +34,8 @@ pub(crate) struct Segment {
     pub run: u64,
     /// Part of the identity with which the log was made.
     pub log: u64,
-    /// The size of the whole file, so that one which is still being copied back is not taken for damaged.
+    /// The size of the whole file, so that one which is still being copied back is not taken for
+    /// damaged.
     pub len: u64,
 }
 
@@ -93,7 +94,9 @@ impl Preface {
             bytes.get(..PREFACE_LEN as usize)?.split_at(PREFACE_LEN as usize - 4);
         let mut fields =
             checked.strip_prefix(&MAGIC).filter(|_| checksum(!0, checked) == sum.get_u32_le())?;
-        let (version, seed, len) = (fields.get_u32_le(), fields.get_u32_le(), fields.get_u8());
+        let version = fields.get_u32_le();
+        let seed = fields.get_u32_le();
+        let len = fields.get_u8();
         let (name, mut rest) = fields.split_at(len.into());
         let lane_name = String::from_utf8_lossy(name).into_owned();
         (version <= VERSION).then(|| Self { seed, lane_name, released: rest.get_u64_le() })

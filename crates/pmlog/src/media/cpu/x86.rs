@@ -8,7 +8,8 @@ use crate::checksum::checksum;
 use crate::checksum::x86::{STRIDE, fold_avx2, fold_avx512};
 
 pub(super) fn supported() -> Vec<Cpu> {
-    let (avx512, avx2) = (is_x86_feature_detected!("avx512f"), is_x86_feature_detected!("avx2"));
+    let avx512 = is_x86_feature_detected!("avx512f");
+    let avx2 = is_x86_feature_detected!("avx2");
     let multiplies = is_x86_feature_detected!("vpclmulqdq");
     let copies: [(bool, &str, CopyLines); 5] = [
         (avx512 && multiplies, "fused AVX-512", fused_avx512),

@@ -47,7 +47,7 @@ pub(in crate::media) struct Map {
 // SAFETY: libpmem2 ties no handle to a thread, and nothing changes one between its creation and
 // its deletion.
 unsafe impl Send for Map {}
-// SAFETY: as above.
+// SAFETY: no call through a shared reference changes a handle.
 unsafe impl Sync for Map {}
 
 impl Map {
@@ -111,7 +111,8 @@ impl Map {
     }
 
     pub(in crate::media) fn routines(&self) -> Routines {
-        let (library, map) = (self.library, self.map.0);
+        let library = self.library;
+        let map = self.map.0;
         // SAFETY: the handle is live, and the library never returns null for these.
         unsafe {
             Routines {
@@ -123,7 +124,8 @@ impl Map {
     }
 
     fn with_bad_blocks<T>(&self, action: impl FnOnce(Handle) -> T) -> io::Result<T> {
-        let (library, mut context) = (self.library, null_mut());
+        let library = self.library;
+        let mut context = null_mut();
         // SAFETY: the source is live, and the context is deleted only after it was made and used.
         unsafe {
             library.check((library.badblock_context_new)(&mut context, self.source.0))?;
@@ -136,7 +138,8 @@ impl Map {
     /// The ranges that the hardware has lost.
     pub(in crate::media) fn bad_blocks(&self) -> io::Result<Vec<Range<u64>>> {
         self.with_bad_blocks(|context| {
-            let (mut found, mut block) = (Vec::new(), BadBlock { offset: 0, length: 0 });
+            let mut found = Vec::new();
+            let mut block = BadBlock { offset: 0, length: 0 };
             // SAFETY: the context is live.
             while unsafe { (self.library.badblock_next)(context, &mut block) } == 0 {
                 found.push(block.offset as u64..(block.offset + block.length) as u64);

@@ -18,14 +18,14 @@ impl Routines {
     /// # Safety
     /// `to` has room for `bytes` in the mapping, and nothing else uses it meanwhile.
     pub(in crate::media) unsafe fn copy(&self, to: *mut u8, bytes: &[u8]) {
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller has room for `bytes` at `to`, and is its only user.
         unsafe { (self.copy)(to, bytes.as_ptr(), bytes.len(), MEM_NODRAIN | MEM_NONTEMPORAL) };
     }
 
     /// # Safety
     /// The range is in the mapping.
     pub(in crate::media) unsafe fn flush(&self, start: *const u8, len: usize) {
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller passes a range within the mapping.
         unsafe { (self.flush)(start, len) };
     }
 

@@ -4,14 +4,15 @@
 //! Invariants:
 //! - The cursor is at or before every record on loan, and the place of every branch.
 //! - The lane's pin is at or before every record that is lent where it lies in the ring, and the
-//!   place being read. That keeps appends away from those bytes, even once the spill has a copy.
-//!   Only one `Cursor` moves the pin, and no other can be made until this one and all its records
+//!   place being read. The pin keeps appends away from those bytes, even once the spill has a copy.
+//!   Only one `Cursor` moves the pin, and no other can be made until that `Cursor` and all its records
 //!   are gone.
 
 mod reader;
 mod spilled;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
@@ -25,7 +26,11 @@ use reader::{CursorMark, Loans, Reader};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Branch(u64);
 
-/// Reads one lane in order. Damaged records are set aside, counted and passed over.
+/// The reader of one lane, from [`Log::cursor`](crate::Log::cursor).
+///
+/// It lends out the lane's durable records in order. Several can be on loan at once, and the
+/// position that checkpoints save is that of the oldest record not yet [released](Self::release).
+/// Damaged records are set aside, counted in the [`Status`](crate::Status) and passed over.
 pub struct Cursor {
     loans: Loans,
     /// Never empty.
@@ -69,11 +74,12 @@ impl Cursor {
     ///
     /// It returns false, and moves nothing, if `to` is not released, or if the ring has overwritten
     /// it or would have less than `leave_free` bytes free. A record after `to` that is missing from
-    /// the ring counts as damaged, so `to` should be from [an unbroken part](crate::History::unbroken).
+    /// the ring counts as damaged, so `to` should be from [an unbroken
+    /// part](crate::History::unbroken).
     ///
     /// # Errors
-    /// If the media has failed. If it did so during the call the cursor has moved, and a crash
-    /// before the log recovers may undo that.
+    /// If the media has failed. If it failed during the call, the cursor has moved, and a crash
+    /// before the log recovers may undo the move.
     ///
     /// # Panics
     /// If one of its records still lives, or `to` is another lane's.
@@ -87,13 +93,18 @@ impl Cursor {
 
     /// The lane's next record, if one is durable. This may wait for a disk.
     ///
-    /// After an error nothing was passed over, and the call can be tried again.
+    /// # Errors
+    /// A [`ReadError`] if the ring, the spill or the overflow cannot supply the record now. No
+    /// record was passed over, and the call can be repeated.
     pub fn read(&mut self) -> Result<Option<Record>, ReadError> {
         self.read_or_watch(self.oldest_branch(), None)
     }
 
     /// Like [`read`](Self::read), but has the context woken when there is a record. A long search
     /// among other lanes' records is done in steps, each of which wakes the context for the next.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
     pub fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Result<Record, ReadError>> {
         self.poll_read_branch(self.oldest_branch(), context)
     }
@@ -112,6 +123,9 @@ impl Cursor {
     }
 
     /// [`poll_read`](Self::poll_read), which reads the oldest branch, for any branch.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
     ///
     /// # Panics
     /// If the branch has ended.
@@ -168,7 +182,8 @@ impl Cursor {
     /// # Panics
     /// If the record is another cursor's.
     pub fn recheck(&mut self, record: Record) -> Option<Record> {
-        let (ring, position) = (&self.loans.lease.ring, record.header.position);
+        let ring = &self.loans.lease.ring;
+        let position = record.header.position;
         if record.header.content(record.body(), ring.area.seed()).is_some() {
             return Some(record);
         }
@@ -291,5 +306,15 @@ impl Cursor {
                 return Ok(None);
             }
         }
+    }
+}
+
+impl fmt::Debug for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cursor")
+            .field("lane", &self.loans.lease.lane)
+            .field("position", &self.oldest_mark().mark.position)
+            .field("on_loan", &self.loans.lent.len())
+            .finish_non_exhaustive()
     }
 }

@@ -97,7 +97,8 @@ impl Reader {
         let mut scanner = unsafe { Scanner::new(&ring.area, &ring.runs, self.horizon.position) };
         scanner.loaded = self.loaded.clone();
 
-        let (mut record, stretch_end) = (None, self.next.mark.position + ring.stretch());
+        let mut record = None;
+        let stretch_end = self.next.mark.position + ring.stretch();
         while record.is_none() && self.has_unread() && self.next.mark.position < stretch_end {
             let position = self.next.mark.position;
             if position >= self.horizon.position {
@@ -118,8 +119,8 @@ impl Reader {
                 loans.lent.insert(position, self.next.pass(&header));
                 loans.pinned.insert(position);
                 let lease = Arc::clone(&loans.lease);
-                // SAFETY: it is in `pinned` until it is released or copied out, and the pin lasts
-                // as long as the lease.
+                // SAFETY: the record stays in `pinned` until it is released or copied out, and
+                // the pin lasts as long as the lease.
                 record = Some(unsafe { Record::in_ring(lease, header, content.whole) });
             } else {
                 ring.damage_dir.set_aside(&mut scanner, position..header.end());
@@ -137,7 +138,8 @@ impl Reader {
         account: Account,
         waker: &Waker,
     ) -> Result<Option<Record>, ReadError> {
-        let (ring, ordinal) = (Arc::clone(&loans.lease.ring), self.next.ordinal());
+        let ring = Arc::clone(&loans.lease.ring);
+        let ordinal = self.next.ordinal();
         let mut reader = match self.segment.take().filter(|reader| ordinal < reader.segment.end) {
             Some(reader) => reader,
             None => match ring.find_spilled(loans.lease.lane, ordinal, account, waker)? {
@@ -190,7 +192,8 @@ impl Reader {
             if let Some(record) = record {
                 loans.lent.remove(&record.id().position);
             }
-            (self.next, self.segment) = (before, None);
+            self.next = before;
+            self.segment = None;
             return 0;
         }
         let Lease { ring, lane } = &*loans.lease;

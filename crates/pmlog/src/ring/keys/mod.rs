@@ -1,8 +1,8 @@
 //! The index of keys, by which a repeated append is known.
 //!
-//! A key is in its record, so an append needs no second durable write. It stays among the
-//! [`recent`] keys in memory until a pass has made it durable in the [`table`], which happens only
-//! after its record is durable.
+//! A key is in its record, so an append needs no second durable write. The key stays among the
+//! [`recent`] keys in memory until a pass has made it durable in the [`table`]. A pass enters a key
+//! only after the key's record is durable.
 //!
 //! A checkpoint makes that pass itself if it is quick: on persistent memory, or with few keys.
 //! Otherwise the checkpoint sets a [`watermark`], and leaves the pass to the indexer's thread. So
@@ -82,12 +82,12 @@ impl Keys {
     ) -> io::Result<Self> {
         let table = Table::new(area, state.keys_forgotten_until.is_none());
         let watermark = Watermark::read(area, &table)?;
-        // An older one was left while a version that knows no watermark had the log.
-        // A start may have padded the log by up to a block after it had set this one.
+        // A watermark that lags further was left while a version without watermarks had the log.
+        // A start may have padded the log by up to a block after setting the watermark.
         let longest = longest_lag(area) + BLOCK;
         let is_live = |at: &Position| *at < scanned_from && scanned_from - *at <= longest;
         let from = watermark.position().filter(is_live).unwrap_or(scanned_from);
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller rules out writes to the ring.
         let passed = unsafe { watermark::keys_in(area, &state.runs, from..scanned_from) }?;
 
         let recent = Recent::new(area.media.is_disk(), state.keys_forgotten_until);

@@ -65,7 +65,7 @@ pub(crate) struct Reservation<'a> {
 }
 
 impl Reservation<'_> {
-    /// Must come before the record's commit, or a checkpoint could pass the record without it.
+    /// Must come before the record's commit, or a checkpoint could pass the record without its key.
     pub(in crate::ring) fn fill(self, entry: KeyEntry) {
         self.recent.add(entry);
         std::mem::forget(self);

@@ -152,8 +152,8 @@ impl Table {
         }
     }
 
-    /// Enters one of the [`clusters`](Self::clusters), not yet durably. Returns the time of the newest key that gave
-    /// way, or 0.
+    /// Enters one of the [`clusters`](Self::clusters), not yet durably. Returns the time of the
+    /// newest key that gave way, or 0.
     pub(super) fn enter(&self, area: &Area, cluster: &[KeyEntry]) -> io::Result<u64> {
         let block = |entry: &KeyEntry| block_of(area, entry.key.hash);
         let blocks = block(&cluster[0])..block(&cluster[cluster.len() - 1]) + 1;

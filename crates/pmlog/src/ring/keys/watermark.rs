@@ -44,7 +44,7 @@ impl Watermark {
         self.position
     }
 
-    /// Sets or removes it, durably.
+    /// Sets or removes the watermark, durably.
     pub(super) fn write(
         &mut self,
         area: &Area,
@@ -87,7 +87,7 @@ pub(super) unsafe fn keys_in(
     runs: &Runs,
     range: Range<Position>,
 ) -> io::Result<Vec<KeyEntry>> {
-    // SAFETY: as the caller promises.
+    // SAFETY: the caller rules out writes to the ring.
     let mut scanner = unsafe { Scanner::new(area, runs, range.end) };
     let mut keys = Vec::new();
     let mut position = range.start;

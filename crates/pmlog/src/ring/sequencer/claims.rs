@@ -70,7 +70,8 @@ impl Sequencer {
             before,
             stage: state.open_group,
         };
-        let (end, tally) = (start + span, before.with_record(bytes));
+        let end = start + span;
+        let tally = before.with_record(bytes);
         state.claims.push_back(Claimed { start, end, lane, tally, written: false, waker: None });
         state.lanes[lane].claimed = tally;
         state.head = end;

@@ -12,8 +12,8 @@ impl Sequencer {
         has_work(&self.wait_as_committer(|state| has_work(state) || state.closing))
     }
 
-    /// Ends the open group at a block boundary. The last group must have been published, since
-    /// the next one takes its buffer.
+    /// Ends the open group at a block boundary. The previous group must have been published,
+    /// because the group that opens now takes over its buffer.
     pub(crate) fn seal(&self) -> Group {
         let mut state = self.lock();
         assert!(state.open_group.start == state.durable, "one group is committed at a time");

@@ -25,8 +25,9 @@ impl Sequencer {
         std::mem::replace(&mut state.lanes[lane].leased, leased)
     }
 
-    /// The lane's account and the durable end, for a reader at `next`. If its next record is in
-    /// the ring, that is pinned. If there is none, `waker` is woken when there is.
+    /// The lane's account and the durable end, for a reader at `next`. If the reader's next
+    /// record is in the ring, the record is pinned. If there is no such record yet, `waker` is woken
+    /// when one is durable.
     pub(crate) fn watch(
         &self,
         lane: usize,

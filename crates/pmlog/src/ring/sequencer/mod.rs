@@ -1,7 +1,8 @@
 //! Hands out room in the ring, and decides what is durable and whom to wake.
 //!
-//! It touches no record: copies, fences and syncs all happen outside its one lock. Claims queue
-//! in the order of their positions, and the durable end passes one only after all before it.
+//! The sequencer touches no record: copies, fences and syncs happen outside its one lock. Claims
+//! queue in the order of their positions, and the durable end passes a claim only after every
+//! earlier claim.
 
 mod claims;
 mod groups;
@@ -48,7 +49,7 @@ struct State {
     head: Position,
     /// Every claim from the durable end to the head.
     claims: VecDeque<Claimed>,
-    /// The number of the first of them.
+    /// The number of the first of those claims.
     first_number: u64,
     /// The group that new claims join.
     open_group: Stage,
@@ -86,7 +87,7 @@ struct LaneState {
     /// `account.appended` and the records in flight.
     claimed: Tally,
     reader: Option<Waker>,
-    /// Like the spiller's.
+    /// The ring is not reused from here on, because the reader uses those bytes in place.
     reader_pin: Option<Position>,
     /// Woken when records of the lane have moved to the spill.
     recall: Option<Waker>,
@@ -198,7 +199,8 @@ impl Sequencer {
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
         state.checkpoint_due = false;
-        (state.appended_since_checkpoint, state.released_since_checkpoint) = (0, 0);
+        state.appended_since_checkpoint = 0;
+        state.released_since_checkpoint = 0;
         !state.closing
     }
 

@@ -37,7 +37,7 @@ impl Sequencer {
         Some((lane, account, state.durable))
     }
 
-    /// Ends that pin, and notes how far the lane's records are now durable in the spill.
+    /// Ends the spiller's pin, and notes how far the lane's records are now durable in the spill.
     pub(crate) fn unpin_spilled(&self, lane: usize, spilled: Option<Mark>) {
         let mut state = self.lock();
         state.spiller_pin = None;
