@@ -74,7 +74,9 @@ impl Ring {
     fn append_two_after_all_before(&self) {
         let mut left = &[RECORD; 2][..];
         while !left.is_empty() {
-            let claim = poll_fn(|context| self.sequencer.claim_batch(left, context.waker()));
+            let claim = poll_fn(|context| {
+                self.sequencer.claim_batch(left[0], left[1..].iter().copied(), context.waker())
+            });
             let grants = block_on(claim).unwrap();
             left = &left[grants.len()..];
             (0..=self.write(&grants).unwrap()).for_each(|ordinal| self.assert_written(ordinal));

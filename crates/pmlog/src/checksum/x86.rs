@@ -48,7 +48,10 @@ fn word_by_word(state: u32, bytes: &[u8]) -> u32 {
     let (words, rest) = bytes.as_chunks();
     let state =
         words.iter().fold(state.into(), |sum, word| _mm_crc32_u64(sum, u64::from_le_bytes(*word)));
-    rest.iter().fold(state as u32, |sum, &byte| _mm_crc32_u8(sum, byte))
+    let (halves, rest) = rest.as_chunks();
+    let state =
+        halves.iter().fold(state as u32, |sum, half| _mm_crc32_u32(sum, u32::from_le_bytes(*half)));
+    rest.iter().fold(state, |sum, &byte| _mm_crc32_u8(sum, byte))
 }
 
 /// x to the `power`, modulo the polynomial of CRC-32C, with the bits reflected as the CRC has them.

@@ -8,7 +8,7 @@
 //! A header holds its own position and its body's checksum, so one fence commits a record: any
 //! part that did not arrive fails a checksum, and a record of an earlier lap names another place.
 
-use bytes::{Buf, BufMut};
+use bytes::Buf;
 
 use super::{Fingerprint, Key, KeyEntry, Lane, POSITION_LIMIT, RecordId, RunId};
 use crate::checksum::checksum;
@@ -26,6 +26,24 @@ pub(crate) const SPAN_SLACK: u64 = 3 * LINE as u64;
 /// Room enough for any record whose metadata and payload have `len` bytes.
 pub(crate) fn span_of(len: u64) -> u64 {
     (SPAN_SLACK + len).next_multiple_of(ALIGN)
+}
+
+/// Where the payload starts in a body.
+#[inline]
+pub(crate) fn payload_offset(keyed: bool, meta_len: u32) -> u64 {
+    let key_len = if keyed { Key::LEN as u64 } else { 0 };
+    (key_len + u64::from(meta_len)).next_multiple_of(LINE as u64)
+}
+
+#[inline]
+fn body_len(keyed: bool, meta_len: u32, payload_len: u32) -> u64 {
+    payload_offset(keyed, meta_len) + u64::from(payload_len).next_multiple_of(LINE as u64)
+}
+
+/// The room that a record of these lengths takes in the ring.
+#[inline]
+pub(crate) fn exact_span(keyed: bool, meta_len: u32, payload_len: u32) -> u64 {
+    (HEADER_LEN as u64 + body_len(keyed, meta_len, payload_len)).next_multiple_of(ALIGN)
 }
 
 /// The parts of a record's body.
@@ -79,13 +97,12 @@ impl Header {
 
     /// Where the payload starts in the body.
     pub(crate) fn payload_offset(&self) -> u64 {
-        let key_len = if self.keyed { Key::LEN as u64 } else { 0 };
-        (key_len + u64::from(self.meta_len)).next_multiple_of(LINE as u64)
+        payload_offset(self.keyed, self.meta_len)
     }
 
     /// The bytes under the body's checksum.
     pub(crate) fn body_len(&self) -> u64 {
-        self.payload_offset() + u64::from(self.payload_len).next_multiple_of(LINE as u64)
+        body_len(self.keyed, self.meta_len, self.payload_len)
     }
 
     /// The bytes that were written: the header, and the body if there is one.
@@ -95,7 +112,7 @@ impl Header {
 
     /// The room that the record takes in the ring.
     pub(crate) fn span(&self) -> u64 {
-        (HEADER_LEN as u64 + self.body_len()).next_multiple_of(ALIGN)
+        exact_span(self.keyed, self.meta_len, self.payload_len)
     }
 
     pub(crate) fn end(&self) -> Position {
@@ -136,24 +153,25 @@ impl Header {
         (checksum(checksum(seed, payload), front) == self.body_checksum).then(|| self.split(body))
     }
 
+    /// Writes whole words, because the checksum and the copy read words, and a load that spans
+    /// several recent stores stalls until they have left the CPU.
+    #[inline]
     pub(crate) fn encode(&self, seed: u32) -> [u8; HEADER_LEN] {
+        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        let words = [
+            self.position.0,
+            self.run.0,
+            pair(self.epoch, (self.position - self.durable) as u32),
+            pair(self.meta_len, self.payload_len),
+            u64::from(self.lane.0) | (self.kind as u64) << 16 | u64::from(self.keyed) << 24,
+            self.before.records,
+            self.before.bytes,
+            self.body_checksum.into(),
+        ];
         let mut bytes = [0; HEADER_LEN];
-        let mut out = &mut bytes[..];
-        out.put_u64_le(self.position.0);
-        out.put_u64_le(self.run.0);
-        out.put_u32_le(self.epoch);
-        out.put_u32_le((self.position - self.durable) as u32);
-        out.put_u32_le(self.meta_len);
-        out.put_u32_le(self.payload_len);
-        out.put_u16_le(self.lane.0);
-        out.put_u8(self.kind as u8);
-        out.put_u8(self.keyed.into());
-        out.put_u32_le(0);
-        out.put_u64_le(self.before.records);
-        out.put_u64_le(self.before.bytes);
-        out.put_u32_le(self.body_checksum);
-        let sum = checksum(seed, &bytes[..CHECKED_LEN]);
-        bytes[CHECKED_LEN..].copy_from_slice(&sum.to_le_bytes());
+        bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        let last = pair(self.body_checksum, checksum(seed, &bytes[..CHECKED_LEN]));
+        bytes[HEADER_LEN - 8..].copy_from_slice(&last.to_le_bytes());
         bytes
     }
 

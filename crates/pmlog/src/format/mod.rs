@@ -17,7 +17,9 @@ mod slots;
 mod superblock;
 
 pub(crate) use checkpoint::{Checkpoint, Label, LaneEntry, MAX_LANES};
-pub(crate) use header::{ALIGN, Content, HEADER_LEN, Header, Kind, SPAN_SLACK, span_of};
+pub(crate) use header::{
+    ALIGN, Content, HEADER_LEN, Header, Kind, SPAN_SLACK, exact_span, payload_offset, span_of,
+};
 pub(crate) use ids::RunId;
 pub use ids::{Bookmark, Lane, LogId, RecordId};
 pub(crate) use key::{

@@ -23,6 +23,7 @@ pub struct NewRecord<'a> {
 }
 
 impl NewRecord<'_> {
+    #[inline]
     fn shape(&self) -> Shape {
         Shape {
             lane: self.lane,
@@ -124,29 +125,33 @@ impl Log {
         &self,
         records: &[NewRecord<'_>],
     ) -> Result<Vec<Keyed<'_>>, AppendError> {
-        let mut keys = Vec::with_capacity(records.len());
+        let mut shapes = Vec::with_capacity(records.len());
+        let mut reserved = Vec::new();
         for record in records {
-            let Some(key) = record.key.map(|key| self.ring.key(key, unix_millis())) else {
-                keys.push(None);
-                continue;
-            };
-            match self.ring.reserve(key, record.payload).await {
-                Ok(Ok(reservation)) => keys.push(Some((key, reservation))),
-                _ if !keys.is_empty() => break,
-                Ok(Err(known)) => return Ok(vec![known]),
-                Err(error) => return Err(error),
+            if let Some(key) = record.key {
+                let key = self.ring.key(key, unix_millis());
+                match self.ring.reserve(key, record.payload).await {
+                    Ok(Ok(reservation)) => reserved.push((key, reservation)),
+                    _ if !shapes.is_empty() => break,
+                    Ok(Err(known)) => return Ok(vec![known]),
+                    Err(error) => return Err(error),
+                }
             }
+            shapes.push(record.shape());
         }
-        if keys.is_empty() {
+        if shapes.is_empty() {
             return Ok(Vec::new());
         }
-        let shapes = Vec::from_iter(records[..keys.len()].iter().map(NewRecord::shape));
         let mut claims =
             poll_fn(|context| self.ring.poll_claim_batch(&shapes, context.waker())).await?;
-        for ((claim, key), record) in claims.iter_mut().zip(keys).zip(records) {
+        let mut reserved = reserved.into_iter();
+        for (claim, record) in claims.iter_mut().zip(records) {
+            let key = if record.key.is_some() { reserved.next() } else { None };
             claim.fill(key, record.meta, record.payload);
         }
-        Ok(Claim::commit_batch(claims).map(Keyed::New).collect())
+        // The keys of the records that were not taken are free again before any writer is woken.
+        drop(reserved);
+        Ok(Claim::commit_batch(&mut claims).map(Keyed::New).collect())
     }
 
     async fn claim(&self, record: NewRecord<'_>) -> Result<Claim<'_>, AppendError> {

@@ -206,6 +206,17 @@ impl Streaming for Memory {
         }
     }
 
+    unsafe fn stream_line(&self, offset: u64, line: &[u8; LINE]) {
+        let (to, _) = self.locate(offset..offset + LINE as u64);
+        // SAFETY: the line is in the mapping, and the caller has it to itself.
+        unsafe {
+            match &self.stores {
+                Stores::Own(cpu) => cpu.stream_line(to, line),
+                Stores::Library(routines) => routines.copy(to, line),
+            }
+        }
+    }
+
     fn fence(&self) {
         match &self.stores {
             Stores::Own(cpu) => cpu.fence(),

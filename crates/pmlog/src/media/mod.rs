@@ -177,6 +177,15 @@ pub(crate) trait Streaming {
     /// Nothing else reads or writes those lines until this thread's next `fence`.
     unsafe fn stream(&self, offset: u64, parts: Parts<'_, '_>, checksum: u32) -> u32;
 
+    /// Writes one line, with no checksum.
+    ///
+    /// # Safety
+    /// As for `stream`.
+    unsafe fn stream_line(&self, offset: u64, line: &[u8; LINE]) {
+        // SAFETY: the caller has the line to itself.
+        unsafe { self.stream(offset, &mut std::iter::once(&line[..]), 0) };
+    }
+
     /// Returns once this thread's lines have arrived. Other threads' lines are not covered.
     #[track_caller]
     fn fence(&self);

@@ -9,9 +9,11 @@ use super::Ring;
 use super::keys::Reservation;
 use super::pending::Pending;
 use super::sequencer::{Grant, Need, Stage};
-use crate::format::{Fingerprint, HEADER_LEN, Header, Key, KeyEntry, Kind, span_of};
+use crate::format::{
+    Fingerprint, HEADER_LEN, Header, Key, KeyEntry, Kind, exact_span, payload_offset, span_of,
+};
 use crate::media::Streaming;
-use crate::{AppendError, Lane, Position, RecordId, Tally};
+use crate::{AppendError, Lane, Position, RecordId};
 
 /// What a claim must know of its record.
 #[derive(Clone, Copy)]
@@ -24,16 +26,25 @@ pub(crate) struct Shape {
 }
 
 /// Room for one record. No later record becomes durable until this claim is committed or dropped,
-/// so a claim is never held across a wait. A dropped claim becomes padding.
+/// so a claim is never held across a wait. A claim that is dropped unfilled becomes padding.
 pub(crate) struct Claim<'a> {
     ring: &'a Ring,
     grant: Grant,
-    header: Header,
-    finished: bool,
+    shape: Shape,
+    step: Step,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Claimed,
+    /// The header is written, and not yet fenced.
+    Written,
+    Committed,
 }
 
 impl Ring {
     /// Room enough for a record of `size` bytes, if the log takes one so large.
+    #[inline]
     pub(crate) fn span_for(&self, size: u64) -> Result<u64, AppendError> {
         let limit = self.max_record.load(Ordering::Relaxed);
         if size > limit {
@@ -56,46 +67,23 @@ impl Ring {
         shapes: &[Shape],
         waker: &Waker,
     ) -> Poll<Result<Vec<Claim<'_>>, AppendError>> {
-        let mut needs = Vec::with_capacity(shapes.len());
-        needs.push(self.need(shapes[0])?);
-        needs.extend(shapes[1..].iter().map_while(|&shape| self.need(shape).ok()));
-        self.sequencer.claim_batch(&needs, waker).map_ok(|grants| {
+        let first = self.need(shapes[0])?;
+        let others = shapes[1..].iter().map_while(|&shape| self.need(shape).ok());
+        self.sequencer.claim_batch(first, others, waker).map_ok(|grants| {
             grants.into_iter().zip(shapes).map(|(grant, &shape)| self.claim(shape, grant)).collect()
         })
     }
 
+    #[inline]
     fn need(&self, shape: Shape) -> Result<Need, AppendError> {
         let bytes = shape.payload_len as u64;
         self.span_for(shape.meta_len as u64 + bytes)?;
-        let span = self.header(shape).span();
+        let span = exact_span(shape.keyed, shape.meta_len as u32, shape.payload_len as u32);
         Ok(Need { lane: shape.lane.index(), span, bytes, leave_free: shape.leave_free })
     }
 
-    /// The header of a record that has neither a place nor a body yet.
-    fn header(&self, shape: Shape) -> Header {
-        Header {
-            position: Position(0),
-            run: self.run.id,
-            epoch: self.run.epoch,
-            durable: Position(0),
-            meta_len: shape.meta_len as u32,
-            payload_len: shape.payload_len as u32,
-            lane: shape.lane,
-            kind: Kind::Abandoned,
-            keyed: shape.keyed,
-            before: Tally::default(),
-            body_checksum: 0,
-        }
-    }
-
     fn claim(&self, shape: Shape, grant: Grant) -> Claim<'_> {
-        let header = Header {
-            position: grant.padding.end,
-            durable: grant.durable,
-            before: grant.before,
-            ..self.header(shape)
-        };
-        Claim { ring: self, grant, header, finished: false }
+        Claim { ring: self, grant, shape, step: Step::Claimed }
     }
 
     /// Where the bytes of `position` are written: the media itself, or the group's buffer.
@@ -112,50 +100,74 @@ impl Ring {
     pub(super) unsafe fn write_header(&self, stage: Stage, header: &Header) {
         let (target, offset) = self.target(stage, header.position);
         // SAFETY: the caller holds the claim, so no other thread uses the header's line.
-        unsafe { target.stream(offset, &mut once(&header.encode(self.area.seed())[..]), 0) };
+        unsafe { target.stream_line(offset, &header.encode(self.area.seed())) };
     }
 }
 
 impl<'a> Claim<'a> {
-    pub(crate) fn id(&self) -> RecordId {
-        self.header.id()
+    fn position(&self) -> Position {
+        self.grant.padding.end
     }
 
-    /// Copies and checksums the record in one pass. The lengths must be those of the claim.
+    pub(crate) fn id(&self) -> RecordId {
+        RecordId { run: self.ring.run.id, position: self.position() }
+    }
+
+    /// Copies and checksums the record in one pass, and writes its header. The lengths must be those
+    /// of the claim.
     pub(crate) fn fill(
         &mut self,
         key: Option<(Key, Reservation<'_>)>,
         meta: &[u8],
         payload: &[&[u8]],
     ) {
-        let Header { keyed, meta_len, payload_len, .. } = self.header;
+        let Shape { keyed, meta_len, payload_len, .. } = self.shape;
         let given = (key.is_some(), meta.len(), payload.iter().map(|part| part.len()).sum());
-        assert_eq!(
-            given,
-            (keyed, meta_len as usize, payload_len as usize),
-            "a record must fit its claim"
-        );
+        assert!(given == (keyed, meta_len, payload_len), "a record must fit its claim");
 
-        let (target, start) =
-            self.ring.target(self.grant.stage, self.header.position + HEADER_LEN as u64);
+        let (target, header_start) = self.ring.target(self.grant.stage, self.position());
+        let body_start = header_start + HEADER_LEN as u64;
+        let payload_start = body_start + payload_offset(keyed, meta_len as u32);
         let encoded_key = key.as_ref().map(|(key, _)| key.encode());
         let mut front = encoded_key.iter().map(|bytes| &bytes[..]).chain(once(meta));
-        let payload_start = start + self.header.payload_offset();
         let seed = self.ring.area.seed();
-        // SAFETY: both parts have the claimed lengths, and the claim is ours alone until `finish`.
-        let checksum = unsafe {
-            let checksum = target.stream(payload_start, &mut payload.iter().copied(), seed);
-            self.header.body_checksum = target.stream(start, &mut front, checksum);
-            checksum
-        };
-        self.header.kind = Kind::Record;
+        // SAFETY: the payload has the claimed length, and no other thread uses the claim's lines
+        // until `finish` has fenced them.
+        let checksum = unsafe { target.stream(payload_start, &mut payload.iter().copied(), seed) };
+        // SAFETY: the key and the metadata have the claimed lengths, and lie in the same claim.
+        let body_checksum = unsafe { target.stream(body_start, &mut front, checksum) };
+        self.write_headers(Kind::Record, body_checksum);
         if let Some((key, reservation)) = key {
-            reservation.fill(KeyEntry {
-                key,
-                id: self.id(),
-                payload: Fingerprint { len: payload_len, checksum },
-            });
+            let payload = Fingerprint { len: payload_len as u32, checksum };
+            reservation.fill(KeyEntry { key, id: self.id(), payload });
         }
+    }
+
+    /// Writes the record's header, and that of the padding before the record if there is any.
+    #[inline]
+    fn write_headers(&mut self, kind: Kind, body_checksum: u32) {
+        let Self { ring, grant, shape, .. } = &*self;
+        let header = Header {
+            position: self.position(),
+            run: ring.run.id,
+            epoch: ring.run.epoch,
+            durable: grant.durable,
+            meta_len: shape.meta_len as u32,
+            payload_len: shape.payload_len as u32,
+            lane: shape.lane,
+            kind,
+            keyed: shape.keyed,
+            before: grant.before,
+            body_checksum,
+        };
+        // SAFETY: both places belong to this claim, which is not yet committed.
+        unsafe {
+            if let Some(lap_padding) = ring.run.padding(grant.padding.clone(), grant.durable) {
+                ring.write_header(grant.stage, &lap_padding);
+            }
+            ring.write_header(grant.stage, &header);
+        }
+        self.step = Step::Written;
     }
 
     /// Commits a claim that is filled.
@@ -165,35 +177,40 @@ impl<'a> Claim<'a> {
     }
 
     /// Commits the filled claims of one batch, under one fence.
-    pub(crate) fn commit_batch(mut claims: Vec<Self>) -> impl Iterator<Item = Pending<'a>> {
-        let durable = Self::finish(&mut claims);
-        claims.into_iter().map(move |claim| claim.pending(durable))
+    pub(crate) fn commit_batch(claims: &mut [Self]) -> impl Iterator<Item = Pending<'a>> {
+        let durable = Self::finish(claims);
+        claims.iter().map(move |claim| claim.pending(durable))
     }
 
     fn pending(&self, durable: bool) -> Pending<'a> {
-        Pending { ring: self.ring, id: self.id(), number: self.grant.number, durable }
+        Pending {
+            ring: self.ring,
+            id: self.id(),
+            awaited_claim: (!durable).then_some(self.grant.number),
+        }
     }
 
     /// `claims` were granted together. Returns whether all are durable already.
     fn finish(claims: &mut [Self]) -> bool {
-        for Self { ring, grant, header, finished } in &mut *claims {
-            *finished = true;
-            let lap_padding = ring.run.padding(grant.padding.clone(), grant.durable);
-            for header in lap_padding.iter().chain([&*header]) {
-                // SAFETY: both places belong to this claim, which is committed only below.
-                unsafe { ring.write_header(grant.stage, header) };
+        for claim in &mut *claims {
+            match claim.step {
+                Step::Claimed => claim.write_headers(Kind::Abandoned, 0),
+                Step::Written => {}
+                Step::Committed => unreachable!("a claim is committed once"),
             }
+            claim.step = Step::Committed;
         }
-        let Self { ring, grant: first, header, .. } = &claims[0];
+        let Self { ring, grant: first, .. } = &claims[0];
         // A fence covers only its own thread's stores, so each writer fences before it commits.
-        ring.target(first.stage, header.position).0.fence();
+        ring.target(first.stage, claims[0].position()).0.fence();
         ring.sequencer.commit(first.number..first.number + claims.len() as u64)
     }
 }
 
 impl Drop for Claim<'_> {
+    #[inline]
     fn drop(&mut self) {
-        if !self.finished {
+        if self.step != Step::Committed {
             Self::finish(slice::from_mut(self));
         }
     }

@@ -13,9 +13,8 @@ use crate::{AppendError, Position, RecordId};
 pub struct Pending<'a> {
     pub(super) ring: &'a Ring,
     pub(super) id: RecordId,
-    /// The number of the record's claim.
-    pub(super) number: u64,
-    pub(super) durable: bool,
+    /// The number of the record's claim, unless the commit found the record durable already.
+    pub(super) awaited_claim: Option<u64>,
 }
 
 impl Pending<'_> {
@@ -33,14 +32,10 @@ impl Pending<'_> {
         poll_fn(|context| self.poll(context.waker())).await
     }
 
+    #[inline]
     pub(crate) fn poll(&self, waker: &Waker) -> Poll<Result<RecordId, AppendError>> {
-        if self.durable {
-            return Poll::Ready(Ok(self.id));
-        }
-        self.ring
-            .sequencer
-            .poll_durable(self.number, waker)
-            .map(|result| Ok(result.map(|()| self.id)?))
+        let Some(number) = self.awaited_claim else { return Poll::Ready(Ok(self.id)) };
+        self.ring.sequencer.poll_durable(number, waker).map(|result| Ok(result.map(|()| self.id)?))
     }
 }
 

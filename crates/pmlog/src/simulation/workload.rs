@@ -304,7 +304,7 @@ impl Process<'_> {
             claim.fill(record.key.zip(reservation), meta, &[first, second]);
             claims.push(claim);
         }
-        self.pending.extend(Claim::commit_batch(claims));
+        self.pending.extend(Claim::commit_batch(&mut claims));
         Ok(())
     }
 

@@ -12,12 +12,15 @@ use crate::checksum::checksum;
 
 /// Copies whole lines to a line-aligned address, and continues a checksum over them.
 type CopyLines = unsafe fn(to: *mut u8, lines: &[u8], checksum: u32) -> u32;
+/// Copies one line to a line-aligned address.
+type CopyLine = unsafe fn(to: *mut u8, line: &[u8; LINE]);
 /// Writes back the line that holds an address.
 type FlushLine = unsafe fn(*const u8);
 
 #[derive(Clone, Copy)]
 pub(super) struct Cpu {
     copy: (&'static str, CopyLines),
+    copy_line: CopyLine,
     flush: (&'static str, FlushLine),
     fence: fn(),
 }
@@ -26,6 +29,7 @@ impl Cpu {
     /// Ordinary stores, which reach memory in their own time.
     const PORTABLE: Self = Self {
         copy: ("plain", copy_plainly),
+        copy_line: copy_line_plainly,
         flush: ("no flush", |_| {}),
         fence: || atomic::fence(Ordering::SeqCst),
     };
@@ -79,6 +83,14 @@ impl Cpu {
     }
 
     /// # Safety
+    /// The line at `to` is writable, and nothing else uses it until the next fence.
+    pub(super) unsafe fn stream_line(&self, to: *mut u8, line: &[u8; LINE]) {
+        assert!(to.addr().is_multiple_of(LINE), "streaming stores need whole lines");
+        // SAFETY: the line is aligned and writable, and the caller has it to itself.
+        unsafe { (self.copy_line)(to, line) };
+    }
+
+    /// # Safety
     /// The `len` bytes at `start` are mapped.
     pub(super) unsafe fn flush(&self, start: *const u8, len: usize) {
         let skew = start.addr() % LINE;
@@ -97,6 +109,11 @@ unsafe fn copy_plainly(to: *mut u8, lines: &[u8], state: u32) -> u32 {
     // SAFETY: by the contract of `CopyLines`, `to` has room for the lines.
     unsafe { to.copy_from_nonoverlapping(lines.as_ptr(), lines.len()) };
     checksum(state, lines)
+}
+
+unsafe fn copy_line_plainly(to: *mut u8, line: &[u8; LINE]) {
+    // SAFETY: by the contract of `CopyLine`, `to` has room for the line.
+    unsafe { to.copy_from_nonoverlapping(line.as_ptr(), LINE) };
 }
 
 #[cfg(test)]
@@ -126,6 +143,19 @@ mod tests {
         assert_eq!(sum, checksum(0x1234, &expected), "checksum of {:?}", case());
         let mut margins = target[..LINE].iter().chain(&target[end..end + LINE]);
         assert!(margins.all(|&byte| byte == UNTOUCHED), "margins of {:?}", case());
+    }
+
+    #[test]
+    fn every_kernel_streams_a_single_line_and_nothing_beside_it() {
+        let line: [u8; LINE] = std::array::from_fn(|at| at as u8);
+        for cpu in Cpu::all_native().into_iter().chain([Cpu::PORTABLE]) {
+            let mut target = MmapMut::map_anon(3 * LINE).unwrap();
+            target.fill(UNTOUCHED);
+            // SAFETY: the line lies in `target`, which is not read until after the fence.
+            unsafe { cpu.stream_line(target.as_mut_ptr().add(LINE), &line) };
+            cpu.fence();
+            assert_eq!(target[..], [[UNTOUCHED; LINE], line, [UNTOUCHED; LINE]].concat());
+        }
     }
 
     #[test]

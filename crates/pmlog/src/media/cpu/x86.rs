@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::{CopyLines, Cpu, FlushLine};
+use super::{CopyLines, Cpu, FlushLine, LINE};
 use crate::checksum::checksum;
 use crate::checksum::x86::{STRIDE, fold_avx2, fold_avx512};
 
@@ -27,7 +27,12 @@ pub(super) fn supported() -> Vec<Cpu> {
     let mut all = Vec::new();
     for (_, copy_name, copy) in copies.into_iter().filter(|copy| copy.0) {
         for (_, flush_name, flush) in flushes.into_iter().filter(|flush| flush.0) {
-            all.push(Cpu { copy: (copy_name, copy), flush: (flush_name, flush), fence: sfence });
+            all.push(Cpu {
+                copy: (copy_name, copy),
+                copy_line,
+                flush: (flush_name, flush),
+                fence: sfence,
+            });
         }
     }
     all
@@ -58,6 +63,15 @@ macro_rules! flush_with {
 flush_with!(clwb);
 flush_with!(clflushopt);
 flush_with!(clflush);
+
+/// Word by word, because the caller has just written the line so. A wider load would stall until
+/// those stores, and the streaming stores before them, had left the CPU.
+unsafe fn copy_line(to: *mut u8, line: &[u8; LINE]) {
+    for (index, word) in line.as_chunks().0.iter().enumerate() {
+        // SAFETY: `to` is aligned and has room for the line, and every x86-64 has this instruction.
+        unsafe { _mm_stream_si64(to.cast::<i64>().add(index), i64::from_ne_bytes(*word)) };
+    }
+}
 
 /// Small enough that the copy finds in the first-level cache what the checksum just read.
 const CHUNK: usize = 8192;

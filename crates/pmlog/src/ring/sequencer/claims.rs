@@ -18,14 +18,18 @@ impl Sequencer {
     /// each other in the ring. Each passes the checks of a lone claim, so the same bounds hold.
     pub(crate) fn claim_batch(
         &self,
-        needs: &[Need],
+        first: Need,
+        others: impl Iterator<Item = Need>,
         waker: &Waker,
     ) -> Poll<Result<Vec<Grant>, AppendError>> {
-        let mut grants = Vec::with_capacity(needs.len());
+        let mut grants = Vec::with_capacity(1 + others.size_hint().1.unwrap_or(0));
         let mut state = self.lock();
-        self.grant_or_stall(&mut state, needs[0], waker).map_ok(|first| {
+        self.grant_or_stall(&mut state, first, waker).map_ok(|first| {
             grants.push(first);
-            grants.extend(needs[1..].iter().map_while(|&need| self.grant(&mut state, need)));
+            for need in others {
+                let Some(grant) = self.grant(&mut state, need) else { break };
+                grants.push(grant);
+            }
             grants
         })
     }
@@ -54,6 +58,8 @@ impl Sequencer {
     }
 
     /// `None` while the ring has no room or the window is full.
+    // Returning a `Grant` through memory would stall the CPU for each record of a batch.
+    #[inline(always)]
     fn grant(&self, state: &mut State, need: Need) -> Option<Grant> {
         let Need { lane, span, bytes, leave_free } = need;
         let start = self.start_for(state.head, span);
@@ -144,7 +150,12 @@ impl Sequencer {
             state.first_number += 1;
             let lane = &mut state.lanes[claim.lane];
             lane.account = Account { appended: claim.tally, ..lane.account.at(claim.start) };
-            woken.extend(claim.waker.into_iter().chain(lane.reader.take()));
+            if let Some(writer) = claim.waker {
+                woken.push(writer);
+            }
+            if let Some(reader) = lane.reader.take() {
+                woken.push(reader);
+            }
         }
         state.appended_since_checkpoint += end - state.durable;
         state.durable = end;
