@@ -15,7 +15,7 @@ EVERYTHING = merged(
         "settings": {"spill_size": "100 GB", "priority": ["crash"], "routes": {"crash": "crashes"}},
         "secrets": {
             kind: {"name": kind.lower()}
-            for kind in ("tls", "clientCa", "crl", "jwks", "adminTokens", "kafka")
+            for kind in ("tls", "ticketKeys", "clientCa", "crl", "jwks", "adminTokens", "kafka")
         },
         "env": [{"name": "AWS_REGION", "value": "eu-west-1"}],
         "envFrom": [{"secretRef": {"name": "store"}}],

@@ -39,6 +39,7 @@ def test_all_that_the_defaults_lack_is_reported_at_once(offline_helm: Helm) -> N
     [
         ({"secrets": {"tokens": {"name": ""}}}, "no kind of credential"),
         ({"secrets": {"clientCa": {"name": "a"}}}, "needs secrets.tls"),
+        ({"secrets": {"ticketKeys": {"name": "a"}}}, "ticketKeys needs secrets.tls"),
         ({"secrets": {"crl": {"name": "a"}}}, "needs secrets.clientCa"),
         ({"secrets": {"jwks": {"name": "a"}}, "settings": {"jwks": "b"}}, "Keep one"),
         ({"settings": {"log_size": "64 GiB"}}, "Make it 90Gi"),

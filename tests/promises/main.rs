@@ -11,6 +11,7 @@ mod a_far_link_is_filled;
 mod a_frozen_leader_holds_up_only_its_partition;
 mod a_retry_is_stored_once;
 mod a_vehicle_posts_only_as_itself;
+mod a_visit_does_nothing_twice;
 mod accepting_never_waits_for_kafka;
 mod ack_kafka_waits_for_the_broker;
 mod an_old_backlog_gets_the_present_time;

@@ -77,3 +77,7 @@ fn kill_point(_name: &str) {
 fn unix_millis() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
+
+fn unix_seconds() -> u64 {
+    unix_millis() / 1000
+}

@@ -38,6 +38,8 @@ checkSettings: true
 secrets:
   # Of the type kubernetes.io/tls.
   tls: {name: ""}
+  # Lets a vehicle resume its TLS session on any pod.
+  ticketKeys: {name: "", key: keys}
   clientCa: {name: "", key: ca.crt}
   crl: {name: "", key: ca.crl}
   jwks: {name: "", key: jwks.json}

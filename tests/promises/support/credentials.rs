@@ -14,9 +14,10 @@ use rcgen::{
 };
 use serde_json::{Value, json};
 use tokio_rustls::rustls::client::WantsClientCert;
+use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
 use tokio_rustls::rustls::crypto::aws_lc_rs::sign::any_supported_type;
-use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{
     ALL_VERSIONS, ClientConfig, ConfigBuilder, RootCertStore, SupportedProtocolVersion,
@@ -38,6 +39,8 @@ pub struct Authority {
 /// A certificate and its key.
 pub struct Card {
     certificate: Certificate,
+    /// What its holder sends after the certificate.
+    intermediates: Vec<CertificateDer<'static>>,
     key: KeyPair,
     pub serial: u64,
 }
@@ -99,11 +102,17 @@ impl Authority {
     fn sign(&self, mut params: CertificateParams) -> Card {
         let (key, serial) = (KeyPair::generate().unwrap(), fastrand::u64(1..1 << 62));
         params.serial_number = Some(serial.into());
-        Card { certificate: params.signed_by(&key, &self.issuer).unwrap(), key, serial }
+        let certificate = params.signed_by(&key, &self.issuer).unwrap();
+        Card { certificate, intermediates: Vec::new(), key, serial }
     }
 
     pub fn card(&self, vehicle: &str) -> Card {
         self.sign(named(vehicle))
+    }
+
+    /// One whose holder also sends this authority's certificate.
+    pub fn card_with_chain(&self, vehicle: &str) -> Card {
+        Card { intermediates: vec![self.issuer.der().clone()], ..self.card(vehicle) }
     }
 
     pub fn card_with_dns_name(&self, vehicle: &str) -> Card {
@@ -137,11 +146,12 @@ impl Authority {
 
     fn trusting(
         &self,
+        provider: CryptoProvider,
         versions: &[&'static SupportedProtocolVersion],
     ) -> ConfigBuilder<ClientConfig, WantsClientCert> {
         let mut roots = RootCertStore::empty();
         roots.add(self.issuer.der().clone()).unwrap();
-        let builder = ClientConfig::builder_with_provider(default_provider().into());
+        let builder = ClientConfig::builder_with_provider(provider.into());
         builder.with_protocol_versions(versions).unwrap().with_root_certificates(roots)
     }
 
@@ -155,16 +165,27 @@ impl Authority {
         let chain = vec![self.card(vehicle).certificate.der().clone()];
         let shown = CertifiedKey::new(chain, any_supported_type(&key).unwrap());
         let shown = Arc::new(SingleCertAndKey::from(shown));
-        self.trusting(&[version]).with_client_cert_resolver(shown).into()
+        self.trusting(default_provider(), &[version]).with_client_cert_resolver(shown).into()
     }
 
     /// A client that trusts the gateway, and shows `card`.
     pub fn client(&self, card: Option<&Card>) -> Arc<ClientConfig> {
-        let builder = self.trusting(ALL_VERSIONS);
+        self.client_with(card, default_provider(), ALL_VERSIONS)
+    }
+
+    /// One that offers only what `provider` has, in that order.
+    pub fn client_with(
+        &self,
+        card: Option<&Card>,
+        provider: CryptoProvider,
+        versions: &[&'static SupportedProtocolVersion],
+    ) -> Arc<ClientConfig> {
+        let builder = self.trusting(provider, versions);
         let mut config = match card {
-            Some(Card { certificate, key, .. }) => {
+            Some(Card { certificate, intermediates, key, .. }) => {
                 let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-                builder.with_client_auth_cert(vec![certificate.der().clone()], key).unwrap()
+                let chain = [&[certificate.der().clone()], &intermediates[..]].concat();
+                builder.with_client_auth_cert(chain, key).unwrap()
             }
             None => builder.with_no_client_auth(),
         };
@@ -176,7 +197,8 @@ impl Authority {
 impl Card {
     pub fn self_signed(vehicle: &str) -> Self {
         let key = KeyPair::generate().unwrap();
-        Self { certificate: named(vehicle).self_signed(&key).unwrap(), key, serial: 0 }
+        let certificate = named(vehicle).self_signed(&key).unwrap();
+        Self { certificate, intermediates: Vec::new(), key, serial: 0 }
     }
 
     pub fn save(&self, folder: &Path, certificate: &str, key: &str) {

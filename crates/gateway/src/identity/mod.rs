@@ -22,6 +22,7 @@ mod tls;
 mod tokens;
 mod trust;
 mod verdict;
+mod verified;
 mod x509;
 
 use std::sync::Arc;
@@ -29,16 +30,17 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio::sync::{Notify, watch};
 use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::server::ClientHello;
 
-use crate::issuer;
 use crate::settings::{Credentials, SettingsError};
 use crate::text::printable;
+use crate::{issuer, unix_seconds};
 pub(crate) use certificates::Authority;
 pub use certificates::certificates_in;
 pub(crate) use denial::{Denial, Fault, NO_KEYS};
 pub(crate) use peer::{Credential, Peer};
-pub(crate) use tls::Alpn;
 use tls::Resumption;
+pub(crate) use tls::{Alpn, Handshake};
 use tokens::Digest;
 pub use tokens::tokens_in;
 use trust::Trust;
@@ -54,10 +56,6 @@ pub(crate) struct Gate {
 
 /// The files of other settings, read and found valid, and not yet in force.
 pub(crate) struct Successor(Trust);
-
-fn unix_seconds() -> u64 {
-    crate::unix_millis() / 1000
-}
 
 impl Gate {
     pub(crate) fn new(files: &Credentials) -> Result<Self, SettingsError> {
@@ -163,8 +161,13 @@ impl Gate {
         self.trust.load().tls.is_some()
     }
 
-    pub(crate) fn tls(&self, alpn: Alpn) -> Option<Arc<ServerConfig>> {
-        Some(Arc::clone(&self.trust.load().tls.as_ref()?[alpn as usize]))
+    /// How to go on with the handshake that `hello` begins. `None` without a certificate to show.
+    pub(crate) fn answer(
+        &self,
+        hello: &ClientHello<'_>,
+        alpn: Alpn,
+    ) -> Option<(ServerConfig, Arc<Handshake>)> {
+        Some(self.trust.load().tls.as_ref()?.answer(hello, alpn))
     }
 
     /// Each setting whose file runs out, with the Unix second at which the first part of it does.

@@ -6,9 +6,11 @@ use std::sync::Mutex;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 
 use super::denial::{Fault, Flaw};
+use super::tls::Handshake;
 use super::tokens::Digest;
 use super::trust::Trust;
 use super::verdict::{Grant, Verdict};
+use super::verified::Fingerprint;
 use super::{jwt, x509};
 use crate::lock;
 use crate::text::printable;
@@ -17,7 +19,15 @@ use crate::text::printable;
 pub(crate) struct Peer {
     pub address: SocketAddr,
     chain: Vec<CertificateDer<'static>>,
-    verdicts: Mutex<[Option<Verdict>; 2]>,
+    verdicts: Mutex<Verdicts>,
+}
+
+#[derive(Default)]
+struct Verdicts {
+    on_chain: Option<Verdict>,
+    on_token: Option<Verdict>,
+    /// The signature on the client's own certificate, once it is known to be valid.
+    signature: Option<Fingerprint>,
 }
 
 /// All that a client shows, on any protocol: its connection's certificate, and perhaps a token.
@@ -28,14 +38,23 @@ pub(crate) struct Credential<'a> {
 }
 
 impl Peer {
-    pub(crate) fn new(address: SocketAddr, chain: Vec<CertificateDer<'static>>) -> Self {
-        Self { address, chain, verdicts: Mutex::default() }
+    pub(crate) fn in_clear_text(address: SocketAddr) -> Self {
+        Self { address, chain: Vec::new(), verdicts: Mutex::default() }
+    }
+
+    pub(crate) fn after(
+        handshake: &Handshake,
+        address: SocketAddr,
+        chain: Vec<CertificateDer<'static>>,
+    ) -> Self {
+        let verdicts = Verdicts { signature: handshake.finish(), ..Verdicts::default() };
+        Self { address, chain, verdicts: Mutex::new(verdicts) }
     }
 
     /// The vehicle whose credential this peer last showed, unless that also stands for `name`.
     pub(crate) fn vehicle_other_than(&self, name: &str) -> Option<String> {
-        let verdicts = lock(&self.verdicts);
-        let mut grants = verdicts.iter().flatten().filter_map(Verdict::grant);
+        let Verdicts { on_chain, on_token, .. } = &*lock(&self.verdicts);
+        let mut grants = on_chain.iter().chain(on_token).filter_map(Verdict::grant);
         if grants.clone().any(|grant| grant.covers(Some(name))) {
             return None;
         }
@@ -54,9 +73,9 @@ impl Peer {
         now: u64,
         warning: &mut Option<String>,
     ) -> Result<u64, (Flaw, String)> {
-        let [on_chain, on_token] = &mut *lock(&self.verdicts);
+        let Verdicts { on_chain, on_token, signature } = &mut *lock(&self.verdicts);
         let by_chain = trust.verifier.as_ref().filter(|_| !self.chain.is_empty()).map(|verifier| {
-            let judge = || verifier.judge(&self.chain, now, warning);
+            let judge = || verifier.judge(&self.chain, signature, now, warning);
             Verdict::recall(on_chain, (trust.generation, None), now, judge)
         });
         let by_token = token.filter(|_| trust.takes_tokens()).map(|token| {

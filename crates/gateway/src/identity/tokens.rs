@@ -17,7 +17,7 @@ pub fn tokens_in(text: &str) -> impl Iterator<Item = &str> {
     numbered_tokens(text).map(|(_, token)| token)
 }
 
-fn numbered_tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
+pub(super) fn numbered_tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
     // A lone carriage return ends a line too, or a comment would swallow the tokens after it.
     let lines = text.lines().flat_map(|line| line.split('\r'));
     let lines = lines.map(|line| line.trim_start_matches('\u{feff}').trim());

@@ -3,8 +3,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio_rustls::rustls::ServerConfig;
-
 use super::certificates::Authorities;
 use super::chain::Verifier;
 use super::jwks::KeySet;
@@ -14,7 +12,7 @@ use super::pem::Kind;
 use super::remote_keys::RemoteKeys;
 use super::revocation::Revocations;
 use super::source::Source;
-use super::tls::{self, Identity, Resumption};
+use super::tls::{self, Identity, Resumption, TicketKeys, Tls};
 use super::tokens::{Digest, Tokens};
 use super::verdict::{Grant, Judgement};
 use crate::settings::{Credentials, Jwt, KeyPair, KeySource};
@@ -25,9 +23,9 @@ pub(super) struct Trust {
     /// Whether a client needs a credential.
     pub is_required: bool,
     pub identity: Option<Arc<Identity>>,
-    /// One for each [`tls::Alpn`].
-    pub tls: Option<[Arc<ServerConfig>; 2]>,
-    pub verifier: Option<Verifier>,
+    ticket_keys: Option<Arc<TicketKeys>>,
+    pub tls: Option<Tls>,
+    pub verifier: Option<Arc<Verifier>>,
     pub keys: Option<Arc<Keys>>,
     tokens: Option<Arc<Tokens>>,
     pub admin_tokens: Option<Arc<Tokens>>,
@@ -58,19 +56,24 @@ impl Trust {
         let mut reading = Reading { files, now, problems: Vec::new(), warnings: Vec::new() };
         let identity = files.tls.as_ref().and_then(|pair| reading.identity(pair));
         let identity = identity.map(Arc::new).or_else(|| self.identity.clone());
-        let verifier = reading.verifier(self.verifier.as_ref());
+        let verifier = reading.verifier(self.verifier.as_deref()).map(Arc::new);
+        let ticket_keys = files.ticket_keys.as_deref().and_then(|path| {
+            let read = reading.file("--tls-ticket-keys", path, TicketKeys::read);
+            read.map(Arc::new).or_else(|| self.ticket_keys.clone())
+        });
         let keys = files.jwt.as_ref().and_then(|jwt| reading.keys(jwt, remote)).map(Arc::new);
         let mut read_tokens = |flag, path: Option<&Path>| {
             reading.file(flag, path?, |source| Tokens::read(source).map(Arc::new))
         };
         let tokens = read_tokens("--tokens", files.tokens.as_deref());
         let admin_tokens = read_tokens("--admin-tokens", files.admin_tokens.as_deref());
-        let hints = verifier.as_ref().map(|it| it.authorities.hints());
+        let tls = |it| Tls::new(it, verifier.as_ref(), ticket_keys.clone(), resumption);
         Self {
             generation: self.generation + 1,
             is_required: files.are_required(),
-            tls: identity.as_ref().map(|it| tls::server_configs(it, hints, resumption)),
+            tls: identity.as_deref().map(tls),
             identity,
+            ticket_keys,
             verifier,
             keys: keys.or_else(|| self.keys.clone()),
             tokens: tokens.or_else(|| self.tokens.clone()),
@@ -178,6 +181,7 @@ impl Reading<'_> {
             revocations,
             requires_list: files.crl_required,
             naming: files.naming.clone(),
+            verified: Default::default(),
         })
     }
 }

@@ -5,10 +5,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::{CertificateError, Error, PeerIncompatible, ServerConfig};
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::rustls::server::Acceptor;
+use tokio_rustls::rustls::{CertificateError, Error, PeerIncompatible};
 use tokio_rustls::server::TlsStream;
 
+use super::read_ahead::ReadAhead;
+use crate::identity::{Alpn, Gate, Peer};
 use crate::trace::{Cause, Sender, Trace};
 
 /// The first byte of a TLS record of the handshake.
@@ -16,15 +19,22 @@ const HANDSHAKE: u8 = 0x16;
 
 /// The error has the reason, unless the client has left without a byte, as a balancer's probe does.
 pub(super) async fn accept(
-    config: Arc<ServerConfig>,
+    gate: &Gate,
+    alpn: Alpn,
     socket: TcpStream,
-) -> Result<TlsStream<TcpStream>, Option<String>> {
-    let mut first = [0];
-    socket.peek(&mut first).await.ok().filter(|len| *len > 0).ok_or(None)?;
-    TlsAcceptor::from(config).accept(socket).await.map_err(|error| match first {
-        [HANDSHAKE] => Some(explain(&error)),
+    address: SocketAddr,
+) -> Result<(TlsStream<ReadAhead>, Peer), Option<String>> {
+    let mut socket = ReadAhead::new(socket);
+    let first = socket.peek().await.ok_or(None)?;
+    let failed = |error| match first {
+        HANDSHAKE => Some(explain(&error)),
         _ => Some("the client does not speak TLS".to_owned()),
-    })
+    };
+    let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await.map_err(failed)?;
+    let (config, handshake) = gate.answer(&start.client_hello(), alpn).ok_or(None)?;
+    let stream = start.into_stream(Arc::new(config)).await.map_err(failed)?;
+    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+    Ok((stream, Peer::after(&handshake, address, chain)))
 }
 
 pub(super) fn report(trace: &Trace, protocol: &'static str, address: SocketAddr, reason: &str) {

@@ -2,6 +2,7 @@
 
 mod handshake;
 mod places;
+mod read_ahead;
 mod stream;
 
 use std::io;
@@ -115,12 +116,12 @@ impl Listener {
         place: Place,
     ) -> Option<Client> {
         let _ = socket.set_nodelay(true);
-        let tls = self.gate.as_ref().and_then(|(gate, trace)| Some((gate.tls(P::ALPN)?, trace)));
-        let Some((config, trace)) = tls else {
-            let peer = Peer::new(address, Vec::new());
+        let Some((gate, trace)) = self.gate.as_ref().filter(|(gate, _)| gate.has_tls()) else {
+            let peer = Peer::in_clear_text(address);
             return Some(Client { stream: Box::new(socket), peer, place });
         };
-        let outcome = match place.wait_for_opening(handshake::accept(config, socket)).await {
+        let accepting = handshake::accept(gate, P::ALPN, socket, address);
+        let outcome = match place.wait_for_opening(accepting).await {
             Ok(outcome) => outcome,
             Err(GaveUp::Late) => {
                 Err(Some("the client did not finish it within --read-timeout".to_owned()))
@@ -130,8 +131,7 @@ impl Listener {
         if let Err(Some(reason)) = &outcome {
             handshake::report(trace, P::NAME, address, reason);
         }
-        let stream = outcome.ok()?;
-        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-        Some(Client { stream: Box::new(stream), peer: Peer::new(address, chain), place })
+        let (stream, peer) = outcome.ok()?;
+        Some(Client { stream: Box::new(stream), peer, place })
     }
 }

@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
+use super::read_ahead::ReadAhead;
 use crate::lock;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {
@@ -23,9 +24,9 @@ impl Duplex for TcpStream {
     }
 }
 
-impl Duplex for TlsStream<TcpStream> {
+impl Duplex for TlsStream<ReadAhead> {
     fn socket(&self) -> &TcpStream {
-        self.get_ref().0
+        self.get_ref().0.socket()
     }
 }
 

@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 
 use super::activity::Activity;
 use super::handler::Handler;
+use super::in_place::in_place;
 use super::origin::Origin;
 use super::wire::Wire;
 use super::{Routes, http2};
@@ -95,7 +96,7 @@ impl<'a> Connection<'a> {
 
     async fn serve_http1(&self, wire: &mut Wire, handler: &Handler) {
         let mut rest = Duration::ZERO;
-        while Box::pin(self.answer_http1(wire, handler, rest)).await {
+        while in_place(Box::pin(self.answer_http1(wire, handler, rest))).await {
             let since = Instant::now();
             if !wire.has_request() {
                 let next = self.wait(self.limits().idle_timeout, wire.next_request()).await;

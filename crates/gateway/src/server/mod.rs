@@ -4,6 +4,7 @@ mod activity;
 mod connection;
 mod handler;
 mod http2;
+mod in_place;
 mod origin;
 mod wire;
 

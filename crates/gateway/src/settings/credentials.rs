@@ -17,6 +17,7 @@ pub(super) fn resolve(
     for (key, needed) in [
         ("tls_cert", "tls_key"),
         ("tls_key", "tls_cert"),
+        ("tls_ticket_keys", "tls_cert"),
         ("tls_client_ca", "tls_cert"),
         ("tls_crl", "tls_client_ca"),
         ("tls_identity", "tls_client_ca"),
@@ -41,6 +42,7 @@ pub(super) fn resolve(
             .path("tls_cert")?
             .zip(sources.path("tls_key")?)
             .map(|(cert, key)| KeyPair { cert, key }),
+        ticket_keys: sources.path("tls_ticket_keys")?,
         client_ca: sources.path("tls_client_ca")?,
         crl,
         crl_required: crl_required.unwrap_or(false),

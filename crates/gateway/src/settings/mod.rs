@@ -173,6 +173,7 @@ pub(crate) enum NumaNode {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Credentials {
     pub tls: Option<KeyPair>,
+    pub ticket_keys: Option<PathBuf>,
     pub client_ca: Option<PathBuf>,
     pub crl: Option<PathBuf>,
     pub crl_required: bool,

@@ -106,6 +106,7 @@ impl Settings {
             "tls_cert" => path(&credentials.tls.as_ref()?.cert),
             "tls_key" => path(&credentials.tls.as_ref()?.key),
             "tls_client_ca" => path(credentials.client_ca.as_ref()?),
+            "tls_ticket_keys" => path(credentials.ticket_keys.as_ref()?),
             "tls_crl" => path(credentials.crl.as_ref()?),
             "tls_crl_required" => return Some(credentials.crl_required.into()),
             "tls_identity" => return credentials.client_ca.as_ref().and(list(&credentials.naming)),

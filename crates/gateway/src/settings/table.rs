@@ -87,6 +87,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     other("pass_header", Form::List("NAME"), "A further header to pass on to Kafka, never a credential; repeatable"),
     value("tls_cert", "FILE", "The gateway's certificate chain, in PEM"),
     value("tls_key", "FILE", "Its private key, in PEM"),
+    value("tls_ticket_keys", "FILE", "Keys of TLS session tickets, one a line, so that a session resumes after a restart and on each gateway that has them"),
     value("tls_client_ca", "FILE", "Authorities of client certificates"),
     value("tls_crl", "FILE", "Their revocation lists"),
     other("tls_crl_required", Form::Switch, "Refuse a client certificate whose issuer has no list in --tls-crl"),

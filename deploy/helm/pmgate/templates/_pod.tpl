@@ -51,8 +51,8 @@ Nor are paths in the settings file, or a running pod could be told of a file tha
 {{- if $secrets.tls.name -}}
 {{- $own = merge $own (dict "tls_cert" "/etc/pmgate/tls/tls.crt" "tls_key" "/etc/pmgate/tls/tls.key") -}}
 {{- end -}}
-{{- range $kind, $setting := dict "clientCa" "tls_client_ca" "crl" "tls_crl" "jwks" "jwks" "tokens" "tokens" "adminTokens" "admin_tokens" "kafka" "kafka_file" -}}
-{{- $secret := get $secrets $kind -}}
+{{- range $kind, $setting := dict "ticketKeys" "tls_ticket_keys" "clientCa" "tls_client_ca" "crl" "tls_crl" "jwks" "jwks" "tokens" "tokens" "adminTokens" "admin_tokens" "kafka" "kafka_file" -}}
+{{- $secret := get $secrets $kind | default dict -}}
 {{- if and $secret.name $secret.key -}}
 {{- $_ := set $own $setting (printf "/etc/pmgate/%s/%s" (kebabcase $kind) $secret.key) -}}
 {{- end -}}

@@ -16,6 +16,9 @@
 {{- if and $secrets.clientCa.name (not $secrets.tls.name) -}}
 {{- $problems = append $problems "secrets.clientCa needs secrets.tls, since a client certificate is shown in the TLS handshake" -}}
 {{- end -}}
+{{- if and ($secrets.ticketKeys).name (not $secrets.tls.name) -}}
+{{- $problems = append $problems "secrets.ticketKeys needs secrets.tls" -}}
+{{- end -}}
 {{- if and $secrets.crl.name (not $secrets.clientCa.name) -}}
 {{- $problems = append $problems "secrets.crl needs secrets.clientCa" -}}
 {{- end -}}
@@ -26,7 +29,7 @@
 {{- $owned := dict "listen" "service.port" "mqtt_listen" "mqtt.enabled" "admin_listen" "bindAddress"
   "state_dir" "volume" "log" "dax" "tls_cert" "secrets.tls" "tls_key" "secrets.tls"
   "tls_client_ca" "secrets.clientCa" "tls_crl" "secrets.crl" "tokens" "secrets.tokens"
-  "admin_tokens" "secrets.adminTokens" "kafka_file" "secrets.kafka" -}}
+  "tls_ticket_keys" "secrets.ticketKeys" "admin_tokens" "secrets.adminTokens" "kafka_file" "secrets.kafka" -}}
 {{- range $key, $instead := $owned -}}
 {{- if hasKey $settings $key -}}
 {{- $problems = append $problems (printf "settings.%s is set by the chart. Use %s" $key $instead) -}}

@@ -59,7 +59,7 @@ fn ingest() -> (Ingest, TempDir) {
 
 /// An empty key is none.
 fn step<'a>(ingest: &'a Ingest, key: &str, payload: &[u8], goes_on: bool) -> Step<'a, bool> {
-    let peer = Peer::new(([127, 0, 0, 1], 1).into(), Vec::new());
+    let peer = Peer::in_clear_text(([127, 0, 0, 1], 1).into());
     let credential = Credential { peer: &peer, token: None };
     let submission = Submission {
         vehicle: "car".into(),
