@@ -44,15 +44,24 @@ impl Given {
         #[derive(Deserialize)]
         struct Rate {
             value: u64,
+            #[serde(default)]
+            unit: String,
             on: String,
         }
         let text = std::fs::read_to_string(path).context("cannot be read")?;
         let Results { rates } =
             serde_json::from_str(&text).context("is not a results.json of scripts/bench")?;
-        ensure!(!rates.is_empty(), "has no rates: run `scripts/bench accept small kafka`");
+        ensure!(
+            !rates.is_empty(),
+            "has no rates: run `scripts/bench accept small visits kafka drain`"
+        );
         let mut given = Self::default();
-        for (name, Rate { value, on }) in rates {
-            given.set_for_gateway(&name, &value.to_string(), &format!("measured on {on}"))?;
+        for (name, Rate { value, unit, on }) in rates {
+            given.set_for_gateway(
+                &name,
+                &format!("{value}{unit}"),
+                &format!("measured on {on}"),
+            )?;
         }
         Ok(given)
     }
@@ -134,6 +143,10 @@ pub(super) struct Inputs {
     pub upload_time: f64,
     pub keep_alive: bool,
     pub link: f64,
+    pub cores: f64,
+    pub visit_cpu: f64,
+    pub core_accept_rate: f64,
+    pub core_forward_rate: f64,
     pub accept_rate: f64,
     pub request_rate: f64,
     pub media_rate: f64,
@@ -176,6 +189,10 @@ impl Inputs {
             upload_time: value("upload-time")?,
             keep_alive,
             link: value("link")?,
+            cores: value("cores")?,
+            visit_cpu: value("visit-cpu")?,
+            core_accept_rate: value("core-accept-rate")?,
+            core_forward_rate: value("core-forward-rate")?,
             accept_rate: value("accept-rate")?,
             request_rate: value("request-rate")?,
             media_rate: value("media-rate")?,

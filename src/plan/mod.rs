@@ -2,6 +2,7 @@
 
 mod cluster;
 mod cost;
+mod cpu;
 mod drain;
 mod figures;
 mod inputs;

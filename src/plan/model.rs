@@ -8,6 +8,7 @@ use anyhow::ensure;
 use bytesize::{GIB, KIB, MIB};
 use serde::Serialize;
 
+use super::cpu::Cores;
 use super::drain::Drain;
 use super::inputs::Inputs;
 use super::large::{self, LargeBlobs};
@@ -67,6 +68,7 @@ pub(super) struct Load {
     pub rest_of_peak_seconds: f64,
     /// The least drain that empties the backlog in time.
     pub needed_drain_bytes_per_second: f64,
+    pub cores: Cores,
 }
 
 #[derive(Debug, Serialize)]
@@ -131,6 +133,7 @@ impl Load {
         let (rest, within) = (it.peak_length - overlap, it.drain_within);
         // A drain slower than the peak falls further behind during the rest of it.
         let behind = (outage_bytes + peak * rest + usual * within) / (rest + within);
+        let drain = behind.max(usual + outage_bytes / within);
         Self {
             usual_blobs_per_second: usual_blobs,
             usual_bytes_per_second: usual,
@@ -141,7 +144,8 @@ impl Load {
             record_bytes: round_up(it.inline_bytes() + RECORD_OVERHEAD, RECORD_ALIGNMENT),
             outage_bytes,
             rest_of_peak_seconds: rest,
-            needed_drain_bytes_per_second: behind.max(usual + outage_bytes / within),
+            needed_drain_bytes_per_second: drain,
+            cores: Cores::new(it, peak_blobs, drain),
         }
     }
 
@@ -170,6 +174,7 @@ impl Load {
         let spill = need("spill writes", Unit::Rate, written, it.spill_rate);
         let mut needs = vec![
             need("link", Unit::Rate, peak.max(drain), it.link),
+            need("cores", Unit::Count, self.cores.total(), it.cores),
             need("accepting bytes", Unit::Rate, peak, it.accept_rate),
             need("accepting blobs", Unit::Frequency, self.peak_blobs_per_second, it.request_rate),
             need("media writes", Unit::Rate, written, it.media_rate),

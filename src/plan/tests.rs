@@ -85,6 +85,7 @@ fn the_backlog_is_the_worst_of_a_simulation() {
 fn the_scarcest_resource_binds() {
     for (flags, binds, gateways) in [
         ("--link 800Mbit/s", "link", 4),
+        ("--cores 2 --visit-cpu 5ms", "cores", 11),
         ("--accept-rate 50MB/s", "accepting bytes", 8),
         ("--request-rate 400/s", "accepting blobs", 10),
         ("--media-rate 100MB/s", "media writes", 5),
@@ -105,6 +106,19 @@ fn the_scarcest_resource_binds() {
         assert!(each.spill_bytes as f64 <= inputs.max_spill, "{flags}");
         assert!(each.memory_bytes as f64 <= inputs.max_memory, "{flags}");
     }
+}
+
+#[test]
+fn cores_pay_for_visits_and_for_bytes_in_and_out() {
+    let flags =
+        "--cores 2 --visit-cpu 500us --core-accept-rate 100MB/s --core-forward-rate 175MB/s";
+    let visiting = plan(flags);
+    let cores = &visiting.load.cores;
+    assert_eq!([cores.visits, cores.accepting, cores.forwarding], [2.0, 4.0, 1.0]);
+    assert_eq!((visiting.binds, visiting.gateways), ("cores", 4));
+    assert_eq!(plan(&format!("{flags} --keep-alive")).gateways, 3);
+    assert_eq!(plan(&format!("{flags} --cores 7")).gateways, 1);
+    assert!(try_report("--vehicles 1 --visit-cpu 500").err().unwrap().contains("such as 400us"));
 }
 
 #[test]
@@ -130,10 +144,13 @@ fn machines_are_compared_in_blobs_a_cent() {
 fn a_flag_wins_over_a_measurement_and_each_figure_names_its_source() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let rate = serde_json::json!({"value": 7_000_000, "on": "emulated media"});
-    let results = serde_json::json!({"rates": {"accept-rate": rate, "forward-rate": rate}});
+    let visit = serde_json::json!({"value": 250, "unit": "us", "on": "emulated media"});
+    let rates = serde_json::json!({"accept-rate": rate, "forward-rate": rate, "visit-cpu": visit});
+    let results = serde_json::json!({"rates": rates});
     std::fs::write(&file, results.to_string()).unwrap();
     let report = report(&format!("--measured {} --forward-rate 1GB/s", file.path().display()));
     let json = serde_json::to_value(&report).unwrap();
+    assert_eq!(report.inputs.visit_cpu, 250e-6);
     let input = |name: &str| {
         let input =
             json["inputs"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();

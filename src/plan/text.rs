@@ -25,6 +25,7 @@ impl Display for Report {
         table(out, "Plan", &self.answer())?;
         writeln!(out, "{}\n", self.verdict())?;
         table(out, "Load", &self.load())?;
+        table(out, "Cores that are busy in the peak", &self.cores())?;
         table(out, "What one gateway can drain (a model, not a measurement)", &self.drain())?;
         table(out, "Gateways that each resource calls for", &self.needs())?;
         table(out, "Brokers", &self.brokers())?;
@@ -161,6 +162,25 @@ impl Report {
             ),
             row!("in the outage", piled, "{peak} × {overlap} + {usual} × {after}"),
             row!("drain needed", rate(drain), "{needed}"),
+        ]
+    }
+
+    fn cores(&self) -> Vec<Row> {
+        let (it, load) = (&self.inputs, &self.plan.load);
+        let cores = &load.cores;
+        let visits = if it.keep_alive {
+            "none under --keep-alive".to_owned()
+        } else {
+            let cpu = Unit::CpuTime.show(it.visit_cpu);
+            format!("{}/s × {cpu}", number(load.peak_blobs_per_second))
+        };
+        let over = |bytes, each| format!("{} ÷ {}", rate(bytes), rate(each));
+        let accepting = over(load.peak_bytes_per_second, it.core_accept_rate);
+        let forwarding = over(load.needed_drain_bytes_per_second, it.core_forward_rate);
+        vec![
+            row!("visits", number(cores.visits), "{visits}"),
+            row!("their bytes", number(cores.accepting), "{accepting}"),
+            row!("forwarding", number(cores.forwarding), "{forwarding}"),
         ]
     }
 

@@ -14,6 +14,8 @@ pub(super) enum Unit {
     Rate,
     Time,
     TimeOrZero,
+    /// Shown in microseconds.
+    CpuTime,
     /// 1 or more.
     Factor,
     /// Above 0, and at most 1.
@@ -26,7 +28,7 @@ impl Unit {
             Self::Count | Self::Factor => "N",
             Self::Size | Self::SizeOrZero => "SIZE",
             Self::Frequency | Self::Rate => "RATE",
-            Self::Time | Self::TimeOrZero => "TIME",
+            Self::Time | Self::TimeOrZero | Self::CpuTime => "TIME",
             Self::Share => "SHARE",
         }
     }
@@ -47,6 +49,9 @@ impl Unit {
             Self::Rate => rate(text),
             Self::TimeOrZero if is_zero(text) => Ok(0.0),
             Self::Time | Self::TimeOrZero => parse::duration(text).map(|it| it.as_secs_f64()),
+            Self::CpuTime => humantime::parse_duration(text)
+                .map(|it| it.as_secs_f64())
+                .map_err(|_| "is not a time such as 400us or 1ms".to_owned()),
             Self::Factor => positive(text).and_then(|it| {
                 within(it, it >= 1.0, "is below 1, and a peak is at least the usual load")
             }),
@@ -67,6 +72,7 @@ impl Unit {
             Self::Size | Self::SizeOrZero => size(value),
             Self::Rate => format!("{}/s", size(value)),
             Self::Time | Self::TimeOrZero => time(value),
+            Self::CpuTime => format!("{} µs", number(value * 1e6)),
             Self::Share => format!("{}%", number(value * 100.0)),
         }
     }
