@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapRaw};
 
 use super::cpu::Cpu;
 use super::{Parts, Streaming, locate};
@@ -16,7 +16,10 @@ pub(crate) struct Staging {
 
 impl Staging {
     pub(crate) fn new(len: u64) -> io::Result<Self> {
-        Ok(Self { memory: MmapMut::map_anon(len as usize)?.into(), cpu: Cpu::best() })
+        let memory = MmapMut::map_anon(len as usize)?;
+        // Only a hint. A group in small pages reaches the disk as a thousand scattered segments.
+        let _ = memory.advise(Advice::HugePage);
+        Ok(Self { memory: memory.into(), cpu: Cpu::best() })
     }
 
     /// # Safety
