@@ -13,15 +13,23 @@ class Pair(NamedTuple):
 
 
 class Authority:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.cert, self._key = self._request("authority", "authority", [])
+    def __init__(self, folder: Path, parent: "Authority | None" = None) -> None:
+        self._folder, self._is_intermediate = folder, parent is not None
+        name = "intermediate" if parent else "authority"
+        signed: Command = ["-CA", parent.cert, "-CAkey", parent._key] if parent else []
+        pair = self._request(name, name, signed)
+        self.cert: Path = pair.cert
+        self._key: Path = pair.key
 
     def issue(self, name: str, serial: int = 100) -> Pair:
-        """For a vehicle of that name, or for a server on loopback."""
+        """For a vehicle of that name, or for a server on loopback. An intermediate adds its own
+        certificate to the file."""
         leaf = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
         signed = ["-CA", self.cert, "-CAkey", self._key, "-set_serial", serial]
-        return self._request(f"{name}-{serial}", name, [*leaf, *signed])
+        pair = self._request(f"{name}-{serial}", name, [*leaf, *signed])
+        if self._is_intermediate:
+            pair.cert.write_text(pair.cert.read_text() + self.cert.read_text())
+        return pair
 
     def revoke(self, stem: str, serials: Iterable[int]) -> Path:
         """Writes a revocation list in PEM."""

@@ -3,40 +3,22 @@
 import getpass
 import json
 import os
-import re
 import secrets
 import shutil
-import socket
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
-from .process import Child, Command, output_of, require, wait_for
-from .servers import Server
+from .process import CACHE, Child, free_ports, output_of, require, wait_for
+from .servers import Peer
 
-# Where scripts/bench has put them.
-CACHE = Path(os.environ.get("STUDY_CACHE", ""))
 RABBITMQ = CACHE / "rabbitmq"
 QUEUE = "vehicles"
 
 
-class MqttBroker(Server):
-    """It is ready once it has printed `ready`, whose first group is its version."""
-
-    def __init__(self, command: Command, env: Mapping[str, str], port: int, ready: str) -> None:
-        super().__init__(command, env)
-        self.url, self._ready = f"mqtt://127.0.0.1:{port}", re.compile(ready, re.DOTALL)
-
-    def _is_ready(self) -> bool:
-        found = self._ready.search(self.output() + self.log())
-        if found:
-            self.version = found[1]
-        return bool(found)
-
-
-def mosquitto(folder: Path) -> MqttBroker:
+def mosquitto(folder: Path) -> Peer:
     """With no subscriber and no persistence, it drops each message that it acknowledges."""
-    (port,) = _free_ports(1)
+    (port,) = free_ports(1)
     settings = folder / "mosquitto.conf"
     _write_lines(
         settings,
@@ -54,10 +36,15 @@ def mosquitto(folder: Path) -> MqttBroker:
         program = str(CACHE / "mosquitto/usr/sbin/mosquitto")
         libraries = (CACHE / "mosquitto").glob("**/lib/*-linux-*")
         env = {"LD_LIBRARY_PATH": ":".join(map(str, libraries))}
-    return MqttBroker([program, "-c", settings], env, port, r"mosquitto version (\S+) running")
+    return Peer(
+        [program, "-c", settings],
+        f"mqtt://127.0.0.1:{port}",
+        r"mosquitto version (\S+) running",
+        env,
+    )
 
 
-class RabbitMq(MqttBroker):
+class RabbitMq(Peer):
     """One node, whose MQTT plugin routes every vehicle's topic into one quorum queue."""
 
     @staticmethod
@@ -67,7 +54,9 @@ class RabbitMq(MqttBroker):
     def __init__(self, env: Mapping[str, str], port: int) -> None:
         self._env = env
         ready = r"Starting RabbitMQ (\S+) on.*Server startup complete"
-        super().__init__([RABBITMQ / "lib/rabbitmq/sbin/rabbitmq-server"], env, port, ready)
+        super().__init__(
+            [RABBITMQ / "lib/rabbitmq/sbin/rabbitmq-server"], f"mqtt://127.0.0.1:{port}", ready, env
+        )
 
     def require_queued(self, messages: int) -> None:
         """It acknowledges a message that it routes nowhere too, and that would cost it nothing."""
@@ -84,7 +73,7 @@ class RabbitMq(MqttBroker):
 
 @contextmanager
 def rabbitmq(folder: Path) -> Iterator[RabbitMq]:
-    mqtt, mapper, distribution = _free_ports(3)
+    mqtt, mapper, distribution = free_ports(3)
     (folder / "definitions.json").write_text(json.dumps(_definitions()))
     _write_lines(folder / "plugins", "[rabbitmq_mqtt].")
     _write_lines(
@@ -139,9 +128,3 @@ def _definitions() -> dict[str, object]:
 
 def _write_lines(path: Path, *lines: str) -> None:
     path.write_text("".join(f"{line}\n" for line in lines))
-
-
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [it.getsockname()[1] for it in sockets]

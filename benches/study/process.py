@@ -2,15 +2,19 @@
 
 import os
 import shlex
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self, TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
+# Where scripts/bench has put the peers.
+CACHE = Path(os.environ.get("STUDY_CACHE", ""))
 TICK = 1 / os.sysconf("SC_CLK_TCK")
 
 Command = Sequence[object]
@@ -40,6 +44,12 @@ def wait_for(what: str, check: Callable[[], T | None], seconds: float, step: flo
 
 def sleep_until(moment: float) -> None:
     time.sleep(max(0.0, moment - time.monotonic()))
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [it.getsockname()[1] for it in sockets]
 
 
 class Child:

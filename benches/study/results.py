@@ -81,8 +81,12 @@ class Findings:
     rates: dict[str, dict[str, object]] = field(default_factory=dict)
 
 
+def plan_figure(value: float, media: str, unit: str = "") -> dict[str, object]:
+    return {"value": round(value), "unit": unit, "on": f"{media} media"}
+
+
 def plan_rate(row: Row, scale: float = 1) -> dict[str, object]:
-    return {"value": round(median(row.ours) * scale), "on": f"{row.media} media"}
+    return plan_figure(median(row.ours) * scale, row.media)
 
 
 class Results:

@@ -57,6 +57,26 @@ class Server(Child):
         return status_of(self.pid, "Threads")
 
 
+class Peer(Server):
+    """Another product. It accepts at `url` once its output matches `ready`."""
+
+    def __init__(
+        self, command: Command, url: str, ready: str, env: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(command, env)
+        self.url, self._ready = url, re.compile(ready, re.DOTALL)
+
+    def _is_ready(self) -> bool:
+        self._announcement = self._ready.search(self.output() + self.log())
+        return bool(self._announcement)
+
+    @property
+    def version(self) -> str:
+        """The first group of `ready`."""
+        assert self._announcement
+        return self._announcement[1]
+
+
 class Gateway(Server):
     def __init__(self, pmgate: Path, flags: Command, env: Mapping[str, str] | None = None) -> None:
         ports = ["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]

@@ -25,6 +25,7 @@ from . import (
     revocation,
     scale,
     tracing,
+    visits,
 )
 
 PARTS: dict[str, Callable[[Bench], Findings]] = {
@@ -32,6 +33,7 @@ PARTS: dict[str, Callable[[Bench], Findings]] = {
     "accept": accept.large,
     "small": accept.small,
     "tls": accept.tls,
+    "visits": visits.visits,
     "revocation": revocation.revocation,
     "grpc": accept.grpc,
     "file": disk.synced,
@@ -46,6 +48,7 @@ PARTS: dict[str, Callable[[Bench], Findings]] = {
     "tracing": tracing.tracing,
     "brokers": brokers.brokers,
     "kafka": forward.sustained,
+    "flume": forward.against_flume,
     "exactly-once": forward.exactly_once,
     "drain": drain.near,
     "far": drain.far,

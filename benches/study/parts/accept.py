@@ -66,7 +66,7 @@ def large(bench: Bench) -> Findings:
     """240 KiB over HTTP against the sink, and with idempotency keys"""
     plain = against_sink(bench, "accept 240 KiB", Load(bench.count(4000)))
     keys = against_plain_http(bench, "accept with keys", "without", flags=("--idempotency-keys",))
-    rows = [plain.rate(0.9), plain.cpu(1.35), plain.p99(1.5), keys.rate(0.9)]
+    rows = [plain.rate(0.92), plain.cpu(1.25), plain.p99(1.5), keys.rate(0.9)]
     return Findings(rows, rates={"accept-rate": plan_rate(rows[0], BLOB)})
 
 

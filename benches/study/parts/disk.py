@@ -1,10 +1,16 @@
-"""Accepting on a plain file, against what the disk takes."""
+"""Accepting on a plain file, against what the disk takes.
+
+A block's first write costs more than its later ones, since the file system, and under it perhaps a
+virtual disk, must note that it is in use. So the first lap of a ring is held against a new file, and
+the laps after it against a file that is overwritten.
+"""
 
 import json
+from functools import partial
 
 from ..bench import Bench, scratch
 from ..load import BLOB, Load, log_size
-from ..process import output_of
+from ..process import output_of, require
 from ..results import Findings, Goal, Row
 
 # Sixteen blobs.
@@ -14,23 +20,36 @@ WRITE = 3840 * 1024
 def synced(bench: Bench) -> Findings:
     """240 KiB on `file`, synced before each answer, against fio"""
     load = Load(bench.count(4000))
+    rows = []
+    for work, is_new, goal in [
+        ("accept, synced", False, Goal(least=0.85)),
+        ("the same on a new log's first lap", True, None),
+    ]:
+        sides = {side: partial(side, bench, load, is_new) for side in (_fio, _gateway)}
+        turns = bench.take_turns(7, sides)
+        against = "fio on a new file" if is_new else "fio, direct and synchronous, 3.75 MiB"
+        rows.append(Row(work, "file", "MB/s", turns[_gateway], goal, against, turns[_fio]))
+    return Findings(rows)
 
-    def ours() -> float:
-        with bench.gateway(log_size(load), media="file") as gateway:
+
+def _gateway(bench: Bench, load: Load, is_new: bool) -> float:
+    size = log_size(load)
+    with scratch(bench.disk) as folder:
+        log = folder / "log"
+        output_of([bench.pmgate, "log", "format", f"--log={log}", f"--log-size={size}"])
+        if not is_new:
+            in_place = ["bs=4M", "conv=notrunc,fsync", "iflag=direct", "oflag=direct"]
+            output_of(["dd", f"if={log}", f"of={log}", *in_place])
+        with bench.serve(folder, "file", size) as gateway:
+            require(gateway.status()["durable"], f"{folder} is not on a disk: name one with --disk")
+            gateway.settle()
             return bench.measure(gateway, load).blobs_per_second * BLOB / 1e6
 
+
+def _fio(bench: Bench, load: Load, is_new: bool) -> float:
+    """With `overwrite`, it first writes the file whole, and does not time that."""
+    how = f"--name=ring --rw=write --ioengine=psync --direct=1 --sync=dsync --overwrite={not is_new:d}"
+    size = [f"--bs={WRITE}", f"--size={load.count * BLOB // WRITE * WRITE}"]
     with scratch(bench.disk) as folder:
-
-        def fio() -> float:
-            how = "--name=ring --rw=write --ioengine=psync --direct=1 --sync=dsync --overwrite=1"
-            size = [f"--bs={WRITE}", f"--size={load.count * BLOB // WRITE * WRITE}"]
-            command = ["fio", *how.split(), *size, f"--directory={folder}", "--output-format=json"]
-            return float(json.loads(output_of(command))["jobs"][0]["write"]["bw_bytes"]) / 1e6
-
-        # Like a ring, the file is written whole before it is measured.
-        fio()
-        turns = bench.take_turns(5, {"fio": fio, "ours": ours})
-    against, goal = "fio, direct and synchronous, 3.75 MiB", Goal(least=0.6)
-    return Findings(
-        [Row("accept, synced", "file", "MB/s", turns["ours"], goal, against, turns["fio"])]
-    )
+        command = ["fio", *how.split(), *size, f"--directory={folder}", "--output-format=json"]
+        return float(json.loads(output_of(command))["jobs"][0]["write"]["bw_bytes"]) / 1e6

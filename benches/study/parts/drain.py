@@ -15,7 +15,7 @@ from ..bench import Bench, scratch
 from ..load import BLOB, LONGEST_DRAIN, Load, Turn, log_size
 from ..process import Command, CpuClock, require, wait_for
 from ..producers import Producer, Work
-from ..results import Findings, Goal, Match, Row
+from ..results import Findings, Goal, Match, Row, plan_figure
 from ..servers import Gateway
 
 # Delivers that many blobs.
@@ -139,7 +139,9 @@ def _counted(number: int, noun: str) -> str:
 def near(bench: Bench) -> Findings:
     """A drain into a near broker, against a bare producer"""
     matches = [_against_bare(bench, vehicles, turns=9) for vehicles in (256, 16)]
-    return Findings([row for match in matches for row in (match.rate(0.9), match.cpu(1.7))])
+    rows = [row for match in matches for row in (match.rate(0.9), match.cpu(1.7))]
+    of_a_core = BLOB * 1e6 / median(turn.cpu_us for turn in matches[0].ours)
+    return Findings(rows, rates={"core-forward-rate": plan_figure(of_a_core, bench.media)})
 
 
 def far(bench: Bench) -> Findings:

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 
-from ..bench import Bench
+from ..bench import Bench, scratch
+from ..flume import VERSION as FLUME_VERSION
+from ..flume import flume
 from ..kafka import Broker
-from ..load import BLOB, Load, Turn, log_size
-from ..process import Command, CpuClock, require, sleep_until
+from ..load import BLOB, LONGEST_DRAIN, Load, Turn, log_size
+from ..process import Command, CpuClock, require, sleep_until, wait_for
 from ..results import Findings, Goal, Match, Row, plan_rate
 from ..servers import Gateway, Server
 
@@ -41,6 +43,39 @@ def direct(bench: Bench, topic: str, load: Load) -> Iterator[Server]:
     with bench.baseline(arguments) as server:
         load.warm_up().post(bench.pmgate, server.url)
         yield server
+
+
+def against_flume(bench: Bench) -> Findings:
+    """From the first post until Kafka has the last, against Apache Flume"""
+    load, broker = Load(bench.count(4000), vehicles=16), bench.broker
+
+    def turn(server: Server, topic: str) -> Turn:
+        # Flume's sink sleeps for up to 5 s when it is idle, and for 1 s when it has just worked.
+        deliver(server, topic, load.warm_up())
+        return deliver(server, topic, load)
+
+    def deliver(server: Server, topic: str, blobs: Load) -> Turn:
+        wanted, clock = broker.records(topic) + blobs.count, CpuClock(server.pid)
+        result, posted = blobs.post(bench.pmgate, server.url), time.monotonic()
+        wait_for("Kafka to have all blobs", lambda: broker.records(topic) >= wanted, LONGEST_DRAIN)
+        return Turn.of(result, clock, time.monotonic() - posted)
+
+    rows = []
+    for media in (bench.media, "file"):
+        with (
+            broker.topic(BRIEF, partitions=4) as topic,
+            forwarding(bench, broker, topic, load, media=media) as ours,
+            scratch(bench.folder_for(media)) as folder,
+            flume(folder, broker.address, topic) as theirs,
+        ):
+            sides = {server: partial(turn, server, topic) for server in (theirs, ours)}
+            # For Flume's compiler.
+            bench.take_turns(2, sides)
+            turns = bench.take_turns(5, sides)
+        against = f"Flume {FLUME_VERSION}"
+        match = Match("from request to broker", media, turns[ours], against, turns[theirs])
+        rows += [match.rate(), match.cpu()] if media == "file" else [match.rate(3), match.cpu(0.15)]
+    return Findings(rows)
 
 
 def sustained(bench: Bench) -> Findings:

@@ -11,10 +11,10 @@ from functools import partial
 
 from ..bench import Bench, scratch
 from ..load import BLOB, Load, Turn, log_size
-from ..mqtt_brokers import MqttBroker, RabbitMq, mosquitto, rabbitmq
+from ..mqtt_brokers import RabbitMq, mosquitto, rabbitmq
 from ..process import require, say
 from ..results import Findings, Goal, Match, Row
-from ..servers import Gateway, Server
+from ..servers import Gateway, Peer, Server
 from .idle import Protocol, memory_with_idle, most_connections
 
 LISTEN = ["--mqtt-listen=127.0.0.1:0"]
@@ -86,8 +86,8 @@ def _total(bench: Bench, load: Load) -> int:
 
 
 def _take_turns(
-    bench: Bench, media: str, load: Load, brokers: dict[MqttBroker, Load]
-) -> dict[MqttBroker | None, list[Turn]]:
+    bench: Bench, media: str, load: Load, brokers: dict[Load]
+) -> dict[Peer | None, list[Turn]]:
     """The turns of each broker, and under `None` those of a gateway."""
     with bench.gateway(log_size(*[load] * bench.turns(SMALL_TURNS)), LISTEN, media) as gateway:
 
@@ -97,7 +97,7 @@ def _take_turns(
             server.settle()
             return measured
 
-        sides: dict[MqttBroker | None, partial[Turn]] = {
+        sides: dict[Peer | None, partial[Turn]] = {
             broker: partial(turn, broker, theirs, broker.url) for broker, theirs in brokers.items()
         }
         sides[None] = partial(turn, gateway, load, gateway.mqtt_url())
