@@ -11,8 +11,7 @@ use pmlog::Tally;
 use super::condition::{Condition, LaneState};
 use super::dispatch::ports::Delivery;
 use super::dispatch::{Delivered, Outlook};
-use super::order::Order;
-use super::rewind::{Rewind, Rewound};
+use super::order::{Order, Rewind, Rewound};
 use crate::lock;
 use crate::measure::{Bounds, Histogram};
 

@@ -3,11 +3,32 @@
 //! Invariant: an order is carried out before its answer, or never. One that the lane has not taken
 //! in time is withdrawn, so that it cannot strike later in another situation.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
+use pmlog::{Lane, Position};
+
 use crate::lock;
+
+/// The order to move a lane's cursor back.
+pub(crate) struct Rewind {
+    pub lane: Lane,
+    /// From here on the ring has all records. If it loses some meanwhile, the lane begins after them.
+    pub from: Position,
+    /// The records that never reached Kafka, and are not to go now.
+    pub left_out: BTreeSet<u64>,
+}
+
+/// The lane's answer to a [`Rewind`].
+#[derive(Default)]
+pub(crate) struct Rewound {
+    /// How many blobs go again.
+    pub records: u64,
+    /// The first of them, and when it was accepted.
+    pub from: Option<(Position, u64)>,
+}
 
 /// `Q` is what the lane is told, and `T` what it answers.
 pub(super) struct Order<Q, T> {

@@ -18,11 +18,12 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, io};
 
-use pmlog::{Bookmark, Cursor, Lane, LaneStatus, Log, Past, Position, Status};
+use pmlog::{Bookmark, Cursor, LaneStatus, Log, Past, Position, Status};
 use serde::{Deserialize, Serialize};
 
 use super::control::Control;
 use super::hints::Hints;
+use super::order::{Rewind, Rewound};
 use super::surroundings::Surroundings;
 use crate::envelope::Envelope;
 use crate::files::write_whole;
@@ -33,22 +34,6 @@ const VERSION: u32 = 1;
 pub(super) const BY_RESCUER: &str = "-r";
 /// A move waits for the spiller's segment, and for checkpoints.
 const LONGEST_MOVE: Duration = Duration::from_secs(60);
-
-/// An operator's order.
-pub(crate) struct Rewind {
-    pub lane: Lane,
-    /// From here on the ring has all records. If it loses some meanwhile, the lane begins after them.
-    pub from: Position,
-    /// The records that never reached Kafka, and are not to go now.
-    pub left_out: BTreeSet<u64>,
-}
-
-#[derive(Default)]
-pub(crate) struct Rewound {
-    pub records: u64,
-    /// The first of them, and when it was accepted.
-    pub from: Option<(Position, u64)>,
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Note {

@@ -7,6 +7,7 @@ use bytes::{Buf, Bytes};
 use tokio::time::Instant;
 
 use super::admit::Admitted;
+use super::body::Body;
 use super::budget::Charge;
 use super::decode::Coding;
 use super::incoming::Incoming;
@@ -19,13 +20,6 @@ use crate::background;
 use crate::envelope::Envelope;
 use crate::settings::Limits;
 use crate::staging::{self, Draft, Reserved};
-
-/// All of a blob's bytes.
-pub(super) enum Body<'a> {
-    Memory(Whole<'a>),
-    /// With a charge, which shows a drain that the blob is under way.
-    File(Box<Draft>, Charge<'a>),
-}
 
 impl Ingest {
     /// Tells the operator if the failure is staging's.

@@ -4,6 +4,7 @@
 //! One that is too [`large`] for the ring goes to a staged file first.
 
 mod admit;
+mod body;
 mod budget;
 mod buffers;
 mod deadline;

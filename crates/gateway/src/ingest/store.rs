@@ -11,9 +11,9 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep};
 
 use super::admit::Admitted;
+use super::body::Body;
 use super::deadline::within;
 use super::decode::Coding;
-use super::large::Body;
 use super::receipt::{Ack, Durable, Receipt};
 use super::upload::{Upload, Whole};
 use super::{Count, Ingest, Refusal, Via};

@@ -11,11 +11,13 @@ use super::storing::is_too_much;
 use super::{Delivered, Dispatcher, Notice};
 
 /// What a pass may hold beyond what is in flight, however many partitions it serves.
-pub(super) const READ_AHEAD: usize = 32 << 20;
+const READ_AHEAD: usize = 32 << 20;
 const MOST_WAITING_RECORDS: usize = 1 << 16;
 /// After this much, a step ends so that reports are heard. Each record counts for some more.
-pub(super) const STEP_BYTES: usize = 4 << 20;
-pub(super) const RECORD_COST: usize = 512;
+const STEP_BYTES: usize = 4 << 20;
+const RECORD_COST: usize = 512;
+/// How far transactions look ahead for the next large blobs.
+const MOST_UNSORTED: usize = 4096;
 /// A partition that is slow but not stuck is left behind once it has held the others up this long,
 /// and only while there are few passes, since each reads the backlog again.
 const HOG_TIME: Duration = Duration::from_secs(1);
@@ -168,6 +170,35 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             sorter.passes.advance(branch, self.backlog.position_of(branch));
         }
         halt
+    }
+
+    /// Finds the next large blobs while transactions wait for one, so that their uploads overlap.
+    fn read_ahead_for_store(&mut self) {
+        if !self.transactions_await_store() {
+            return;
+        }
+        let before: usize = self.unsorted.iter().map(|blob| blob.size).sum();
+        let mut work = 0;
+        while before + work < READ_AHEAD
+            && self.unsorted.len() < MOST_UNSORTED
+            && self.backlog.has_room()
+        {
+            match self.backlog.read(B::Branch::default(), self.now) {
+                Read::Blob(mut blob) => {
+                    if !self.delivered.has(blob.vehicle, blob.position) {
+                        self.consider_storing(&mut blob);
+                    }
+                    work += blob.size + RECORD_COST;
+                    self.unsorted.push_back(blob);
+                }
+                Read::End | Read::Awaited => return,
+                Read::Later => return self.wake_in(Duration::ZERO),
+                Read::Failed(trouble) => return self.note_unreadable(trouble),
+            }
+            if work > STEP_BYTES {
+                return self.wake_in(Duration::ZERO);
+            }
+        }
     }
 
     pub(super) fn note_unreadable(&mut self, trouble: Trouble) {

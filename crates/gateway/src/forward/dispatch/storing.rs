@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::Dispatcher;
-use super::ports::{Backlog, Blob, Cluster, Position, Producer, Read, Value};
+use super::ports::{Backlog, Blob, Cluster, Position, Producer, Value};
 use super::queue::Load;
-use super::reading::{READ_AHEAD, RECORD_COST, STEP_BYTES};
 use super::refusals::Verdict;
 
 /// A lane's uploads under way, and the memory of those that are made from a copy of the record.
@@ -17,8 +16,6 @@ const MOST_UPLOADS: usize = 64;
 const MOST_COPIED: usize = 32 << 20;
 /// What a lane holds for vehicles that wait for the store.
 const MOST_HELD: Load = Load { records: 1 << 15, bytes: 64 << 20 };
-/// How far transactions look ahead for the next large blobs.
-const MOST_UNSORTED: usize = 4096;
 /// An upload that takes longer is shown as the lane's limit.
 const SLOW: Duration = Duration::from_millis(500);
 
@@ -179,34 +176,5 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
     pub(super) fn transactions_await_store(&self) -> bool {
         self.transactions.is_some()
             && self.unsorted.front().is_some_and(|blob| self.storing.is_pending(blob.position))
-    }
-
-    /// Finds the next large blobs while transactions wait for one, so that their uploads overlap.
-    pub(super) fn read_ahead_for_store(&mut self) {
-        if !self.transactions_await_store() {
-            return;
-        }
-        let before: usize = self.unsorted.iter().map(|blob| blob.size).sum();
-        let mut work = 0;
-        while before + work < READ_AHEAD
-            && self.unsorted.len() < MOST_UNSORTED
-            && self.backlog.has_room()
-        {
-            match self.backlog.read(B::Branch::default(), self.now) {
-                Read::Blob(mut blob) => {
-                    if !self.delivered.has(blob.vehicle, blob.position) {
-                        self.consider_storing(&mut blob);
-                    }
-                    work += blob.size + RECORD_COST;
-                    self.unsorted.push_back(blob);
-                }
-                Read::End | Read::Awaited => return,
-                Read::Later => return self.wake_in(Duration::ZERO),
-                Read::Failed(trouble) => return self.note_unreadable(trouble),
-            }
-            if work > STEP_BYTES {
-                return self.wake_in(Duration::ZERO);
-            }
-        }
     }
 }

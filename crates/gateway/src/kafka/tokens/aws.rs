@@ -16,7 +16,7 @@ use base64::prelude::*;
 use tokio::time::timeout;
 use url::Url;
 
-use super::source::{Token, sasl_text};
+use super::token::{Token, sasl_text};
 use crate::issuer;
 use crate::text::printable;
 

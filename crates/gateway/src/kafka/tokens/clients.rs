@@ -16,7 +16,7 @@ use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::producer::{BaseProducer, Producer};
 
-use super::source::Token;
+use super::token::Token;
 use super::{State, Tokens};
 use crate::lock;
 

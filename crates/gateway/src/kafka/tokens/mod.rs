@@ -7,6 +7,7 @@ mod aws;
 mod clients;
 mod oidc;
 mod source;
+mod token;
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
@@ -20,8 +21,8 @@ use crate::{issuer, lock};
 use clients::Clients;
 pub(super) use clients::KafkaClient;
 pub use clients::Supplied;
-use source::Token;
 pub(crate) use source::{TokenSource, is_for_tokens};
+use token::Token;
 
 /// An issuer that keeps giving a token near its end is asked no more often than this.
 const SOONEST_RENEWAL: Duration = Duration::from_millis(500);

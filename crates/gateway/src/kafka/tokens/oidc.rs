@@ -11,7 +11,7 @@ use serde_json::Value;
 use url::Url;
 use url::form_urlencoded::Serializer;
 
-use super::source::{Token, sasl_text};
+use super::token::{Token, sasl_text};
 use crate::files::read_text;
 use crate::issuer;
 use crate::text::printable;

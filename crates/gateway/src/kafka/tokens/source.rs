@@ -1,12 +1,11 @@
 //! Where tokens come from, as the properties say.
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
 use std::fmt;
-use std::time::SystemTime;
 
 use super::aws::{Aws, Session};
 use super::oidc::Oidc;
+use super::token::Token;
 use crate::issuer;
 
 /// The properties that the gateway reads itself. librdkafka is built without an HTTP client.
@@ -38,19 +37,6 @@ pub(crate) fn is_for_tokens(property: &str) -> bool {
 pub(crate) enum TokenSource {
     Oidc(Oidc),
     Aws(Aws),
-}
-
-/// Its text is all that SASL allows.
-pub(super) struct Token {
-    pub value: CString,
-    pub expiry: SystemTime,
-    /// Keys and values in turn.
-    pub extensions: Vec<CString>,
-}
-
-/// What RFC 7628 allows in a value, less the control characters.
-pub(super) fn sasl_text(text: &str) -> Option<CString> {
-    CString::new(text).ok().filter(|_| text.bytes().all(|byte| matches!(byte, b' '..=b'~')))
 }
 
 impl TokenSource {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::log::Record;
+use super::record::Record;
 use crate::forward::dispatch::ports::{BrokerId, Fault, ProducerId};
 
 /// A partition forgets a producer that has been idle for this long. Brokers take a day by default.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::brokers::BATCH_LIMIT;
-use super::log::{Record, Stored};
-use super::store::Staged;
+use super::log::Stored;
+use super::record::{Record, Staged};
 
 /// What is known about one lane's blobs, by their serials.
 #[derive(Default)]

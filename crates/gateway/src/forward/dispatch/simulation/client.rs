@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::brokers::{Address, Answer, Brokers, Request};
-use super::log::Record;
+use super::record::Record;
 use crate::forward::dispatch::ports::{Batch, BatchId, Event, Fault, Mailbox, Outcome, Value};
 use crate::forward::dispatch::ports::{ProducerId, ProducerState, RECORDS_IN_FLIGHT, Role, Spec};
 

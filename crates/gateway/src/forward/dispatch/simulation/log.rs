@@ -7,26 +7,13 @@ use std::time::Instant;
 
 use fastrand::Rng;
 
-use super::store::{Staged, Store};
+use super::record::{Record, Staged};
+use super::store::Store;
 use crate::forward::dispatch::EARLIEST_PLAUSIBLE;
 use crate::forward::dispatch::ports::{Backlog, Blob, Mailbox, Position, Read, Trouble, Value};
 
 /// Other lanes' records lie between those of one lane.
 const STRIDE: u64 = 10;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Record {
-    pub lane: usize,
-    /// Its place in the lane.
-    pub serial: usize,
-    pub vehicle: u32,
-    pub size: usize,
-    /// Whether every broker refuses it.
-    pub is_invalid: bool,
-    pub staged: Staged,
-    /// Set on the copy that a producer sends, if its value is not the blob.
-    pub is_reference: bool,
-}
 
 /// What outlasts a run of the gateway.
 #[derive(Default)]

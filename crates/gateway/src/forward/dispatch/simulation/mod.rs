@@ -14,6 +14,7 @@ mod faults;
 mod log;
 mod network;
 mod ports;
+mod record;
 mod scenarios;
 mod store;
 mod storm;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::client::Client;
-use super::log::Record;
 use super::network::{Happening, Network};
+use super::record::Record;
 use crate::forward::dispatch::ports::{Batch, Cluster, Lookup, Mailbox, Producer, ProducerId};
 use crate::forward::dispatch::ports::{ProducerState, Reach, Spec};
 

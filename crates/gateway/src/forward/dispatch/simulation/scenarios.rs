@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::network::Layout;
-use super::store::Staged;
+use super::record::Staged;
 use super::world::{Setup, World};
 use super::{brokers, client, ports};
 use crate::forward::dispatch::Limit;

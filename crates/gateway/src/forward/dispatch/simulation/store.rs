@@ -6,17 +6,9 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::log::Record;
+use super::record::{Record, Staged};
 use crate::envelope::Summary;
 use crate::forward::dispatch::ports::{Blob, Event, Mailbox, Position, Reference, Value};
-
-/// Whether a blob is in a staged file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Staged {
-    No,
-    Whole,
-    Lost,
-}
 
 #[derive(Default)]
 pub(super) struct Store {

@@ -9,7 +9,7 @@ use super::check::Verdict;
 use super::faults::Faults;
 use super::network::Layout;
 use super::ports::LINGER;
-use super::store::Staged;
+use super::record::Staged;
 use super::world::{Run, Setup, World};
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {

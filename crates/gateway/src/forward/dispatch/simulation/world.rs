@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::check::{Checker, Verdict};
-use super::log::{ModelBacklog, Record, Stored};
+use super::log::{ModelBacklog, Stored};
 use super::network::{Layout, Network};
 use super::ports::ModelCluster;
-use super::store::{Staged, Store};
+use super::record::{Record, Staged};
+use super::store::Store;
 use crate::forward::dispatch::ports::Mailbox;
 use crate::forward::dispatch::{Delivered, Destination, Dispatcher, EARLIEST_PLAUSIBLE};
 use crate::forward::dispatch::{ExactlyOnce, Input, Outlet, Outlook, Tuning};
