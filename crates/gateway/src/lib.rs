@@ -28,7 +28,7 @@ mod measure;
 mod parked;
 mod parts;
 mod problem;
-mod recovery;
+
 mod reload;
 mod replica;
 mod server;

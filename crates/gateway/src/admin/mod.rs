@@ -8,6 +8,7 @@ mod page;
 mod parked;
 mod process;
 mod report;
+mod status;
 mod timeline;
 mod trend;
 mod vehicles;

@@ -17,8 +17,10 @@
 
 mod backoff;
 mod delivered;
+mod outlet;
 mod outlook;
 mod pacer;
+mod parking;
 mod partition;
 mod passes;
 mod pool;
@@ -36,22 +38,23 @@ mod storing;
 mod timestamps;
 mod topic;
 mod transactions;
+mod turn;
 mod watching;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::lock;
 use backoff::Backoff;
 pub(crate) use delivered::Delivered;
+pub(super) use outlet::{Outlet, Tuning};
 use outlook::Holdups;
 pub use outlook::Limit;
 pub(crate) use outlook::Outlook;
 pub(super) use outlook::{Notice, Output};
 pub(super) use pacer::{Pacer, Share};
 use partition::Partition;
-use pool::{LaneId, Pool};
+use pool::LaneId;
 use ports::{Backlog, Blob, Cluster, Mailbox, Position, Producer, ProducerId, ProducerState};
 use ports::{BatchId, Reach, Role, Spec, Trouble};
 use refusals::Refusals;
@@ -70,69 +73,6 @@ const BUSY_WAIT: Duration = Duration::from_millis(250);
 const IDLE_WAIT: Duration = Duration::from_secs(1);
 /// Until a blob has been held for this long, the cursor is record enough of what Kafka has.
 const CURSOR_LAG: Duration = Duration::from_millis(500);
-
-/// What the operator's properties mean for the dispatchers.
-#[derive(Clone, Copy)]
-pub(super) struct Tuning {
-    /// Counts the changes of those properties. A producer has those of one generation.
-    pub generation: u64,
-    pub batch_size: usize,
-    pub batch_records: usize,
-    pub linger: Duration,
-    pub transaction_timeout: Duration,
-    pub records_expire: bool,
-    pub compresses: bool,
-    /// The largest blob that is meant to go to Kafka as it is.
-    pub max_inline: usize,
-    pub has_store: bool,
-}
-
-impl Tuning {
-    fn refusals(&self) -> Refusals {
-        Refusals::new(!self.compresses, self.has_store)
-    }
-}
-
-/// What the dispatchers of all lanes share.
-pub(super) struct Outlet<C: Cluster> {
-    pub cluster: C,
-    pub pacer: Arc<Pacer>,
-    pool: Mutex<Pool<C::Producer>>,
-    tuning: Mutex<Tuning>,
-}
-
-impl<C: Cluster> Outlet<C> {
-    pub(super) fn new(cluster: C, tuning: Tuning, rate: Option<u64>) -> Self {
-        Self::with_pacer(cluster, tuning, Pacer::new(rate).into())
-    }
-
-    pub(super) fn with_pacer(cluster: C, tuning: Tuning, pacer: Arc<Pacer>) -> Self {
-        Self { cluster, pacer, pool: Mutex::new(Pool::new(tuning.linger)), tuning: tuning.into() }
-    }
-
-    /// `change` gives the cluster other properties. Each lane takes them up once it has nothing in
-    /// flight, and the earlier producers end when they are idle.
-    pub(super) fn reconfigure(&self, change: impl FnOnce(&C) -> Tuning) {
-        // Producers are opened under this lock, so none gets the properties of another generation.
-        let mut pool = lock(&self.pool);
-        let tuning = Tuning { generation: self.tuning().generation + 1, ..change(&self.cluster) };
-        pool.begin_generation(tuning.generation, tuning.linger);
-        *lock(&self.tuning) = tuning;
-    }
-
-    fn tuning(&self) -> Tuning {
-        *lock(&self.tuning)
-    }
-
-    pub(super) fn producers(&self) -> usize {
-        lock(&self.pool).producers()
-    }
-
-    /// Ends every producer, once no dispatcher is left.
-    pub(super) fn close(&self) {
-        lock(&self.pool).sever_all();
-    }
-}
 
 /// What a dispatcher is told at each step.
 #[derive(Clone, Copy)]

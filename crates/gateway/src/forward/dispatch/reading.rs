@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::ports::{Backlog, Blob, BrokerId, Cluster, Producer, Read, Trouble};
 use super::refusals::Verdict;
 use super::rules::Rule;
-use super::sending::{Turn, Urge};
+use super::sending::Urge;
 use super::storing::is_too_much;
+use super::turn::Turn;
 use super::{Delivered, Dispatcher, Notice};
 
 /// What a pass may hold beyond what is in flight, however many partitions it serves.

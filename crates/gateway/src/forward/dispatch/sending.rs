@@ -1,19 +1,17 @@
 //! When a partition's blobs make a batch, and handing that to a producer.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
-use super::partition::{Flight, Partition, Shape};
-use super::pool::{LinkView, Request, Wait};
-use super::ports::{
-    Backlog, Batch, Blob, BrokerId, Cluster, Producer, ProducerId, Role, Trouble, Value,
-};
+use super::partition::{Flight, Shape};
+use super::pool::{Request, Wait};
+use super::ports::{Backlog, Batch, Blob, BrokerId, Cluster, Producer, ProducerId, Role};
 use super::queue::Load;
 use super::refusals::Verdict;
 use super::rules::Rule;
 use super::timestamps::{TOO_OLD, Timestamps};
+use super::turn::Turn;
 use super::{Dispatcher, Notice, transactions};
 use crate::lock;
 
@@ -39,67 +37,12 @@ pub(super) enum Urge {
     Any,
 }
 
-/// What one step has found out.
-pub(super) struct Turn {
-    links: BTreeMap<BrokerId, LinkView>,
-    /// The brokers that take no more.
-    pub full_links: BTreeSet<BrokerId>,
-    /// The longest delay of those links.
-    pub delay: Duration,
-    pace: Option<u64>,
-    pub is_paced: bool,
-    /// Parking waits for a disk, after which the step's time is no longer true.
-    has_parked: bool,
-}
-
-impl Turn {
-    pub(super) fn is_over(&self) -> bool {
-        self.is_paced || self.has_parked
-    }
-
-    /// Whether the partition waits for something that may take long.
-    pub(super) fn must_wait<R>(&self, partition: &Partition<R>, now: Instant) -> bool {
-        let link = partition.leader.and_then(|leader| self.links.get(&leader));
-        partition.is_stuck(now) || link.is_some_and(|link| link.is_silent && !link.has_room)
-    }
-
-    pub(super) fn is_silent<R>(&self, partition: &Partition<R>) -> bool {
-        partition.leader.and_then(|leader| self.links.get(&leader)).is_some_and(|it| it.is_silent)
-    }
-
-    pub(super) fn is_throttled(&self) -> bool {
-        self.links.values().any(|link| link.is_throttled)
-    }
-
-    pub(super) fn known_delay(&self) -> Option<Duration> {
-        self.links.values().filter_map(|link| link.delay).max()
-    }
-}
-
 /// Another blob of the usual size would not fit.
 fn is_full(load: Load, limit: Load) -> bool {
     load.records >= limit.records || load.bytes + load.bytes / load.records > limit.bytes
 }
 
 impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<'_, B, C> {
-    pub(super) fn begin_turn(&self) -> Turn {
-        let pace = self.outlet.pacer.rate();
-        let mut links = BTreeMap::new();
-        let pool = lock(&self.outlet.pool);
-        for leader in self.sorter().partitions.iter().filter_map(|partition| partition.leader) {
-            links.entry(leader).or_insert_with(|| pool.view(leader, self.lane, pace, self.now));
-        }
-        let turn = Turn {
-            links,
-            full_links: BTreeSet::new(),
-            delay: Duration::ZERO,
-            pace,
-            is_paced: false,
-            has_parked: false,
-        };
-        Turn { delay: turn.known_delay().unwrap_or_default(), ..turn }
-    }
-
     pub(super) fn sweep(
         &mut self,
         turn: &mut Turn,
@@ -387,48 +330,5 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let queue = self.sorter.as_ref().map(|sorter| &sorter.partitions[number].queue);
         let first = queue.and_then(|queue| queue.first_of(queue.oldest_free_vehicle()?));
         first.map_or(Verdict::Send, |blob| self.refusals.verdict(blob, self.now))
-    }
-
-    fn park_first(&mut self, turn: &mut Turn, number: usize, refusal: &str) -> Option<()> {
-        let queue = &mut self.partition(number).queue;
-        let vehicle = queue.oldest_free_vehicle()?;
-        let blob = queue.take(vehicle)?;
-        let parked = self.park(turn, blob, refusal);
-        let partition = self.partition(number);
-        match parked {
-            Ok(()) => {
-                partition.queue.land(vehicle);
-                partition.probation = None;
-            }
-            Err(blob) => partition.queue.put_back(blob),
-        }
-        None
-    }
-
-    /// Moves a blob out of the lane's way. If that fails, Kafka is asked for the blob again.
-    pub(super) fn park(
-        &mut self,
-        turn: &mut Turn,
-        blob: Blob<B::Record>,
-        refusal: &str,
-    ) -> Result<(), Blob<B::Record>> {
-        let position = blob.position;
-        turn.has_parked = true;
-        self.wake_in(Duration::ZERO);
-        if let Value::Lost(_) = blob.value {
-            self.backlog.give_up(blob, refusal);
-        } else if let Err((blob, reason)) = self.backlog.park(blob, refusal) {
-            self.refusals.reprieve(position);
-            self.unparked = Some((position, reason.clone()));
-            self.output.notices.push(Notice::Trouble(Trouble::NeedsOperator(reason)));
-            return Err(blob);
-        }
-        self.refusals.forget(position);
-        self.storing.forget(position);
-        self.unparked = None;
-        self.failing = None;
-        self.transactions.iter_mut().for_each(|transactions| transactions.backoff = None);
-        self.note_progress();
-        Ok(())
     }
 }

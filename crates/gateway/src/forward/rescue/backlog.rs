@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-use pmlog::{Bookmark, Excerpt, ExcerptName, Record};
+use pmlog::{Bookmark, Excerpt, Record};
 
 use super::Rescuer;
+use super::assignment::{Assignment, Loss};
 use crate::envelope::{Envelope, Payload};
 use crate::forward::blobs::{self, len_of, name_of};
 use crate::forward::budget::Account;
@@ -18,37 +19,8 @@ use crate::forward::exceptions::{self, Exceptions};
 use crate::forward::rewind::BY_RESCUER;
 use crate::forward::uploader::{Job, Source, Uploader};
 use crate::lock;
-use crate::replica::store::{self, Fetch, Fetcher, Folder, Object, Segments};
+use crate::replica::store::{self, Fetch, Fetcher, Folder, Object};
 use crate::trace::BlobName;
-
-/// What the lane has to tell its mission.
-#[derive(Default)]
-pub(super) struct Tidings {
-    /// Each record before this serial is in Kafka, parked in the store, or among the `losses`.
-    pub passed: u64,
-    pub losses: Vec<Loss>,
-    pub trouble: Option<String>,
-}
-
-/// Records that could not be read. Someone else may have delivered and deleted them.
-pub(super) struct Loss {
-    pub serials: Range<u64>,
-    pub cause: String,
-    /// The segment that has failed their checksums, if that is the cause.
-    pub damaged: Option<ExcerptName>,
-}
-
-/// One lane's part of a rescue.
-pub(super) struct Assignment {
-    pub number: usize,
-    pub topic: String,
-    pub redirected_to: Option<String>,
-    pub segments: Segments,
-    pub serials: Range<u64>,
-    /// Whether an earlier rescuer may have passed lost records without a commit that lists them.
-    pub follows_loss: bool,
-    pub tidings: Mutex<Tidings>,
-}
 
 #[derive(Clone, Copy)]
 struct Place {

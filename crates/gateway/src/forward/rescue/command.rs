@@ -9,7 +9,8 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::Rescuer;
-use super::mission::{Ending, Mission};
+use super::mission::Mission;
+use super::round::Ending;
 use super::survey::Survey;
 use crate::blob_store::StoreError;
 use crate::forward::budget::Budget;

@@ -9,7 +9,8 @@ use pmlog::Tally;
 use tokio_util::sync::CancellationToken;
 
 use super::Rescuer;
-use super::backlog::{Assignment, ReplicaBacklog};
+use super::assignment::Assignment;
+use super::backlog::ReplicaBacklog;
 use crate::forward::client::Brokers;
 use crate::forward::dispatch::ports::{Mailbox, Trouble};
 use crate::forward::dispatch::{

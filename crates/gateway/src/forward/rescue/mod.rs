@@ -7,11 +7,13 @@
 //!   latest of them commit, and each goes on from the last commit.
 //! - The [`claim`] only saves work, and no clock is trusted.
 
+mod assignment;
 mod backlog;
 mod claim;
 mod command;
 mod lane;
 mod mission;
+mod round;
 mod survey;
 mod watch;
 

@@ -10,7 +10,8 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Rescuer;
-use super::mission::{Ending, Mission};
+use super::mission::Mission;
+use super::round::Ending;
 use crate::blob_store::StoreError;
 use crate::lock;
 use crate::replica::store::{Folder, HEARTBEAT_INTERVAL, Stamp, block_on};

@@ -1,9 +1,10 @@
-//! The producers that all lanes share: which one takes a batch, when another is opened, and when
-//! one is given up.
+//! The producers that all lanes share, and the batches that each has in flight. [`choice`] says which
+//! producer takes a batch, and [`watch`] when one is given up.
 //!
 //! A producer has five requests in flight to a broker. That fills a near link, and a far one needs
 //! more producers.
 
+mod choice;
 mod link;
 mod watch;
 mod window;
@@ -12,20 +13,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
-use super::ports::{
-    BatchId, BrokerId, Cluster, Metadata, Producer, ProducerId, ProducerState, Role, Spec,
-};
+use super::ports::{BatchId, BrokerId, Cluster, Metadata, Producer, ProducerId, Role, Spec};
+pub(super) use choice::Wait;
 pub(crate) use link::LaneId;
 use link::Link;
 #[cfg(test)]
 pub(super) use window::MOST as LARGEST_WINDOW;
 
-/// The batches that one producer may have for one broker.
-const SLOTS: usize = 5;
-/// A transaction adds its partitions in one round trip only if it knows them together.
-const TRANSACTION_SLOTS: usize = 128;
-/// Up to this delay, beyond the client's own, one producer is enough.
-const NEAR: Duration = Duration::from_millis(5);
 /// A broker serves a connection's requests one after another, replication included. So a backlog
 /// is spread over this many even where batches wait behind each other.
 const SPREAD: usize = 4;
@@ -88,16 +82,6 @@ pub(super) struct Request<'a> {
     /// Whether a producer that has nothing for the partition would get a batch, and a full one.
     pub wants_another: bool,
     pub is_full: bool,
-}
-
-/// Why no producer takes a batch now.
-pub(super) enum Wait {
-    /// Nor one for any other partition of that broker.
-    Link,
-    Partition,
-    /// A producer is on its way. Ask again after this time.
-    Opening(Duration),
-    CannotOpen(String),
 }
 
 /// What a lane sees of a link.
@@ -198,88 +182,6 @@ impl<P: Producer> Pool<P> {
         let is_current = spec.generation == self.generation;
         if is_current && self.serving(spec).next().is_none() && self.cannot_open.is_none() {
             self.open(cluster, spec, topic, now);
-        }
-    }
-
-    /// Chooses the producer for a batch. `rank` is lower for a better one, and `None` for one that
-    /// the partition cannot use.
-    pub(super) fn choose(
-        &mut self,
-        cluster: &impl Cluster<Producer = P>,
-        request: &Request<'_>,
-        rank: impl Fn(ProducerId) -> Option<u8>,
-        now: Instant,
-    ) -> Result<(ProducerId, P), Wait> {
-        let Request { lane, leader, spec, .. } = *request;
-        if spec.generation != self.generation {
-            return Err(Wait::Opening(Duration::ZERO));
-        }
-        if !self.links[&leader].has_room(lane, request.pace) {
-            return Err(self.note_full(leader));
-        }
-        let is_transactional = matches!(spec.role, Role::Transactional { .. });
-        let slots = if is_transactional { TRANSACTION_SLOTS } else { SLOTS };
-        let mut ready = Vec::new();
-        let mut opening = None;
-        for (&id, member) in self.serving(spec) {
-            match member.producer.state() {
-                ProducerState::Ready => {
-                    ready.push((id, member.load.get(&leader).map_or(0, |it| *it)))
-                }
-                // One that could not open keeps its place until the watch has taken its reason.
-                ProducerState::Opening | ProducerState::Ended(Some(_)) => {
-                    opening = Some(now.saturating_duration_since(member.used_at));
-                }
-                ProducerState::Stopping | ProducerState::Ended(None) => {}
-            }
-        }
-        let usable =
-            Vec::from_iter(ready.iter().filter_map(|&(id, load)| Some((rank(id)?, load, id))));
-        // A backlog is spread. Light traffic keeps to the oldest producers, so that the rest can close.
-        let best = usable
-            .iter()
-            .filter(|(_, load, _)| *load < slots)
-            .min_by_key(|(rank, load, id)| (*rank, if request.is_full { *load } else { 0 }, *id));
-
-        let wants_spread = request.is_full
-            && request.pace.is_none()
-            && ready.len() < SPREAD
-            && ready.iter().all(|&(_, load)| load > 0);
-        let link = &self.links[&leader];
-        let is_far = link.window.delay().is_some_and(|delay| delay > NEAR + self.linger);
-        let gains = is_far
-            && !link.is_silent
-            && !link.is_throttled(now)
-            && (wants_spread || (best.is_none() && !link.window.is_queueing()))
-            && self.members.values().filter(|it| it.spec.role == spec.role).count()
-                < self.most_producers;
-        let is_owed = link.is_owed_a_slot(lane, slots * ready.len());
-        if !is_transactional
-            && opening.is_none()
-            && request.wants_another
-            && (ready.is_empty() || gains)
-        {
-            match &self.cannot_open {
-                Some((reason, backoff)) if !backoff.is_over(now) => {
-                    if ready.is_empty() {
-                        return Err(Wait::CannotOpen(reason.clone()));
-                    }
-                }
-                _ => {
-                    self.open(cluster, spec, request.topic, now);
-                    opening = Some(Duration::ZERO);
-                }
-            }
-        }
-
-        let owed = usable.iter().min_by_key(|(_, load, _)| *load).filter(|_| is_owed);
-        match (best.or(owed), opening) {
-            (Some(&(.., id)), _) => Ok((id, self.members[&id].producer.clone())),
-            (None, Some(age)) => Err(Wait::Opening(age / 2 + Duration::from_millis(1))),
-            (None, None) if ready.iter().all(|&(_, load)| load >= slots) => {
-                Err(self.note_full(leader))
-            }
-            (None, None) => Err(Wait::Partition),
         }
     }
 
@@ -399,10 +301,5 @@ impl<P: Producer> Pool<P> {
 
     fn link(&mut self, leader: BrokerId) -> &mut Link {
         self.links.get_mut(&leader).expect("the pool has met every leader")
-    }
-
-    fn note_full(&mut self, leader: BrokerId) -> Wait {
-        self.link(leader).window.note_full();
-        Wait::Link
     }
 }

@@ -16,7 +16,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const ATTEMPTS_IN_A_DRAIN: u32 = 10;
 
 /// Runs for as long as the gateway does.
-pub(crate) async fn run(parts: Weak<Parts>) {
+pub(super) async fn run(parts: Weak<Parts>) {
     while let Some(parts) = parts.upgrade() {
         if parts.log.status().failure.is_some() {
             let _ = spawn_blocking(move || recover(&parts)).await;
@@ -42,7 +42,7 @@ fn recover(Parts { log, parked, forwarder, drain, .. }: &Parts) {
 
 /// Ends the drain if the log is empty and a checkpoint has saved that. Otherwise it gives the
 /// recovery a turn, and returns false.
-pub(crate) async fn end_drain(parts: &Parts, is_empty: impl Fn() -> bool, attempt: u32) -> bool {
+pub(super) async fn end_drain(parts: &Parts, is_empty: impl Fn() -> bool, attempt: u32) -> bool {
     let no_recovery = parts.drain.recovering.lock().await;
     if is_empty() {
         let log = Arc::clone(&parts.log);

@@ -1,13 +1,15 @@
 //! Collects the text of each setting from the file, the variables and the flags, in that order.
 
+mod config_file;
+mod kafka_file;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::ArgMatches;
 
 use super::SettingsError;
-use super::properties_file::{self, Property};
-use super::table::{Form, SETTINGS, Setting, nearest};
+use super::table::{Form, SETTINGS, Setting};
 use super::variables::{self, split_pairs};
 use crate::kafka::{names_a_file, property_name};
 
@@ -24,12 +26,6 @@ impl Given {
     fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, SettingsError> {
         parse(&self.text)
             .map_err(|problem| fail(&self.origin, format!("{:?} {problem}", self.text)))
-    }
-
-    /// A warning that `winner` takes the place of this value, unless the two agree.
-    fn overridden(&self, name: &str, winner: &Self) -> Option<String> {
-        (self.text != winner.text)
-            .then(|| format!("{}: {name} is overridden by {}", self.origin, winner.origin))
     }
 }
 
@@ -125,51 +121,6 @@ impl Sources {
         Ok(())
     }
 
-    /// Of two lines with one key the later wins, as in Java. Both yield to any other source.
-    fn read_properties(&mut self, path: &str) -> Result<(), SettingsError> {
-        let file = properties_file::read(&self.read_text(path)?);
-        let origin = |line| format!("{path}, line {line}");
-        let at_its_line = |(line, text)| format!("{}: {text}", origin(line));
-        self.stores = file.stores;
-        self.warnings.extend(file.warnings.into_iter().map(at_its_line));
-        if !file.ignored.is_empty() {
-            let names = file.ignored.join(", ");
-            self.warnings
-                .push(format!("{path}: ignoring {names}, which the gateway has no use for"));
-        }
-        if file.properties.is_empty() {
-            self.warnings.push(format!("--kafka-file {path} has no properties"));
-        }
-        let mut in_file = BTreeMap::new();
-        for Property { line, name, value } in file.properties {
-            let given = Given { text: value, origin: origin(line) };
-            if let Some(earlier) =
-                in_file.insert(name.clone(), (line, given.clone())).map(|it| it.1)
-            {
-                self.warnings.extend(earlier.overridden(&name, &given));
-            }
-        }
-        match in_file.remove("bootstrap.servers").map(|(_, given)| given) {
-            Some(given) if self.is_given("brokers") => {
-                self.warnings
-                    .extend(given.overridden("bootstrap.servers", &self.values["brokers"]));
-            }
-            given => self.values.extend(given.map(|given| ("brokers", given))),
-        }
-        let properties = self.pairs.entry("kafka").or_default();
-        let mut problems = file.problems;
-        for (name, (line, given)) in in_file {
-            match (properties.get(&name), properties_file::check(&name, &given.text)) {
-                (Some(winner), _) => self.warnings.extend(given.overridden(&name, winner)),
-                (None, Err(problem)) => problems.push((line, problem)),
-                (None, Ok(())) => drop(properties.insert(name, given)),
-            }
-        }
-        problems.sort_by_key(|&(line, _)| line);
-        self.kafka_problems.extend(problems.into_iter().map(at_its_line));
-        Ok(())
-    }
-
     /// Whether the setting was given, even if as its default.
     pub(super) fn is_given(&self, key: &str) -> bool {
         let given = self.values.get(key).or_else(|| self.lists.get(key)?.first());
@@ -225,64 +176,6 @@ impl Sources {
         Ok(())
     }
 
-    fn read_file(&mut self, path: &str) -> Result<(), SettingsError> {
-        let text = self.read_text(path)?;
-        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
-            fail(&format!("{path}, line {line}"), error.message())
-        })?;
-        for (key, value) in &table {
-            let origin = format!("{key} in {path}");
-            let known = SETTINGS.iter().find(|setting| setting.key == key && key != "config");
-            let setting = known.ok_or_else(|| {
-                let nearest = nearest(key);
-                let hint = format!("the nearest is {:?} ({})", nearest.key, nearest.meaning());
-                fail(path, format!("unknown key {key:?}; {hint}"))
-            })?;
-            match (setting.form, value) {
-                (Form::Pairs(..), toml::Value::Table(pairs)) => {
-                    self.give_table(setting, "", pairs, &format!("[{key}] in {path}"))?;
-                }
-                (Form::Pairs(..), _) => {
-                    return Err(fail(&origin, format!("expected a table [{key}]")));
-                }
-                (Form::List(_), toml::Value::Array(items))
-                    if items.is_empty() && setting.default.is_some() =>
-                {
-                    return Err(fail(&origin, "is empty; leave it out for the default"));
-                }
-                (Form::List(_), toml::Value::Array(items)) => {
-                    for item in items {
-                        self.give(setting, &scalar(item, &origin)?, origin.clone())?;
-                    }
-                }
-                _ => self.give(setting, &scalar(value, &origin)?, origin)?,
-            }
-        }
-        Ok(())
-    }
-
-    /// TOML reads an unquoted `linger.ms` as a table within a table.
-    fn give_table(
-        &mut self,
-        setting: &Setting,
-        prefix: &str,
-        table: &toml::Table,
-        origin: &str,
-    ) -> Result<(), SettingsError> {
-        table.iter().try_for_each(|(name, value)| match value {
-            toml::Value::Table(inner) => {
-                self.give_table(setting, &format!("{prefix}{name}."), inner, origin)
-            }
-            _ => self.give(
-                setting,
-                &format!("{prefix}{name}={}", scalar(value, origin)?),
-                origin.to_owned(),
-            ),
-        })
-    }
-
     pub(super) fn optional<T>(
         &self,
         key: &str,
@@ -328,18 +221,4 @@ impl Sources {
 
 fn fail(origin: &str, problem: impl std::fmt::Display) -> SettingsError {
     SettingsError(format!("{origin}: {problem}"))
-}
-
-fn scalar(value: &toml::Value, origin: &str) -> Result<String, SettingsError> {
-    match value {
-        toml::Value::String(text) => Ok(text.clone()),
-        toml::Value::Integer(number) => Ok(number.to_string()),
-        toml::Value::Float(number) => Ok(number.to_string()),
-        toml::Value::Boolean(truth) => Ok(truth.to_string()),
-        toml::Value::Array(items) => {
-            let items: Result<Vec<_>, _> = items.iter().map(|item| scalar(item, origin)).collect();
-            Ok(items?.join(","))
-        }
-        other => Err(fail(origin, format!("expected a plain value, not a {}", other.type_str()))),
-    }
 }
