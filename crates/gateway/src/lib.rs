@@ -24,6 +24,7 @@ mod ingest;
 mod issuer;
 mod kafka;
 mod listener;
+mod log_throttle;
 mod measure;
 mod parked;
 mod parts;

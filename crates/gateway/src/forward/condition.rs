@@ -1,14 +1,10 @@
 //! How a lane is doing, as the status shows it.
 
-use std::time::{Duration, Instant};
-
 use pmlog::Tally;
 use serde::{Deserialize, Serialize};
 
 use super::dispatch::Outlook;
-
-/// A lasting trouble is logged again after this long.
-const REMINDER: Duration = Duration::from_secs(30);
+use crate::log_throttle::LogThrottle;
 
 /// What a lane is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,7 +44,7 @@ pub(crate) struct Condition {
     pub delivered: Tally,
     pub outlook: Outlook,
     has_reached_kafka: bool,
-    logged_at: Option<Instant>,
+    log_throttle: LogThrottle,
 }
 
 impl Condition {
@@ -56,13 +52,12 @@ impl Condition {
         self.has_reached_kafka && self.state != LaneState::Retrying
     }
 
-    /// Returns whether to log it.
+    /// Returns whether to log the error.
     pub(super) fn note_trouble(&mut self, state: LaneState, error: String) -> bool {
-        let is_news =
-            self.state != state || self.logged_at.is_none_or(|at| at.elapsed() > REMINDER);
-        if is_news {
-            self.logged_at = Some(Instant::now());
+        if self.state != state {
+            self.log_throttle.reset();
         }
+        let is_news = self.log_throttle.allow();
         self.state = state;
         self.last_error = Some(error);
         self.last_error_time = Some(crate::unix_millis());

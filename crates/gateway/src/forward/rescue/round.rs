@@ -16,14 +16,13 @@ use crate::blob_store::StoreError;
 use crate::forward::client::Brokers;
 use crate::forward::dispatch::Outlet;
 use crate::forward::uploader::Uploader;
+use crate::log_throttle::LogThrottle;
 use crate::replica::store::{Folder, Notes, Object, Rescued, block_on};
 use crate::{kill_point, lock};
 
 const POLL: Duration = Duration::from_millis(20);
 /// An unattended rescue that passes nothing for this long makes way for other logs and rescuers.
 const STALL: Duration = Duration::from_secs(120);
-/// A lasting trouble is logged again after this long.
-const REMINDER: Duration = Duration::from_secs(30);
 
 /// Why a rescue has ended.
 #[derive(Debug, PartialEq, Eq)]
@@ -47,7 +46,7 @@ pub(super) struct Round<'a> {
     /// Taken from the lanes, and not yet held against the notes.
     losses: Vec<(usize, Loss)>,
     moved_at: Instant,
-    warned_at: Option<Instant>,
+    log_throttle: LogThrottle,
 }
 
 pub(super) fn beat_of(notes: &Notes) -> Option<u64> {
@@ -72,7 +71,7 @@ impl<'a> Round<'a> {
             survey,
             losses: Vec::new(),
             moved_at: Instant::now(),
-            warned_at: None,
+            log_throttle: LogThrottle::default(),
         }
     }
 
@@ -192,10 +191,9 @@ impl<'a> Round<'a> {
 
     fn note_trouble(&mut self, trouble: Option<String>) {
         let trouble = trouble.map(|it| format!("the rescue of {} waits: {it}", self.folder.log));
-        if let Some(trouble) =
-            trouble.as_ref().filter(|_| self.warned_at.is_none_or(|at| at.elapsed() > REMINDER))
+        if let Some(trouble) = &trouble
+            && self.log_throttle.allow()
         {
-            self.warned_at = Some(Instant::now());
             tracing::warn!("{trouble}");
         }
         lock(&self.rescuer.standing).trouble = trouble;

@@ -23,6 +23,7 @@ use super::dispatch::{Outlet, Share};
 use crate::blob_store::{BlobStore, PART, Patience, StoreUrl};
 use crate::envelope::Summary;
 use crate::files::make_folder;
+use crate::log_throttle::LogThrottle;
 use crate::replica::store::{Folder, Object};
 use crate::staging::{STAGING_DIR, StagedFile};
 use crate::storage::{DAMAGED_DIR, check_staged_here};
@@ -36,8 +37,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// Uploads pay for the pace in such steps, between which the lanes have their turns.
 const PACED_STEP: Duration = Duration::from_millis(20);
-/// A lasting trouble is logged again after this long.
-const REMINDER: Duration = Duration::from_secs(30);
 
 pub(super) struct Job {
     pub id: String,
@@ -79,7 +78,7 @@ pub(crate) struct Uploader {
 struct Condition {
     /// Why each job that is in trouble has not ended.
     troubles: BTreeMap<Position, String>,
-    logged_at: Option<Instant>,
+    log_throttle: LogThrottle,
     stored: Tally,
 }
 
@@ -219,8 +218,7 @@ impl Uploader {
     fn note_trouble(&self, position: Position, trouble: String) {
         let mut condition = lock(&self.condition);
         condition.troubles.insert(position, trouble.clone());
-        if condition.logged_at.is_none_or(|at| at.elapsed() > REMINDER) {
-            condition.logged_at = Some(Instant::now());
+        if condition.log_throttle.allow() {
             drop(condition);
             tracing::warn!("keeping large blobs until the store has them: {trouble}");
         }

@@ -11,11 +11,9 @@ use tokio::sync::Notify;
 
 use super::lag::Lag;
 use super::shelf::Shelf;
+use crate::log_throttle::LogThrottle;
 use crate::replica::store::{Fetch, Fetcher, Folder, Object};
 use crate::{lock, unix_millis};
-
-/// A lasting trouble is logged again after this long.
-const REMINDER: Duration = Duration::from_secs(30);
 
 pub(in crate::replica) struct Inventory {
     folder: Folder,
@@ -41,7 +39,7 @@ pub(super) struct Books {
     pub parked_bytes: BTreeMap<String, u64>,
     pub written_bytes: u64,
     troubles: BTreeMap<Task, String>,
-    logged_at: Option<Instant>,
+    log_throttle: LogThrottle,
 }
 
 #[derive(Default)]
@@ -163,7 +161,7 @@ impl Inventory {
         let mut books = lock(&self.books);
         let Some(trouble) = trouble else {
             books.troubles.remove(&task);
-            let has_ended = books.troubles.is_empty() && books.logged_at.take().is_some();
+            let has_ended = books.troubles.is_empty() && books.log_throttle.reset();
             drop(books);
             if has_ended {
                 tracing::info!("the replica store takes second copies again");
@@ -171,8 +169,7 @@ impl Inventory {
             return;
         };
         books.troubles.insert(task, trouble.clone());
-        if books.logged_at.is_none_or(|at| at.elapsed() > REMINDER) {
-            books.logged_at = Some(Instant::now());
+        if books.log_throttle.allow() {
             drop(books);
             tracing::warn!("what Kafka lacks may have no second copy: {trouble}");
         }
