@@ -28,7 +28,7 @@ pub(super) struct Topic {
 }
 
 pub(crate) fn consumer(mut connector: Connector) -> anyhow::Result<Supplied<BaseConsumer>> {
-    connector.tokens.wait().map_err(anyhow::Error::msg)?;
+    connector.tokens.wait()?;
     let config = &mut connector.config;
     // librdkafka wants a group's name, though it neither joins nor commits.
     let defaults = [

@@ -70,7 +70,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     flags.extend(args.kafka.iter().map(|property| format!("-X{property}")));
     let settings = Settings::from_flags(&flags)?;
     let connector = Connector::start(settings.kafka());
-    connector.tokens.wait().map_err(anyhow::Error::msg)?;
+    connector.tokens.wait()?;
 
     cluster.create_topic(&connector).await?;
     let outcome = async {

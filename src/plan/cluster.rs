@@ -1,5 +1,6 @@
 //! The flags that describe the way to Kafka: its delay, the topic, and the delivery mode.
 
+use gateway::settings::InvalidValue;
 use serde::Serialize;
 
 use super::units::Unit;
@@ -36,14 +37,16 @@ pub(super) enum Delivery {
     ExactlyOnce,
 }
 
-fn round_trip(text: &str) -> Result<f64, String> {
+fn round_trip(text: &str) -> Result<f64, InvalidValue> {
     let seconds = Unit::Time.parse(text)?;
     if seconds > LONGEST_ROUND_TRIP {
-        return Err(format!("is over {LONGEST_ROUND_TRIP}s; write milliseconds as in 100ms"));
+        return Err(InvalidValue::new(format!(
+            "is over {LONGEST_ROUND_TRIP}s; write milliseconds as in 100ms"
+        )));
     }
     Ok(seconds)
 }
 
-fn count(text: &str) -> Result<f64, String> {
+fn count(text: &str) -> Result<f64, InvalidValue> {
     Unit::Count.parse(text)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gateway::settings::parse;
+use gateway::settings::{InvalidValue, parse};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Unit {
@@ -33,11 +33,10 @@ impl Unit {
         }
     }
 
-    /// An error continues a sentence that begins with the value.
-    pub(super) fn parse(self, text: &str) -> Result<f64, String> {
+    pub(super) fn parse(self, text: &str) -> Result<f64, InvalidValue> {
         let text = text.trim();
         let within = |value: f64, holds: bool, problem: &str| {
-            if holds { Ok(value) } else { Err(problem.to_owned()) }
+            if holds { Ok(value) } else { Err(InvalidValue::new(problem)) }
         };
         match self {
             Self::Count => count(text),
@@ -78,9 +77,9 @@ impl Unit {
     }
 }
 
-pub(super) fn positive(text: &str) -> Result<f64, String> {
+pub(super) fn positive(text: &str) -> Result<f64, InvalidValue> {
     let number = text.trim().parse().ok().filter(|number| (1e-9..=1e9).contains(number));
-    number.ok_or_else(|| "is not a number above zero, and at most a billion".to_owned())
+    number.ok_or_else(|| InvalidValue::new("is not a number above zero, and at most a billion"))
 }
 
 fn is_zero(text: &str) -> bool {
@@ -88,7 +87,7 @@ fn is_zero(text: &str) -> bool {
 }
 
 /// As in `2500`, `100_000_000`, `100,000,000` or `100M`.
-fn count(text: &str) -> Result<f64, String> {
+fn count(text: &str) -> Result<f64, InvalidValue> {
     let scales = [(['k', 'K'], 1e3), (['m', 'M'], 1e6)];
     match scales.iter().find_map(|(ends, scale)| Some((text.strip_suffix(*ends)?, scale))) {
         Some((number, scale)) => Ok((positive(number)? * scale).round().max(1.0)),
@@ -97,12 +96,15 @@ fn count(text: &str) -> Result<f64, String> {
 }
 
 /// Bytes a second, from `1.25GB/s`, or from bits as links are sold: `10Gbit/s`, `10Gbps`, `10Gb/s`.
-fn rate(text: &str) -> Result<f64, String> {
+fn rate(text: &str) -> Result<f64, InvalidValue> {
     const PROBLEM: &str = "is not a rate above zero such as 500MB/s or 10Gbit/s";
     let bits = ["bit/s", "bit", "bps"].iter().find_map(|end| text.strip_suffix(end));
     // Letter case means nothing in a size, but who writes a capital and a small b means bits.
     let bits = bits.or(text.strip_suffix("b/s").filter(|it| it.ends_with(['K', 'M', 'G', 'T'])));
-    let rate = parse::byte_rate(bits.unwrap_or(text)).ok().flatten().ok_or(PROBLEM)? as f64;
+    let rate = parse::byte_rate(bits.unwrap_or(text))
+        .ok()
+        .flatten()
+        .ok_or_else(|| InvalidValue::new(PROBLEM))? as f64;
     Ok(if bits.is_some() { rate / 8.0 } else { rate })
 }
 

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
+use thiserror::Error;
+
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -38,9 +40,24 @@ pub(crate) fn write_whole(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     written.inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
+/// Why a text file could not be read. The message follows the file's path.
+#[derive(Debug, Error)]
+pub(crate) enum ReadTextError {
+    #[error("cannot read it: {0}")]
+    Io(io::Error),
+    #[error("not UTF-8; save it as that")]
+    NotUtf8,
+}
+
+impl From<ReadTextError> for String {
+    fn from(error: ReadTextError) -> Self {
+        error.to_string()
+    }
+}
+
 /// A file that a person wrote, without the mark that some editors put first.
-pub(crate) fn read_text(path: &Path) -> Result<String, String> {
-    let bytes = fs::read(path).map_err(|error| format!("cannot read it: {error}"))?;
-    let text = String::from_utf8(bytes).map_err(|_| "not UTF-8; save it as that")?;
+pub(crate) fn read_text(path: &Path) -> Result<String, ReadTextError> {
+    let bytes = fs::read(path).map_err(ReadTextError::Io)?;
+    let text = String::from_utf8(bytes).map_err(|_| ReadTextError::NotUtf8)?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
+use thiserror::Error;
 
-use crate::error::StartError;
 use crate::settings::{NumaNode, Settings};
 
 /// Descriptors kept for the log, the spill, Kafka, the admin port and connections over the limit.
@@ -65,8 +65,16 @@ fn numbers(list: &str) -> impl Iterator<Item = usize> {
     ranges.filter_map(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?)).flatten()
 }
 
+/// The process cannot be held to the node that `--numa-node` names.
+#[derive(Debug, Error)]
+#[error("cannot run on the CPUs of NUMA node {node}: {cause}")]
+pub struct NumaError {
+    node: u32,
+    cause: std::io::Error,
+}
+
 /// Obeys `--numa-node`. Threads inherit this, and memory follows them, so call it before any start.
-pub fn pin_to_node(settings: &Settings) -> Result<(), StartError> {
+pub fn pin_to_node(settings: &Settings) -> Result<(), NumaError> {
     let node = match settings.numa_node {
         None => return Ok(()),
         Some(NumaNode::Number(node)) => Some(node),
@@ -76,11 +84,11 @@ pub fn pin_to_node(settings: &Settings) -> Result<(), StartError> {
         tracing::warn!("the log's device is on no NUMA node, so --numa-node auto has no effect");
         return Ok(());
     };
-    let failed = || StartError::failed(format!("run on the CPUs of NUMA node {node}"));
-    let list = cpus_of(node).map_err(failed())?;
+    let failed = |cause| NumaError { node, cause };
+    let list = cpus_of(node).map_err(failed)?;
     let mut cpus = CpuSet::new();
     numbers(&list).filter(|&cpu| cpu < CpuSet::MAX_CPU).for_each(|cpu| cpus.set(cpu));
-    sched_setaffinity(None, &cpus).map_err(std::io::Error::from).map_err(failed())?;
+    sched_setaffinity(None, &cpus).map_err(std::io::Error::from).map_err(failed)?;
     tracing::info!("running on NUMA node {node}, CPUs {}", list.trim());
     Ok(())
 }

@@ -13,7 +13,6 @@ mod confirmations;
 mod describe;
 pub mod doctor;
 pub mod envelope;
-mod error;
 mod files;
 mod forward;
 pub mod hashing;
@@ -42,22 +41,21 @@ mod trace;
 
 pub use admin::{LaneReport, ProtocolReport, Report, VehiclesReport};
 pub use describe::describe;
-pub use error::StartError;
 pub use files::make_folder;
 pub use forward::{
     LaneState, Limit, PROGRESS_DIR, ReplicaReport, Rescue, RescueReport, rewound_until,
 };
 pub use history::{BlobReport, FoundReport, RewindReport};
-pub use host::pin_to_node;
+pub use host::{NumaError, pin_to_node};
 pub use identity::{certificates_in, tokens_in, vehicles_of};
 pub use ingest::mqtt_fields;
-pub use kafka::{Connector, Supplied, Tokens};
+pub use kafka::{Connector, Supplied, TokenError, Tokens};
 pub use measure::DROPPED_LOG_LINES;
 pub use parked::{Fate, Fates, ParkedReport};
 pub use reload::{Reloader, Running};
-pub use service::{Gateway, Sockets};
+pub use service::{BindError, Gateway, Sockets, StartError};
 pub use staging::{STAGING_DIR, StagedFile, backlog_bytes};
-pub use storage::{PARKED_DIR, SPILL_DIR};
+pub use storage::{PARKED_DIR, SPILL_DIR, StorageError};
 pub use text::printable_json;
 pub use trace::{RefusalReport, SenderReport};
 

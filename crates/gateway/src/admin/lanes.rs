@@ -11,7 +11,7 @@ use axum::{Json, Router};
 use serde::Deserialize;
 
 use super::{Admin, Shared};
-use crate::forward::Control;
+use crate::forward::{Control, RewindError};
 use crate::history;
 use crate::problem::problem;
 use crate::settings::parse;
@@ -73,7 +73,7 @@ async fn rewind(State(admin): Shared, Path(topic): Path<String>, body: Bytes) ->
             tracing::info!("an operator's order for the lane {topic}: rewind, by {records} blobs");
             Ok(report)
         });
-        rewound.await.map_err(|why: String| (StatusCode::CONFLICT, why))
+        rewound.await.map_err(|why: RewindError| (StatusCode::CONFLICT, why.to_string()))
     };
     outcome
         .await
@@ -99,7 +99,7 @@ fn obey(admin: &Admin, topic: &str, order: &str, body: &[u8]) -> Result<(), Prob
                 .map_err(|problem| (StatusCode::BAD_REQUEST, format!("{to:?} {problem}")))?;
             let redirected =
                 admin.parts.forwarder.redirect(lane, Some(to).filter(|to| to != topic));
-            redirected.map_err(|error| (StatusCode::CONFLICT, error))?;
+            redirected.map_err(|error| (StatusCode::CONFLICT, error.to_string()))?;
         }
         _ => {
             return Err((

@@ -10,6 +10,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::get;
 use serde::{Deserialize, Serialize};
+use thiserror::Error;
 
 use super::{Admin, Shared, printable};
 use crate::history;
@@ -42,6 +43,18 @@ struct Search {
     limit: Option<usize>,
 }
 
+#[derive(Debug, Error)]
+enum InvalidSearch {
+    #[error("{}", .0.body_text())]
+    Query(QueryRejection),
+    #[error("an id has 32 hexadecimal digits")]
+    Id,
+    #[error("the vehicle is empty")]
+    Vehicle,
+    #[error("the limit is not from 1 to {HIGHEST_LIMIT}")]
+    Limit,
+}
+
 pub(super) fn routes() -> Router<Arc<Admin>> {
     Router::new().route("/v1/vehicles", get(vehicles)).route("/v1/blobs", get(blobs))
 }
@@ -62,25 +75,25 @@ async fn vehicles(State(admin): Shared) -> Response {
 }
 
 impl Search {
-    fn check(self) -> Result<history::Query, String> {
+    fn check(self) -> Result<history::Query, InvalidSearch> {
         let Self { vehicle, id, since, limit } = self;
         let is_id = |id: &String| id.len() == 32 && id.bytes().all(|it| it.is_ascii_hexdigit());
         match limit.unwrap_or(USUAL_LIMIT) {
-            _ if !id.iter().all(is_id) => Err("an id has 32 hexadecimal digits".to_owned()),
-            _ if vehicle.as_deref() == Some("") => Err("the vehicle is empty".to_owned()),
+            _ if !id.iter().all(is_id) => Err(InvalidSearch::Id),
+            _ if vehicle.as_deref() == Some("") => Err(InvalidSearch::Vehicle),
             limit @ 1..=HIGHEST_LIMIT => {
                 let id = id.map(|id| id.to_lowercase());
                 Ok(history::Query { vehicle, id, since: since.unwrap_or(0), limit })
             }
-            _ => Err(format!("the limit is not from 1 to {HIGHEST_LIMIT}")),
+            _ => Err(InvalidSearch::Limit),
         }
     }
 }
 
 async fn blobs(State(admin): Shared, search: Result<Query<Search>, QueryRejection>) -> Response {
-    let query = match search.map_err(|it| it.body_text()).and_then(|Query(it)| it.check()) {
+    let query = match search.map_err(InvalidSearch::Query).and_then(|Query(it)| it.check()) {
         Ok(query) => query,
-        Err(detail) => return problem(StatusCode::BAD_REQUEST, detail),
+        Err(invalid) => return problem(StatusCode::BAD_REQUEST, invalid.to_string()),
     };
     let answer =
         admin.search(move |parts, unwanted| match history::find(parts, &query, unwanted) {

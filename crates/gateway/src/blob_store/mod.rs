@@ -22,7 +22,7 @@ use tokio::time::timeout;
 
 pub(crate) use self::patience::Patience;
 use self::url::Provider;
-pub use self::url::StoreUrl;
+pub use self::url::{StoreUrl, StoreUrlError};
 
 /// The header that is 1 if a record's value is a URI, and 0 if it is the blob.
 pub const IS_STORED: &str = "__large.message.backed.value";
@@ -86,8 +86,8 @@ impl BlobStore {
         // The three builders have the same methods, and no trait.
         macro_rules! client {
             ($builder:ty, $key:ty, $prefix:literal, $with_bucket:ident) => {{
-                let given =
-                    variables::settings::<$key>(environment(), $prefix).map_err(StoreError)?;
+                let given = variables::settings::<$key>(environment(), $prefix)
+                    .map_err(|invalid| StoreError(invalid.to_string()))?;
                 let given =
                     given.into_iter().chain([(<$key>::Client(limit), NO_TIMEOUT.to_owned())]);
                 let builder = given

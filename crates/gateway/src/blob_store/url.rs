@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use object_store::path::Path;
+use thiserror::Error;
 use url::Url;
 
 use super::variables::is_name;
@@ -31,35 +32,56 @@ pub(super) enum Provider {
     Folder,
 }
 
-impl FromStr for StoreUrl {
-    type Err = String;
+/// Why a text is no [`StoreUrl`]. The message continues a sentence that begins with the text.
+#[derive(Debug, Error)]
+pub enum StoreUrlError {
+    /// It names no provider, or no bucket.
+    #[error("is none of {FORMS}")]
+    UnknownForm,
+    /// A `file` URL has a host.
+    #[error("needs three slashes and a whole path: file:///dir")]
+    RelativeFolder,
+    /// It has credentials, a port, a query or a fragment.
+    #[error(
+        "has more than a bucket and a prefix; credentials and the endpoint come from variables \
+         such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL"
+    )]
+    ExtraParts,
+    /// No object's name can begin with its path.
+    #[error("has a bad prefix: {0}")]
+    BadPrefix(object_store::path::Error),
+    /// It leaves too little room for an object's name.
+    #[error("is longer than {LONGEST} bytes")]
+    TooLong,
+}
 
-    /// An error continues a sentence that begins with the text.
-    fn from_str(text: &str) -> Result<Self, String> {
-        let unknown = || format!("is none of {FORMS}");
-        let url = Url::parse(text).ok().filter(|_| text.contains(":/")).ok_or_else(unknown)?;
+impl FromStr for StoreUrl {
+    type Err = StoreUrlError;
+
+    fn from_str(text: &str) -> Result<Self, StoreUrlError> {
+        let url = Url::parse(text)
+            .ok()
+            .filter(|_| text.contains(":/"))
+            .ok_or(StoreUrlError::UnknownForm)?;
         let (provider, bucket) = match (url.scheme(), url.host_str().unwrap_or_default()) {
             ("file", "") => (Provider::Folder, ""),
-            ("file", _) => return Err("needs three slashes and a whole path: file:///dir".into()),
-            (_, bucket) if !is_name(bucket) => return Err(unknown()),
+            ("file", _) => return Err(StoreUrlError::RelativeFolder),
+            (_, bucket) if !is_name(bucket) => return Err(StoreUrlError::UnknownForm),
             ("s3", bucket) => (Provider::Amazon, bucket),
             ("gs", bucket) => (Provider::Google, bucket),
             // The second is its name for bakdata's deserializer.
             ("az" | "abs", bucket) => (Provider::Azure, bucket),
-            _ => return Err(unknown()),
+            _ => return Err(StoreUrlError::UnknownForm),
         };
         let has_more = !url.username().is_empty() || url.password().is_some();
         if has_more || url.port().or(url.query().or(url.fragment()).map(|_| 0)).is_some() {
-            return Err("has more than a bucket and a prefix; credentials and the endpoint come \
-                        from variables such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL"
-                .into());
+            return Err(StoreUrlError::ExtraParts);
         }
         let path = url.path().trim_end_matches('/');
-        let prefix =
-            Path::from_url_path(path).map_err(|error| format!("has a bad prefix: {error}"))?;
+        let prefix = Path::from_url_path(path).map_err(StoreUrlError::BadPrefix)?;
         let text = format!("{}://{bucket}{path}", url.scheme());
         if text.len() > LONGEST {
-            return Err(format!("is longer than {LONGEST} bytes"));
+            return Err(StoreUrlError::TooLong);
         }
         Ok(Self { provider, bucket: bucket.to_owned(), prefix, text })
     }

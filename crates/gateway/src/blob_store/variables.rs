@@ -4,6 +4,7 @@
 use std::str::FromStr;
 
 use axum::http::Uri;
+use thiserror::Error;
 
 /// The names of those that hold a path or JSON have one of these.
 const OF_FILES: [&str; 4] = ["FILE", "PATH", "CREDENTIALS", "SERVICE_ACCOUNT"];
@@ -11,17 +12,26 @@ const OF_URLS: [&str; 4] = ["ENDPOINT", "_URL", "FULL_URI", "AUTHORITY_HOST"];
 /// These become a part of a host's name or of a URL's path.
 const OF_NAMES: [&str; 3] = ["REGION", "ACCOUNT_NAME", "TENANT_ID"];
 
+/// The value is not shown, since it may be a secret.
+#[derive(Debug, PartialEq, Error)]
+#[error("{name} {problem}")]
+pub(super) struct InvalidVariable {
+    name: String,
+    problem: &'static str,
+}
+
 /// Those that begin with `prefix` and are a `Key` of the client's, without the spaces and line ends
 /// that a secret's file often has.
 pub(super) fn settings<Key: FromStr>(
     variables: impl Iterator<Item = (String, String)>,
     prefix: &str,
-) -> Result<Vec<(Key, String)>, String> {
+) -> Result<Vec<(Key, String)>, InvalidVariable> {
     let known =
         variables.filter(|(name, _)| name.starts_with(prefix)).filter_map(|(name, value)| {
             let key = name.to_ascii_lowercase().parse().ok()?;
-            // The value is not shown, since it may be a secret.
-            let checked = check(&name, value.trim()).map_err(|problem| format!("{name} {problem}"));
+
+            let checked =
+                check(&name, value.trim()).map_err(|problem| InvalidVariable { name, problem });
             Some(checked.map(|()| (key, value.trim().to_owned())))
         });
     known.collect()
@@ -81,6 +91,7 @@ mod tests {
         ];
         for (name, value) in wrong {
             let problem = read(name, value).unwrap_err();
+            let problem = problem.to_string();
             assert!(problem.starts_with(name) && !problem.contains("hunter"), "{problem}");
         }
     }

@@ -11,7 +11,7 @@ use pmlog::Tally;
 use super::condition::{Condition, LaneState};
 use super::dispatch::ports::Delivery;
 use super::dispatch::{Delivered, Outlook};
-use super::order::{Order, Rewind, Rewound};
+use super::order::{GiveUpError, Order, Rewind, RewindError, Rewound};
 use crate::lock;
 use crate::measure::{Bounds, Histogram};
 
@@ -37,7 +37,7 @@ pub(crate) struct Control {
     lacks_spill: AtomicBool,
     /// Answered with the number of blobs given up.
     pub(super) give_up_spill: Order<(), u64>,
-    pub(super) rewind: Order<Rewind, Result<Rewound, String>>,
+    pub(super) rewind: Order<Rewind, Result<Rewound, RewindError>>,
     /// While a rewind is under way: how many records the cursor had passed before it.
     rewound_from: AtomicU64,
     /// What Kafka has beyond the cursor, while a partition holds that far back.
@@ -128,10 +128,10 @@ impl Control {
         self.is_priority.load(Ordering::SeqCst)
     }
 
-    /// Blocks until the lane has moved its cursor back. If it does not, this says why.
-    pub(crate) fn rewind(&self, order: Rewind) -> Result<Rewound, String> {
+    /// Blocks until the lane has moved its cursor back.
+    pub(crate) fn rewind(&self, order: Rewind) -> Result<Rewound, RewindError> {
         let answer = self.rewind.give(order, || self.unpark(), ORDER_TIMEOUT);
-        answer.ok_or("the lane is busy, and has not taken the order")?
+        answer.ok_or(RewindError::Busy)?
     }
 
     pub(super) fn set_rewound_from(&self, records: u64) {
@@ -173,20 +173,19 @@ impl Control {
         self.lacks_spill.store(lacks_spill, Ordering::Relaxed);
     }
 
-    /// Has the lane give up the spilled blobs that hold it now, and blocks until it has. If it does
-    /// not, this says why, and the order is void.
-    pub(crate) fn give_up_spill(&self) -> Result<(), &'static str> {
-        const NOT_HELD: &str = "the lane is not held for its spill";
+    /// Has the lane give up the spilled blobs that hold it now, and blocks until it has. After an
+    /// error the order is void.
+    pub(crate) fn give_up_spill(&self) -> Result<(), GiveUpError> {
         if self.is_paused() {
-            return Err("the lane is paused, not held for its spill");
+            return Err(GiveUpError::Paused);
         }
         if !self.lacks_spill.load(Ordering::Relaxed) {
-            return Err(NOT_HELD);
+            return Err(GiveUpError::NotHeld);
         }
         match self.give_up_spill.give((), || self.unpark(), ORDER_TIMEOUT) {
             Some(1..) => Ok(()),
-            Some(0) => Err(NOT_HELD),
-            None => Err("the lane is busy, and has not taken the order"),
+            Some(0) => Err(GiveUpError::NotHeld),
+            None => Err(GiveUpError::Busy),
         }
     }
 

@@ -14,7 +14,7 @@ use super::control::Control;
 use super::dispatch::ports::{Delivery, Mailbox, Trouble};
 use super::dispatch::{Destination, Dispatcher, ExactlyOnce, Input, Notice, Outlet, Output};
 use super::hints::Hints;
-use super::order::{Rewind, Rewound};
+use super::order::{Rewind, RewindError, Rewound};
 use super::rewind::{self, Repeats};
 use super::surroundings::Surroundings;
 use crate::confirmations::Delivered;
@@ -105,11 +105,11 @@ impl Lane {
         &mut self,
         dispatcher: &mut LaneDispatcher<'_>,
         order: &Rewind,
-    ) -> Result<Rewound, String> {
+    ) -> Result<Rewound, RewindError> {
         if !self.settle(dispatcher, LAST_REPORTS) {
             dispatcher.recall(|_| true);
             if !self.settle(dispatcher, SETTLING - LAST_REPORTS) {
-                return Err("the lane waits for Kafka to end a transaction, so try again".into());
+                return Err(RewindError::InTransaction);
             }
         }
         dispatcher.forget_progress();

@@ -40,7 +40,7 @@ use crate::lock;
 use crate::parked::Parked;
 use crate::replica::Replica;
 use crate::replica::store::Bucket;
-use crate::settings::{Forwarding, Limits, Settings, Storage};
+use crate::settings::{Forwarding, Limits, Settings, SettingsError, Storage};
 use crate::staging::Staging;
 use crate::trace::Trace;
 use budget::Budget;
@@ -55,7 +55,8 @@ use dispatch::{Outlet, Pacer};
 use hints::Hints;
 use lane::Lane;
 use lending::Policy;
-pub(crate) use order::{Rewind, Rewound};
+use order::RedirectError;
+pub(crate) use order::{Rewind, RewindError, Rewound};
 pub(crate) use rescue::Standing;
 pub use rescue::{ReplicaReport, Rescue, RescueReport};
 use rescue::{Rescuer, Watch};
@@ -94,8 +95,9 @@ pub(crate) struct Forwarder {
 
 impl Forwarder {
     /// Whether the Kafka client takes these settings.
-    pub(crate) fn check(settings: &Forwarding) -> Result<(), String> {
+    pub(crate) fn check(settings: &Forwarding) -> Result<(), SettingsError> {
         Brokers::check(&settings.kafka, settings.progress_topic.is_some())
+            .map_err(|problem| SettingsError(format!("-X: {problem}")))
     }
 
     /// Starts every lane of the log, whether or not a stream [leads to it](Self::set_routes).
@@ -253,18 +255,18 @@ impl Forwarder {
 
     /// Sends the lane's blobs to another topic, or with `None` to its own again. The log keeps the
     /// order as the lane's note, so it outlasts a restart.
-    pub(crate) fn redirect(&self, lane: pmlog::Lane, topic: Option<String>) -> Result<(), String> {
+    pub(crate) fn redirect(
+        &self,
+        lane: pmlog::Lane,
+        topic: Option<String>,
+    ) -> Result<(), RedirectError> {
         if topic.is_some() && topic == self.around.progress_topic {
-            return Err("that is the progress topic".to_owned());
+            return Err(RedirectError::ProgressTopic);
         }
         self.around.log.set_note(lane, topic.as_deref().unwrap_or_default()).map_err(|error| {
             match error {
-                // The disk may have kept the write whose sync failed, until a recovery undoes it.
-                LaneError::Failed(failure) => format!(
-                    "{failure}. If the gateway restarts before the disk recovers, check the \
-                     lane's redirect in `pmgate status`"
-                ),
-                other => other.to_string(),
+                LaneError::Failed(failure) => RedirectError::Disk(failure),
+                other => RedirectError::Lane(other),
             }
         })?;
         if let Some(control) = self.control(lane) {

@@ -1,16 +1,20 @@
-//! An operator's order that only a lane's own thread can carry out.
+//! An operator's orders to a lane, their answers, and how an order reaches the lane's own thread.
 //!
 //! Invariant: an order is carried out before its answer, or never. One that the lane has not taken
 //! in time is withdrawn, so that it cannot strike later in another situation.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::Mutex;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
-use pmlog::{Lane, Position};
+use pmlog::{Lane, LaneError, MediaFailure, Position};
+use thiserror::Error;
 
 use crate::lock;
+
+const BUSY: &str = "the lane is busy, and has not taken the order";
 
 /// The order to move a lane's cursor back.
 pub(crate) struct Rewind {
@@ -28,6 +32,52 @@ pub(crate) struct Rewound {
     pub records: u64,
     /// The first of them, and when it was accepted.
     pub from: Option<(Position, u64)>,
+}
+
+/// Why a lane was not rewound, or may not have been.
+#[derive(Debug, Error)]
+pub(crate) enum RewindError {
+    #[error("cannot read the log or the parked blobs: {0}")]
+    Search(io::Error),
+    #[error("the gateway is draining, and takes nothing more into its backlog")]
+    Draining,
+    #[error("{BUSY}")]
+    Busy,
+    #[error("the lane waits for Kafka to end a transaction, so try again")]
+    InTransaction,
+    #[error("cannot note the rewind: {0}")]
+    Note(io::Error),
+    #[error("cannot read the log: {0}")]
+    Read(io::Error),
+    /// The only case that leaves the outcome open.
+    #[error("{0}. See in `pmgate status` whether the rewind has begun")]
+    Move(MediaFailure),
+}
+
+/// Why a lane has given up nothing of its spill.
+#[derive(Debug, Error)]
+pub(crate) enum GiveUpError {
+    #[error("the lane is paused, not held for its spill")]
+    Paused,
+    #[error("the lane is not held for its spill")]
+    NotHeld,
+    #[error("{BUSY}")]
+    Busy,
+}
+
+/// Why a lane was not redirected.
+#[derive(Debug, Error)]
+pub(crate) enum RedirectError {
+    #[error("that is the progress topic")]
+    ProgressTopic,
+    /// The disk may have kept the write whose sync failed, until a recovery undoes that write.
+    #[error(
+        "{0}. If the gateway restarts before the disk recovers, check the lane's redirect in \
+         `pmgate status`"
+    )]
+    Disk(MediaFailure),
+    #[error(transparent)]
+    Lane(LaneError),
 }
 
 /// `Q` is what the lane is told, and `T` what it answers.

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use super::control::Control;
 use super::hints::Hints;
-use super::order::{Rewind, Rewound};
+use super::order::{Rewind, RewindError, Rewound};
 use super::surroundings::Surroundings;
 use crate::envelope::Envelope;
 use crate::files::write_whole;
@@ -174,11 +174,11 @@ pub(super) fn carry_out(
     hints: &mut Hints,
     around: &Surroundings,
     control: &Control,
-) -> Result<Rewound, String> {
+) -> Result<Rewound, RewindError> {
     let log = &*around.log;
     control.set_heartbeat_deadline(LONGEST_MOVE);
     let before = repeats.lane(log);
-    repeats.note_rewind(order, hints, log).map_err(|it| format!("cannot note the rewind: {it}"))?;
+    repeats.note_rewind(order, hints, log).map_err(RewindError::Note)?;
     kill_point("rewind-noted");
     let moved = move_to_oldest(order, before.cursor, cursor, around, control);
     control.set_rewound_from(repeats.note.as_ref().map_or(0, |note| note.passed));
@@ -199,10 +199,9 @@ fn move_to_oldest(
     cursor: &mut Cursor,
     around: &Surroundings,
     control: &Control,
-) -> Result<Option<Past>, String> {
-    let unreadable = |error| format!("cannot read the log: {error}");
+) -> Result<Option<Past>, RewindError> {
     let mut history = around.log.history().in_ring().starting_at(order.from);
-    while let Some(past) = history.read().map_err(unreadable)?
+    while let Some(past) = history.read().map_err(RewindError::Read)?
         && past.id().position() < until
     {
         control.set_heartbeat_deadline(LONGEST_MOVE);
@@ -210,9 +209,7 @@ fn move_to_oldest(
             continue;
         }
         let moved = cursor.move_back(&past, around.terms.load().reserve);
-        if moved
-            .map_err(|it| format!("{it}. See in `pmgate status` whether the rewind has begun"))?
-        {
+        if moved.map_err(RewindError::Move)? {
             return Ok(Some(past));
         }
     }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::scan::scan;
 use crate::envelope::Payload;
-use crate::forward::{Control, Delivered, Rewind, Rewound};
+use crate::forward::{Control, Delivered, Rewind, RewindError, Rewound};
 use crate::kafka::hash_of;
 use crate::parts::Parts;
 
@@ -53,19 +53,19 @@ pub(crate) fn rewind(
     (lane, control): (Lane, &Control),
     since: u64,
     unwanted: &CancellationToken,
-) -> Result<RewindReport, String> {
-    let unreadable = |error| format!("cannot read the log or the parked blobs: {error}");
+) -> Result<RewindReport, RewindError> {
     let own = parts.log.status().lanes.into_iter().find(|it| it.lane == lane);
     let own = own.expect("the lane is this log's");
     let delivered = control.delivered_beyond_cursor();
-    let ahead = find_ahead(&parts.log, &own, &delivered, since, unwanted).map_err(unreadable)?;
+    let ahead =
+        find_ahead(&parts.log, &own, &delivered, since, unwanted).map_err(RewindError::Search)?;
     let (Passed { first, left_out, .. }, reaches_back_to) =
-        find_passed(parts, lane, since, unwanted).map_err(unreadable)?;
+        find_passed(parts, lane, since, unwanted).map_err(RewindError::Search)?;
 
     // A drain ends under this lock, so it either sees the new backlog or is seen here.
     let _no_end = parts.drain.recovering.blocking_lock();
     if parts.drain.ordered.is_cancelled() || unwanted.is_cancelled() {
-        return Err("the gateway is draining, and takes nothing more into its backlog".to_owned());
+        return Err(RewindError::Draining);
     }
     let mut report = RewindReport { topic: own.name, records: 0, from: None, reaches_back_to };
     let Some(from) = first.or(ahead.is_wanted.then_some(own.cursor)) else { return Ok(report) };

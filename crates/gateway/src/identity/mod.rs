@@ -86,7 +86,8 @@ impl Gate {
         // Or a wrong URL would lock out all who have a JWT.
         let had_keys = before.remote_keys().is_none_or(|it| it.set.load().is_some());
         if let Some(remote) = trust.remote_keys().filter(|it| had_keys && it.set.load().is_none()) {
-            let warnings = issuer::block_on(remote.fetch())??;
+            let warnings =
+                issuer::block_on(remote.fetch()).map_err(|error| error.to_string())??;
             trust.warnings.extend(warnings);
         }
         Ok(Successor(trust))
@@ -125,7 +126,7 @@ impl Gate {
     /// Fetches those keys once, and returns the warnings about them. It blocks, and writes nothing.
     pub(crate) fn fetch_keys(&self) -> Option<Result<Vec<String>, String>> {
         let remote = self.trust.load().remote_keys().cloned()?;
-        Some(issuer::block_on(remote.fetch()).flatten())
+        Some(issuer::block_on(remote.fetch()).map_err(|error| error.to_string()).flatten())
     }
 
     /// Why they were not fetched or not kept at the latest attempt, if so.

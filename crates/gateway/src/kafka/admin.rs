@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, NulError, c_char, c_int};
 use std::ptr::NonNull;
 use std::slice;
 use std::time::Duration;
@@ -13,8 +13,21 @@ pub(crate) use rdkafka::bindings::rd_kafka_AclOperation_t as Operation;
 use rdkafka::bindings::rd_kafka_admin_op_t as Kind;
 use rdkafka::bindings::rd_kafka_resp_err_t as Code;
 use rdkafka::client::Client;
+use thiserror::Error;
 
-const NO_ANSWER: &str = "the brokers did not answer";
+/// Why a request to the brokers has failed.
+#[derive(Debug, Error)]
+pub(crate) enum AdminError {
+    #[error("the brokers did not answer")]
+    NoAnswer,
+    /// With the reason in the words of the broker or of librdkafka.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the brokers do not report rights")]
+    RightsNotReported,
+    #[error(transparent)]
+    NulInName(#[from] NulError),
+}
 
 /// An object of librdkafka, with the function that frees it.
 struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
@@ -23,8 +36,11 @@ impl<T> Owned<T> {
     /// # Safety
     ///
     /// `object` is null, or is the caller's to free with `destroy`.
-    unsafe fn new(object: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Result<Self, String> {
-        NonNull::new(object).map(|object| Self(object, destroy)).ok_or(NO_ANSWER.to_owned())
+    unsafe fn new(
+        object: *mut T,
+        destroy: unsafe extern "C" fn(*mut T),
+    ) -> Result<Self, AdminError> {
+        NonNull::new(object).map(|object| Self(object, destroy)).ok_or(AdminError::NoAnswer)
     }
 
     fn get(&self) -> *mut T {
@@ -58,10 +74,6 @@ unsafe fn items<'a, T>(list: impl FnOnce(&mut usize) -> *const T) -> &'a [T] {
     if count == 0 { &[] } else { unsafe { slice::from_raw_parts(first, count) } }
 }
 
-fn c_string(text: &str) -> Result<CString, String> {
-    CString::new(text).map_err(|error| error.to_string())
-}
-
 /// Has `request` start a request of this kind, and waits for an answer that is no error. The answer
 /// must be dropped before the client.
 fn ask<C: ClientContext>(
@@ -69,7 +81,7 @@ fn ask<C: ClientContext>(
     kind: Kind,
     timeout: Duration,
     request: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
-) -> Result<Owned<sys::rd_kafka_event_t>, String> {
+) -> Result<Owned<sys::rd_kafka_event_t>, AdminError> {
     let client = client.native_ptr();
     let millis = timeout.as_millis() as c_int;
     // SAFETY: the client is live, and each object is paired with its own destructor. A request
@@ -90,7 +102,7 @@ fn ask<C: ClientContext>(
         let answer = Owned::new(answer, sys::rd_kafka_event_destroy)?;
         match sys::rd_kafka_event_error(answer.get()) {
             Code::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(answer),
-            _ => Err(text_of(sys::rd_kafka_event_error_string(answer.get()))),
+            _ => Err(AdminError::Refused(text_of(sys::rd_kafka_event_error_string(answer.get())))),
         }
     }
 }
@@ -100,8 +112,8 @@ pub(crate) fn allowed_on<C: ClientContext>(
     client: &Client<C>,
     topic: &str,
     timeout: Duration,
-) -> Result<Vec<Operation>, String> {
-    let topic = c_string(topic)?;
+) -> Result<Vec<Operation>, AdminError> {
+    let topic = CString::new(topic)?;
     // SAFETY: the request copies its arguments, and its answer is of its own kind. Every pointer
     // that is read leads into that answer, which lists only operations that the enum has.
     let allowed = unsafe {
@@ -115,14 +127,14 @@ pub(crate) fn allowed_on<C: ClientContext>(
         })?;
         let result = sys::rd_kafka_event_DescribeTopics_result(answer.get());
         let found = items(|count| sys::rd_kafka_DescribeTopics_result_topics(result, count));
-        let found = *found.first().ok_or(NO_ANSWER)?;
+        let found = *found.first().ok_or(AdminError::NoAnswer)?;
         items(|count| sys::rd_kafka_TopicDescription_authorized_operations(found, count)).to_vec()
     };
     // The topic was just described, so brokers that leave that right out report none truly.
     if allowed.contains(&Operation::RD_KAFKA_ACL_OPERATION_DESCRIBE) {
         Ok(allowed)
     } else {
-        Err("the brokers do not report rights".to_owned())
+        Err(AdminError::RightsNotReported)
     }
 }
 
@@ -131,8 +143,8 @@ pub(crate) fn config_of<C: ClientContext>(
     client: &Client<C>,
     topic: &str,
     timeout: Duration,
-) -> Result<HashMap<String, String>, String> {
-    let topic = c_string(topic)?;
+) -> Result<HashMap<String, String>, AdminError> {
+    let topic = CString::new(topic)?;
     // SAFETY: as in `allowed_on`.
     unsafe {
         let topic_type = sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC;
@@ -150,7 +162,7 @@ pub(crate) fn config_of<C: ClientContext>(
         })?;
         let result = sys::rd_kafka_event_DescribeConfigs_result(answer.get());
         let found = items(|count| sys::rd_kafka_DescribeConfigs_result_resources(result, count));
-        let found = *found.first().ok_or(NO_ANSWER)?;
+        let found = *found.first().ok_or(AdminError::NoAnswer)?;
         let entries = items(|count| sys::rd_kafka_ConfigResource_configs(found, count));
         Ok(HashMap::from_iter(entries.iter().map(|&entry| {
             let name = text_of(sys::rd_kafka_ConfigEntry_name(entry));
@@ -159,16 +171,15 @@ pub(crate) fn config_of<C: ClientContext>(
     }
 }
 
-/// Makes a topic with the brokers' default replication, unless it exists. A refusal is returned in
-/// the broker's own words.
+/// Makes a topic with the brokers' default replication, unless it exists.
 pub(crate) fn make_topic<C: ClientContext>(
     client: &Client<C>,
     topic: &str,
     partitions: i32,
     config: &[(&CStr, &CStr)],
     timeout: Duration,
-) -> Result<(), String> {
-    let topic = c_string(topic)?;
+) -> Result<(), AdminError> {
+    let topic = CString::new(topic)?;
     // SAFETY: as in `allowed_on`.
     unsafe {
         let mut unused = [0; 1];
@@ -184,12 +195,12 @@ pub(crate) fn make_topic<C: ClientContext>(
         })?;
         let result = sys::rd_kafka_event_CreateTopics_result(answer.get());
         let made = items(|count| sys::rd_kafka_CreateTopics_result_topics(result, count));
-        let made = *made.first().ok_or(NO_ANSWER)?;
+        let made = *made.first().ok_or(AdminError::NoAnswer)?;
         match sys::rd_kafka_topic_result_error(made) {
             Code::RD_KAFKA_RESP_ERR_NO_ERROR | Code::RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS => {
                 Ok(())
             }
-            _ => Err(text_of(sys::rd_kafka_topic_result_error_string(made))),
+            _ => Err(AdminError::Refused(text_of(sys::rd_kafka_topic_result_error_string(made)))),
         }
     }
 }

@@ -13,11 +13,11 @@ use rdkafka::config::FromClientConfig;
 use rdkafka::error::KafkaResult;
 
 pub(crate) use properties::{
-    check_property, client_config, is_about_ours, is_secret, names_a_file, producer_config,
-    property_name,
+    InvalidProperty, check_property, client_config, is_about_ours, is_secret, names_a_file,
+    producer_config, property_name,
 };
 use tokens::KafkaClient;
-pub use tokens::{Supplied, Tokens};
+pub use tokens::{Supplied, TokenError, Tokens};
 pub(crate) use tokens::{TokenSource, is_for_tokens};
 
 /// How to reach Kafka.

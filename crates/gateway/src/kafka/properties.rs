@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
+use thiserror::Error;
 
 use super::{Kafka, is_for_tokens};
 
@@ -83,34 +84,43 @@ pub(crate) fn is_about_ours(message: &str) -> bool {
     FIXED.iter().any(|(name, ..)| message.contains(&format!("property {name} ")))
 }
 
+/// Why a property of librdkafka cannot be used. The message shows no value that may be a secret.
+#[derive(Debug, Error)]
+#[error("{0}")]
+pub(crate) struct InvalidProperty(pub String);
+
 /// Refuses a property that librdkafka does not take, or that would break a promise.
-pub(crate) fn check_property(name: &str, value: &str) -> Result<(), String> {
+pub(crate) fn check_property(name: &str, value: &str) -> Result<(), InvalidProperty> {
     if name.starts_with("test.") {
         fail::fail_point!("allow-mock-broker", |_| Ok(()));
-        return Err(format!("{name} is for librdkafka's own tests, and would throw blobs away"));
+        return Err(InvalidProperty(format!(
+            "{name} is for librdkafka's own tests, and would throw blobs away"
+        )));
     }
     if !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_')) {
         // It is not shown, since it may be a part of a password.
-        return Err("expected KEY=VALUE, with a key in lower case".to_owned());
+        return Err(InvalidProperty("expected KEY=VALUE, with a key in lower case".to_owned()));
     }
     if let Some((_, allowed, reason)) = FIXED.iter().find(|(fixed, ..)| *fixed == name)
         && !allowed.contains(&&value.trim().to_lowercase()[..])
     {
-        return Err(format!("{name} cannot be {value}: {reason}"));
+        return Err(InvalidProperty(format!("{name} cannot be {value}: {reason}")));
     }
     if is_for_tokens(name) {
         return Ok(());
     }
     if name.starts_with("sasl.oauthbearer.assertion.") {
-        return Err(format!("{name} is not supported; the gateway signs in with a client secret"));
+        return Err(InvalidProperty(format!(
+            "{name} is not supported; the gateway signs in with a client secret"
+        )));
     }
     ClientConfig::new().set(name, value).create_native_config().map(drop).map_err(|error| {
-        match error {
+        InvalidProperty(match error {
             // Its own message would repeat the value, which may be a password.
             KafkaError::ClientConfig(_, problem, ..) if problem.contains(name) => problem,
             KafkaError::ClientConfig(_, problem, ..) => format!("{name}: {problem}"),
             other => format!("{name}: {other}"),
-        }
+        })
     })
 }
 

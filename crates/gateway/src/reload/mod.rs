@@ -5,15 +5,20 @@
 
 mod watch;
 
+use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+use pmlog::{AppendError, LaneError};
+use thiserror::Error;
 
 use crate::forward::Forwarder;
 use crate::identity::Successor;
 use crate::ingest::Rules;
 use crate::parts::{Parts, Reloaded};
 use crate::settings::{Origin, Revision, Settings, SettingsError};
+use crate::storage::StorageError;
 use crate::trace::Sink;
 use crate::{envelope, host, lock, storage, unix_millis};
 use watch::{Stamp, Watch, stamp_of};
@@ -45,6 +50,25 @@ struct Prepared {
     credentials: Option<Successor>,
     /// If the access log's path has.
     access_log: Option<Option<Sink>>,
+}
+
+/// Why new settings, or one of the files that they name, are not in force.
+#[derive(Debug, Error)]
+enum ReloadError {
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("{0}")]
+    Credentials(String),
+    #[error("{flag}: {cause}")]
+    RecordSize { flag: &'static str, cause: AppendError },
+    #[error("cannot add a lane: {0}")]
+    AddLane(LaneError),
+    #[error("cannot start a lane: {0}")]
+    StartLane(io::Error),
+    #[error(transparent)]
+    StartAccessLog(io::Error),
 }
 
 pub(crate) fn open_access_log(settings: &Settings) -> Result<Option<Sink>, SettingsError> {
@@ -93,7 +117,7 @@ impl Reloader {
         let revision = self.origin.read_again(&self.in_force, &mut named);
         // Those of settings that are refused too, since the fix may be to make such a file.
         self.watch.set_files(self.files.iter().chain(&named).cloned());
-        let prepared = revision.map_err(|it| it.0).and_then(|it| self.prepare(running, it));
+        let prepared = revision.map_err(ReloadError::from).and_then(|it| self.prepare(running, it));
 
         let before = self.in_force.clone();
         let mut restart_needed = lock(&parts.reloaded).restart_needed.clone();
@@ -114,13 +138,16 @@ impl Reloader {
         is_in_force(&self.in_force);
         match credentials {
             Some(successor) => parts.gate.install(successor),
-            None => problems.extend(parts.gate.reload(&self.in_force.credentials).err()),
+            None => problems.extend(
+                parts.gate.reload(&self.in_force.credentials).err().map(ReloadError::Credentials),
+            ),
         }
-        let sink =
-            access_log.map_or_else(|| open_access_log(&self.in_force).map_err(|it| it.0), Ok);
-        let set = |sink| parts.trace.access_log.set_sink(sink).map_err(|error| error.to_string());
+        let sink = access_log
+            .map_or_else(|| open_access_log(&self.in_force).map_err(ReloadError::from), Ok);
+        let set = |sink| parts.trace.access_log.set_sink(sink).map_err(ReloadError::StartAccessLog);
         problems.extend(sink.and_then(set).err());
 
+        let problems = Vec::from_iter(problems.iter().map(ToString::to_string));
         let error = (!problems.is_empty()).then(|| problems.join("; "));
         *lock(&parts.reloaded) = Reloaded {
             time: Some(unix_millis()),
@@ -130,29 +157,29 @@ impl Reloader {
         self.tell(&before, &restart_needed, error);
     }
 
-    fn prepare(&self, running: &Running, mut revision: Revision) -> Result<Prepared, String> {
+    fn prepare(&self, running: &Running, mut revision: Revision) -> Result<Prepared, ReloadError> {
         let Parts { log, gate, ingest, forwarder, .. } = &*running.parts;
         let settings = &mut revision.settings;
         let status = log.status();
-        let check = |&address| settings.credentials.check_address(address).map_err(|it| it.0);
+        let check = |&address| settings.credentials.check_address(address);
         running.addresses.iter().try_for_each(check)?;
-        Forwarder::check(&settings.forwarding).map_err(|problem| format!("-X: {problem}"))?;
+        Forwarder::check(&settings.forwarding)?;
         storage::check_lanes(&status, settings.routes.values())?;
         let mut limits = settings.limits;
-        storage::fit_limits(&settings.storage, &status, &mut limits).map_err(|it| it.0)?;
+        storage::fit_limits(&settings.storage, &status, &mut limits)?;
         let has_other_credentials = settings.credentials != self.in_force.credentials;
         let credentials = has_other_credentials.then(|| gate.read_successor(&settings.credentials));
-        let credentials = credentials.transpose()?;
+        let credentials = credentials.transpose().map_err(ReloadError::Credentials)?;
         let has_other_access_log = settings.access_log != self.in_force.access_log;
-        let access_log = has_other_access_log.then(|| open_access_log(settings).map_err(|it| it.0));
+        let access_log = has_other_access_log.then(|| open_access_log(settings));
         let access_log = access_log.transpose()?;
 
         // Last, since a log keeps a lane for life.
         let raised = log.raise_max_record(limits.max_inline + envelope::MAX_LEN);
-        raised.map_err(|error| format!("{}: {error}", limits.inline_flag()))?;
+        raised.map_err(|cause| ReloadError::RecordSize { flag: limits.inline_flag(), cause })?;
         let rules = Rules::new(settings, limits, log, Some(&ingest.rules.load_full()));
-        let rules = rules.map_err(|error| format!("cannot add a lane: {error}"))?;
-        forwarder.start_new_lanes().map_err(|error| format!("cannot start a lane: {error}"))?;
+        let rules = rules.map_err(ReloadError::AddLane)?;
+        forwarder.start_new_lanes().map_err(ReloadError::StartLane)?;
         Ok(Prepared { revision, rules, credentials, access_log })
     }
 

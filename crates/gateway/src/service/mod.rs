@@ -1,5 +1,6 @@
 //! A running gateway. [`start`] puts its parts together, and [`stop`] takes them apart.
 
+mod error;
 mod ports;
 mod recovery;
 mod start;
@@ -16,6 +17,7 @@ use crate::lock;
 use crate::parts::Parts;
 use crate::reload::Running;
 use crate::storage;
+pub use error::{BindError, StartError};
 use ports::Port;
 pub use ports::Sockets;
 pub(crate) use start::read_files;

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::StartError;
+use super::error::BindError;
 use crate::listener::{self, Listener, Protocol};
 use crate::settings::Settings;
 
@@ -42,13 +42,13 @@ pub(super) struct Port {
 }
 
 impl Bound {
-    fn new(given: Option<std::net::TcpListener>, address: SocketAddr) -> Result<Self, StartError> {
+    fn new(given: Option<std::net::TcpListener>, address: SocketAddr) -> Result<Self, BindError> {
         let socket = match given {
             Some(given) => given.set_nonblocking(true).and_then(|()| TcpListener::from_std(given)),
             None => listener::bind(address),
         };
         let bound = socket.and_then(|socket| Ok(Self { address: socket.local_addr()?, socket }));
-        bound.map_err(StartError::failed(format!("listen on {address}")))
+        bound.map_err(|cause| BindError { address, cause: cause.into() })
     }
 
     pub(super) fn serve(self, listener: &Arc<Listener>, protocol: Arc<impl Protocol>) -> Port {
@@ -60,7 +60,7 @@ impl Bound {
 }
 
 impl AllBound {
-    pub(super) fn new(settings: &Settings, given: Sockets) -> Result<Self, StartError> {
+    pub(super) fn new(settings: &Settings, given: Sockets) -> Result<Self, BindError> {
         let given_for_mqtt = given.mqtt.as_ref().and_then(|socket| socket.local_addr().ok());
         let mqtt_address = given_for_mqtt.or(settings.mqtt.listen);
         Ok(Self {

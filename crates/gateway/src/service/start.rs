@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::error::StartError;
 use super::ports::{AllBound, Sockets};
 use super::{Gateway, recovery};
 use crate::admin::{self, Admin, Report};
 use crate::confirmations::Confirmations;
-use crate::error::StartError;
 use crate::forward::{Forwarder, Neighbours};
 use crate::identity::Gate;
 use crate::ingest::{Ingest, Mqtt, Rules};
-use crate::listener::{self, Listener, Places};
+use crate::listener::{Listener, Places};
 use crate::parked::Parked;
 use crate::parts::Parts;
 use crate::reload;
@@ -42,8 +42,7 @@ pub(crate) fn read_files(settings: &Settings) -> Result<Gate, SettingsError> {
         let log = storage.log.display();
         return Err(SettingsError(format!("--log {log} is a folder; name a file or a DAX device")));
     }
-    Forwarder::check(&settings.forwarding)
-        .map_err(|problem| SettingsError(format!("-X: {problem}")))?;
+    Forwarder::check(&settings.forwarding)?;
     if let Some(path) = settings.access_log.as_ref().filter(|path| path.is_dir()) {
         return Err(SettingsError(format!("--access-log {} is a folder", path.display())));
     }
@@ -76,10 +75,10 @@ impl Gateway {
         drop(addresses);
         // A busy port makes no new log. But if the port's owner has this log, its lock says more.
         let ports = if storage.log.exists() { ports } else { Ok(ports?) };
-        let no_port = ports.as_ref().err().map(ToString::to_string);
+        let no_port = ports.as_ref().err().cloned();
         let log = Arc::new(storage::open_log(storage, &mut limits, |log| {
-            no_port.map_or(Ok(()), |problem| Err(StartError::Failed(problem)))?;
-            storage::check_lanes(log, settings.routes.values()).map_err(StartError::Failed)
+            no_port.map_or(Ok(()), Err)?;
+            storage::check_lanes(log, settings.routes.values()).map_err(StartError::Storage)
         })?);
         let ports = ports?;
         // A socket from systemd can be more exposed than the settings knew.

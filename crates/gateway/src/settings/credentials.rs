@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::sources::Sources;
-use super::{Credentials, Jwt, KeyPair, KeySource, SettingsError, parse};
+use super::{Credentials, InvalidValue, Jwt, KeyPair, KeySource, SettingsError, parse};
 use crate::issuer;
 
 /// In the state directory.
@@ -26,15 +26,16 @@ pub(super) fn resolve(
         ("jwt_audience", "jwks"),
     ] {
         if sources.optional(needed, parse::words)?.is_none() && sources.is_given(key) {
-            let refuse =
-                |_: &str| Err::<(), _>(format!("needs --{} too", needed.replace('_', "-")));
+            let refuse = |_: &str| {
+                Err::<(), _>(InvalidValue::new(format!("needs --{} too", needed.replace('_', "-"))))
+            };
             sources.optional(key, refuse)?;
             sources.list(key, refuse)?;
         }
     }
     let crl = sources.path("tls_crl")?;
     let crl_required = sources.optional("tls_crl_required", |text| match parse::switch(text)? {
-        true if crl.is_none() => Err("needs --tls-crl too".to_owned()),
+        true if crl.is_none() => Err(InvalidValue::new("needs --tls-crl too")),
         required => Ok(required),
     })?;
     Ok(Credentials {

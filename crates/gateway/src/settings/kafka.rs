@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::properties_file::check;
 use super::sources::Sources;
-use super::{Kafka, SettingsError, parse};
+use super::{InvalidValue, Kafka, SettingsError, parse};
 use crate::kafka::{TokenSource, is_for_tokens};
 
 const PROTOCOL: &str = "security.protocol";
@@ -95,7 +95,7 @@ fn usable_brokers(
     list: &str,
     protocol: &str,
     warnings: &mut Vec<String>,
-) -> Result<String, String> {
+) -> Result<String, InvalidValue> {
     let mut usable = Vec::new();
     let mut problems = Vec::new();
     for broker in list.split(',') {
@@ -105,31 +105,41 @@ fn usable_brokers(
         }
     }
     if usable.is_empty() {
-        return Err(format!("has no broker that can be used: {}", problems.join("; ")));
+        return Err(InvalidValue::new(format!(
+            "has no broker that can be used: {}",
+            problems.join("; ")
+        )));
     }
     warnings.extend(problems.iter().map(|problem| format!("ignoring a broker: {problem}")));
     Ok(usable.join(","))
 }
 
 /// librdkafka takes `[PROTOCOL://]HOST[:PORT]`, and ignores a path after a protocol.
-fn check_broker(broker: &str, protocol: &str) -> Result<(), String> {
+fn check_broker(broker: &str, protocol: &str) -> Result<(), InvalidValue> {
     let address = match broker.split_once("://") {
         None => broker,
         Some((scheme, rest)) if scheme.eq_ignore_ascii_case(protocol) => {
             rest.split_once('/').map_or(rest, |(address, _)| address)
         }
         Some(_) if protocol_of_the_first(broker).is_some() => {
-            return Err(format!("does not match {PROTOCOL}, which is {protocol}"));
+            return Err(InvalidValue::new(format!(
+                "does not match {PROTOCOL}, which is {protocol}"
+            )));
         }
-        Some(_) => return Err(format!("has a protocol that is none of {}", PROTOCOLS.join(", "))),
+        Some(_) => {
+            return Err(InvalidValue::new(format!(
+                "has a protocol that is none of {}",
+                PROTOCOLS.join(", ")
+            )));
+        }
     };
     if address.is_empty() {
-        return Err("has no host".to_owned());
+        return Err(InvalidValue::new("has no host"));
     }
     let host = match address.rsplit_once(':') {
         Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
             if !matches!(port.parse::<u16>(), Ok(1..)) {
-                return Err("has no port from 1 to 65535".to_owned());
+                return Err(InvalidValue::new("has no port from 1 to 65535"));
             }
             host
         }
@@ -141,7 +151,9 @@ fn check_broker(broker: &str, protocol: &str) -> Result<(), String> {
     if is_name || without_zone.parse::<Ipv6Addr>().is_ok() {
         Ok(())
     } else {
-        Err("is not HOST:PORT; several brokers need commas between them, and no quotes".to_owned())
+        Err(InvalidValue::new(
+            "is not HOST:PORT; several brokers need commas between them, and no quotes",
+        ))
     }
 }
 

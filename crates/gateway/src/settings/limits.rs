@@ -3,7 +3,9 @@
 use pmlog::Options;
 
 use super::sources::Sources;
-use super::{LARGEST_IN_MEMORY, Limits, SettingsError, Storage, defaults, parse, replication};
+use super::{
+    InvalidValue, LARGEST_IN_MEMORY, Limits, SettingsError, Storage, defaults, parse, replication,
+};
 use crate::envelope;
 
 const LARGEST_STAGED: u64 = 64 << 30;
@@ -18,18 +20,18 @@ pub(super) fn planned_log(storage: &Storage) -> Option<Options> {
 }
 
 /// Whether the ring takes blobs of `size`, which `flag` sets.
-fn fit_ring(size: u64, flag: &str, storage: &Storage) -> Result<u64, String> {
+fn fit_ring(size: u64, flag: &str, storage: &Storage) -> Result<u64, InvalidValue> {
     let room = planned_log(storage).and_then(|log| log.largest_record().ok());
     let room = room.map_or(u64::MAX, |record| record.saturating_sub(envelope::MAX_LEN));
     match storage.log_size {
-        Some(log) if size > log / 8 => {
-            Err(format!("is more than an eighth of the log's {log} bytes; raise --log-size"))
-        }
-        _ if size > room => Err(format!(
+        Some(log) if size > log / 8 => Err(InvalidValue::new(format!(
+            "is more than an eighth of the log's {log} bytes; raise --log-size"
+        ))),
+        _ if size > room => Err(InvalidValue::new(format!(
             "does not fit the log: a record takes at most a quarter of what the keys leave of \
              it, which is room for a body of {room} bytes; raise --log-size, or lower \
              --idempotency-keys or {flag}"
-        )),
+        ))),
         _ => Ok(size),
     }
 }
@@ -38,9 +40,9 @@ fn fit_ring(size: u64, flag: &str, storage: &Storage) -> Result<u64, String> {
 fn sizes(sources: &Sources, storage: &Storage, has_store: bool) -> Result<[u64; 2], SettingsError> {
     let parse_body = |text: &str| match parse::size(text)? {
         size @ 1..=LARGEST_STAGED if has_store => Ok(size),
-        _ if has_store => Err("is not from 1 byte to 64GiB".to_owned()),
+        _ if has_store => Err(InvalidValue::new("is not from 1 byte to 64GiB")),
         size @ 1..=LARGEST_IN_MEMORY => fit_ring(size, "--max-body", storage),
-        _ => Err("is not from 1 byte to 64MiB; larger blobs need --blob-store".to_owned()),
+        _ => Err(InvalidValue::new("is not from 1 byte to 64MiB; larger blobs need --blob-store")),
     };
     let default = if has_store { defaults::MAX_BODY_WITH_STORE } else { defaults::MAX_BODY };
     let max_body = match sources.optional("max_body", parse_body)? {
@@ -49,7 +51,7 @@ fn sizes(sources: &Sources, storage: &Storage, has_store: bool) -> Result<[u64; 
             .map_err(|problem| SettingsError(format!("--max-body: {default} {problem}")))?,
     };
     let max_inline = sources.get("max_inline", |text| match parse::size(text)? {
-        size if size > LARGEST_IN_MEMORY => Err("is more than 64MiB".to_owned()),
+        size if size > LARGEST_IN_MEMORY => Err(InvalidValue::new("is more than 64MiB")),
         size if has_store => fit_ring(size.min(max_body), "--max-inline", storage),
         _ => Ok(max_body),
     })?;
@@ -63,7 +65,9 @@ fn inflight(
     warnings: &mut Vec<String>,
 ) -> Result<u64, SettingsError> {
     let size = sources.get("max_inflight", |text| match parse::size(text)? {
-        size if size < max_inline => Err(format!("has no room for one body of {max_inline} bytes")),
+        size if size < max_inline => {
+            Err(InvalidValue::new(format!("has no room for one body of {max_inline} bytes")))
+        }
         size => Ok(size),
     })?;
     let Some(limit) = memory_limit else { return Ok(size) };
@@ -115,7 +119,7 @@ pub(super) fn resolve(
         body_timeout: sources.get("body_timeout", parse::duration)?,
         min_body_rate: sources.get("min_body_rate", |text| {
             let rate = parse::byte_rate(text)?.filter(|&rate| rate <= 1 << 30);
-            rate.ok_or_else(|| "is not a rate from 1B/s to 1GiB/s".to_owned())
+            rate.ok_or_else(|| InvalidValue::new("is not a rate from 1B/s to 1GiB/s"))
         })?,
         vehicle_rate: sources.get("vehicle_rate", parse::request_rate)?,
         decode: sources.optional("decode", parse::switch)?.unwrap_or(false),

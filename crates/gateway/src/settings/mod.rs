@@ -2,6 +2,7 @@
 
 mod credentials;
 pub mod defaults;
+mod error;
 mod kafka;
 mod limits;
 mod memory;
@@ -28,12 +29,12 @@ use std::time::Duration;
 
 use clap::{ArgMatches, Command};
 use pmlog::MediaKind;
-use thiserror::Error;
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
 use crate::blob_store::StoreUrl;
 pub use crate::kafka::Kafka;
+pub use error::{InvalidValue, SettingsError};
 pub(crate) use naming::{CertificateField, Claim, Naming};
 pub use origin::Origin;
 pub(crate) use origin::Revision;
@@ -43,11 +44,6 @@ pub(crate) use topic_pattern::{Destination, TopicPattern};
 /// The stream of a request that names none.
 pub(crate) const DEFAULT_STREAM: &str = "telemetry";
 pub(crate) const LARGEST_IN_MEMORY: u64 = 64 << 20;
-
-/// A setting is wrong. The message says where it was given.
-#[derive(Debug, Error)]
-#[error("{0}")]
-pub struct SettingsError(pub(crate) String);
 
 /// All that a gateway is told.
 #[derive(Clone, Debug, PartialEq)]

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::InvalidValue;
+
 const VEHICLE: &str = "{vehicle}";
 
 /// A field of a credential, and the text around the vehicle in it.
@@ -31,16 +33,20 @@ impl<F> Naming<F> {
     }
 }
 
-impl<F: FromStr<Err = String>> FromStr for Naming<F> {
-    type Err = String;
+impl<F: FromStr<Err = InvalidValue>> FromStr for Naming<F> {
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let (field, pattern) = text.split_once('=').unwrap_or((text, VEHICLE));
         let field = field.trim().parse()?;
-        let (before, after) =
-            pattern.trim().split_once(VEHICLE).ok_or("has a pattern without {vehicle}")?;
+        let (before, after) = pattern
+            .trim()
+            .split_once(VEHICLE)
+            .ok_or_else(|| InvalidValue::new("has a pattern without {vehicle}"))?;
         if [before, after].iter().any(|it| it.contains(['{', '}', '*'])) {
-            return Err("has a pattern with more than plain text around one {vehicle}".to_owned());
+            return Err(InvalidValue::new(
+                "has a pattern with more than plain text around one {vehicle}",
+            ));
         }
         Ok(Self { field, before: before.to_owned(), after: after.to_owned() })
     }
@@ -62,11 +68,13 @@ impl CertificateField {
 }
 
 impl FromStr for CertificateField {
-    type Err = String;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let found = Self::ALL.into_iter().find(|it| it.to_string().eq_ignore_ascii_case(text));
-        found.ok_or_else(|| "names none of the fields cn, dns, uri and serial-number".to_owned())
+        found.ok_or_else(|| {
+            InvalidValue::new("names none of the fields cn, dns, uri and serial-number")
+        })
     }
 }
 
@@ -82,11 +90,11 @@ impl fmt::Display for CertificateField {
 }
 
 impl FromStr for Claim {
-    type Err = String;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         if text.is_empty() || text.contains(VEHICLE) {
-            return Err("names no claim; write NAME or NAME=PATTERN".to_owned());
+            return Err(InvalidValue::new("names no claim; write NAME or NAME=PATTERN"));
         }
         Ok(Self(text.to_owned()))
     }

@@ -1,4 +1,4 @@
-//! Reads values as people write them. An error continues a sentence that begins with the value.
+//! Reads values as people write them.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
@@ -8,14 +8,14 @@ use bytesize::ByteSize;
 use pmlog::MediaKind;
 use tracing::level_filters::LevelFilter;
 
-use super::{NumaNode, Rate};
+use super::{InvalidValue, NumaNode, Rate};
 use crate::blob_store::StoreUrl;
 
 const INTERNAL_TOPICS: [&str; 4] =
     ["__cluster_metadata", "__consumer_offsets", "__share_group_state", "__transaction_state"];
 
 /// Bytes, as in `245760`, `240KiB` or `1 GB`. MB is 10^6 and MiB is 2^20.
-pub fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64, InvalidValue> {
     let text = text.trim();
     let (number, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
@@ -30,17 +30,18 @@ pub fn size(text: &str) -> Result<u64, String> {
         .zip(unit)
         .map(|(it, unit)| (it * unit.as_u64() as f64).round() as u64);
     size.filter(|&size| size < 1 << 60)
-        .ok_or_else(|| "is not a size such as 245760, 240KiB or 1.5 GB".to_owned())
+        .ok_or_else(|| InvalidValue::new("is not a size such as 245760, 240KiB or 1.5 GB"))
 }
 
 /// Bytes a second, as in `50MB/s`, or `None` for `none`.
-pub fn byte_rate(text: &str) -> Result<Option<u64>, String> {
+pub fn byte_rate(text: &str) -> Result<Option<u64>, InvalidValue> {
     let text = text.trim().to_lowercase();
     if is_none(&text) {
         return Ok(None);
     }
     let rate = size(text.strip_suffix("/s").unwrap_or(&text)).ok().filter(|&rate| rate > 0);
-    rate.map(Some).ok_or_else(|| "is not a rate above zero such as 50MB/s, nor `none`".to_owned())
+    rate.map(Some)
+        .ok_or_else(|| InvalidValue::new("is not a rate above zero such as 50MB/s, nor `none`"))
 }
 
 fn is_none(text: &str) -> bool {
@@ -48,7 +49,7 @@ fn is_none(text: &str) -> bool {
 }
 
 /// Requests in a time, as in `10/s`, `30/min` or `1/10s`, or `None` for `none`.
-pub(super) fn request_rate(text: &str) -> Result<Option<Rate>, String> {
+pub(super) fn request_rate(text: &str) -> Result<Option<Rate>, InvalidValue> {
     if is_none(text) {
         return Ok(None);
     }
@@ -58,106 +59,106 @@ pub(super) fn request_rate(text: &str) -> Result<Option<Rate>, String> {
         let count = Some(number).filter(|it| (1e-3..=1e9).contains(it))?.ceil();
         Some(Rate { count: count as u64, period: period.mul_f64(count / number) })
     });
-    rate.filter(|it| it.period <= Duration::from_secs(86_400 * 365))
-        .map(Some)
-        .ok_or_else(|| "is not a rate above zero such as 10/s or 30/min, nor `none`".to_owned())
+    rate.filter(|it| it.period <= Duration::from_secs(86_400 * 365)).map(Some).ok_or_else(|| {
+        InvalidValue::new("is not a rate above zero such as 10/s or 30/min, nor `none`")
+    })
 }
 
-pub(super) fn numa_node(text: &str) -> Result<Option<NumaNode>, String> {
+pub(super) fn numa_node(text: &str) -> Result<Option<NumaNode>, InvalidValue> {
     match text.parse() {
         Ok(number) => Ok(Some(NumaNode::Number(number))),
         Err(_) if text.eq_ignore_ascii_case("auto") => Ok(Some(NumaNode::OfTheLog)),
         Err(_) if is_none(text) => Ok(None),
-        Err(_) => Err("is not a node's number, `auto` or `none`".to_owned()),
+        Err(_) => Err(InvalidValue::new("is not a node's number, `auto` or `none`")),
     }
 }
 
 /// A number from 1 to a billion.
-pub(super) fn small_count(text: &str) -> Result<u64, String> {
+pub(super) fn small_count(text: &str) -> Result<u64, InvalidValue> {
     Some(count(text)?)
         .filter(|&count| count <= 1_000_000_000)
-        .ok_or_else(|| "is over a billion".to_owned())
+        .ok_or_else(|| InvalidValue::new("is over a billion"))
 }
 
-pub(super) fn words(text: &str) -> Result<String, String> {
-    if text.is_empty() { Err("is empty".to_owned()) } else { Ok(text.to_owned()) }
+pub(super) fn words(text: &str) -> Result<String, InvalidValue> {
+    if text.is_empty() { Err(InvalidValue::new("is empty")) } else { Ok(text.to_owned()) }
 }
 
 /// A whole number above zero.
-pub fn count(text: &str) -> Result<u64, String> {
+pub fn count(text: &str) -> Result<u64, InvalidValue> {
     let count = text.replace('_', "").parse().ok().filter(|&count| count > 0);
-    count.ok_or_else(|| "is not a whole number above zero".to_owned())
+    count.ok_or_else(|| InvalidValue::new("is not a whole number above zero"))
 }
 
 /// A time above zero, as in `500ms` or `2 min`.
-pub fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, InvalidValue> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     match humantime::parse_duration(&text.trim().to_lowercase()) {
         Ok(time) if !time.is_zero() && time <= YEAR => Ok(time),
-        Ok(_) => Err("must be above zero and at most a year".to_owned()),
-        Err(_) => Err("is not a time with a unit, such as 500ms, 30s or 2 min".to_owned()),
+        Ok(_) => Err(InvalidValue::new("must be above zero and at most a year")),
+        Err(_) => Err(InvalidValue::new("is not a time with a unit, such as 500ms, 30s or 2 min")),
     }
 }
 
-pub(super) fn optional_duration(text: &str) -> Result<Option<Duration>, String> {
+pub(super) fn optional_duration(text: &str) -> Result<Option<Duration>, InvalidValue> {
     if is_none(text) { Ok(None) } else { duration(text).map(Some) }
 }
 
 /// A media, or `None` for `auto`.
-pub fn media(text: &str) -> Result<Option<MediaKind>, String> {
+pub fn media(text: &str) -> Result<Option<MediaKind>, InvalidValue> {
     match &text.to_lowercase()[..] {
         "auto" => Ok(None),
         "dax" => Ok(Some(MediaKind::Dax)),
         "file" => Ok(Some(MediaKind::File)),
         "emulated" => Ok(Some(MediaKind::Emulated)),
-        _ => Err("is none of auto, dax, file and emulated".to_owned()),
+        _ => Err(InvalidValue::new("is none of auto, dax, file and emulated")),
     }
 }
 
 /// The size of a log.
-pub fn log_size(text: &str) -> Result<u64, String> {
+pub fn log_size(text: &str) -> Result<u64, InvalidValue> {
     let enough = Some(size(text)?).filter(|&size| size >= pmlog::Options::MIN_SIZE);
-    enough.ok_or_else(|| "is below the least size of a log, 16MiB".to_owned())
+    enough.ok_or_else(|| InvalidValue::new("is below the least size of a log, 16MiB"))
 }
 
-pub(super) fn log_level(text: &str) -> Result<LevelFilter, String> {
+pub(super) fn log_level(text: &str) -> Result<LevelFilter, InvalidValue> {
     match &text.to_lowercase()[..] {
         "error" => Ok(LevelFilter::ERROR),
         "warn" | "warning" => Ok(LevelFilter::WARN),
         "info" => Ok(LevelFilter::INFO),
         "debug" | "trace" => Ok(LevelFilter::DEBUG),
-        _ => Err("is none of error, warn, info and debug".to_owned()),
+        _ => Err(InvalidValue::new("is none of error, warn, info and debug")),
     }
 }
 
-pub(super) fn switch(text: &str) -> Result<bool, String> {
+pub(super) fn switch(text: &str) -> Result<bool, InvalidValue> {
     match &text.to_lowercase()[..] {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err("is neither true nor false".to_owned()),
+        _ => Err(InvalidValue::new("is neither true nor false")),
     }
 }
 
-pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
+pub(super) fn address(text: &str) -> Result<SocketAddr, InvalidValue> {
     let found: Vec<_> = text.to_socket_addrs().into_iter().flatten().collect();
     let address = found.iter().find(|address| address.is_ipv4()).or(found.first());
     address
         .copied()
-        .ok_or_else(|| "is not an address such as 127.0.0.1:8080 or [::]:8080".to_owned())
+        .ok_or_else(|| InvalidValue::new("is not an address such as 127.0.0.1:8080 or [::]:8080"))
 }
 
 /// An address, or `None` for `off`.
-pub(super) fn optional_address(text: &str) -> Result<Option<SocketAddr>, String> {
+pub(super) fn optional_address(text: &str) -> Result<Option<SocketAddr>, InvalidValue> {
     if is_none(text) { Ok(None) } else { address(text).map(Some) }
 }
 
 /// An object store, or `None` for `off`.
-pub(super) fn store(text: &str) -> Result<Option<StoreUrl>, String> {
-    if is_none(text) { Ok(None) } else { text.parse().map(Some) }
+pub(super) fn store(text: &str) -> Result<Option<StoreUrl>, InvalidValue> {
+    if is_none(text) { Ok(None) } else { Ok(Some(text.parse()?)) }
 }
 
 /// The name of a header that may travel to Kafka, in lower case.
-pub(super) fn header_to_pass(text: &str) -> Result<String, String> {
+pub(super) fn header_to_pass(text: &str) -> Result<String, InvalidValue> {
     const OF_CREDENTIALS: [&str; 13] = [
         "accesstoken",
         "api-key",
@@ -173,19 +174,21 @@ pub(super) fn header_to_pass(text: &str) -> Result<String, String> {
         "secret",
         "token",
     ];
-    let name = HeaderName::try_from(text).map_err(|_| "is not the name of a header")?.to_string();
+    let name = HeaderName::try_from(text)
+        .map_err(|_| InvalidValue::new("is not the name of a header"))?
+        .to_string();
     let words = format!("-{}-", name.replace('_', "-"));
     if OF_CREDENTIALS.iter().any(|word| words.contains(&format!("-{word}-"))) {
-        Err("looks like a credential, which is never passed on".to_owned())
+        Err(InvalidValue::new("looks like a credential, which is never passed on"))
     } else if ["pmgate-", "__large.", "mqtt-"].iter().any(|own| name.starts_with(own)) {
-        Err("is a header that only the gateway may set".to_owned())
+        Err(InvalidValue::new("is a header that only the gateway may set"))
     } else {
         Ok(name)
     }
 }
 
 /// Kafka's bootstrap servers, apart by commas.
-pub fn brokers(text: &str) -> Result<String, String> {
+pub fn brokers(text: &str) -> Result<String, InvalidValue> {
     let brokers: Vec<_> = text.split(',').flat_map(str::split_whitespace).collect();
     let has_bad_port = |broker: &&str| {
         let port = broker.rsplit_once(':').map(|(_, port)| port);
@@ -194,16 +197,18 @@ pub fn brokers(text: &str) -> Result<String, String> {
         })
     };
     if brokers.is_empty() || brokers.iter().any(has_bad_port) {
-        return Err("is not a list of brokers such as kafka-1:9092,kafka-2:9092".to_owned());
+        return Err(InvalidValue::new(
+            "is not a list of brokers such as kafka-1:9092,kafka-2:9092",
+        ));
     }
     Ok(brokers.join(","))
 }
 
 /// A name that Kafka takes for a topic.
-pub fn topic(text: &str) -> Result<String, String> {
+pub fn topic(text: &str) -> Result<String, InvalidValue> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     if INTERNAL_TOPICS.contains(&text) {
-        Err("is one of Kafka's own topics, to which no client may write".to_owned())
+        Err(InvalidValue::new("is one of Kafka's own topics, to which no client may write"))
     } else if (1..=249).contains(&text.len())
         && text.chars().all(allowed)
         && text != "."
@@ -211,11 +216,11 @@ pub fn topic(text: &str) -> Result<String, String> {
     {
         Ok(text.to_owned())
     } else {
-        Err("is not a topic's name: 1 to 249 letters, digits, '.', '_' and '-'".to_owned())
+        Err(InvalidValue::new("is not a topic's name: 1 to 249 letters, digits, '.', '_' and '-'"))
     }
 }
 
-pub(super) fn stream(text: &str) -> Result<(), String> {
+pub(super) fn stream(text: &str) -> Result<(), InvalidValue> {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     if text.len() <= 64
         && text.starts_with(plain)
@@ -223,6 +228,6 @@ pub(super) fn stream(text: &str) -> Result<(), String> {
     {
         Ok(())
     } else {
-        Err("is not a stream's name: [a-z0-9][a-z0-9_-]{0,63}".to_owned())
+        Err(InvalidValue::new("is not a stream's name: [a-z0-9][a-z0-9_-]{0,63}"))
     }
 }

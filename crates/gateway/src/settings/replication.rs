@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::sources::Sources;
-use super::{Limits, Replication, SettingsError, parse};
+use super::{InvalidValue, Limits, Replication, SettingsError, parse};
 
 /// Three heartbeats.
 const LEAST_SILENCE: Duration = Duration::from_secs(15);
 
-pub(super) fn parse_ack(text: &str) -> Result<bool, String> {
+pub(super) fn parse_ack(text: &str) -> Result<bool, InvalidValue> {
     match &text.to_lowercase()[..] {
         "local" => Ok(false),
         "replicated" => Ok(true),
-        _ => Err("is neither local nor replicated".to_owned()),
+        _ => Err(InvalidValue::new("is neither local nor replicated")),
     }
 }
 
@@ -25,10 +25,10 @@ pub(super) fn resolve(
     let after = sources.get("replicate_after", parse::duration)?;
     let rescue_after =
         sources.get("rescue_after", |text| match parse::optional_duration(text)? {
-            Some(_) if store.is_none() => Err("needs --replica-store".to_owned()),
-            Some(time) if time < LEAST_SILENCE => {
-                Err("is less than 15s, and a gateway gives a sign of life every 5s".to_owned())
-            }
+            Some(_) if store.is_none() => Err(InvalidValue::new("needs --replica-store")),
+            Some(time) if time < LEAST_SILENCE => Err(InvalidValue::new(
+                "is less than 15s, and a gateway gives a sign of life every 5s",
+            )),
             time => Ok(time),
         })?;
     if store.is_none() && limits.acks_replicated {

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use pmlog::Options;
+use thiserror::Error;
 
 use super::sources::Sources;
 use super::{
-    ConnectionLimits, DEFAULT_STREAM, Forwarding, Kafka, MqttSettings, Settings, SettingsError,
-    Storage, TopicPattern, credentials, kafka, limits, memory, parse, replication,
+    ConnectionLimits, DEFAULT_STREAM, Forwarding, InvalidValue, Kafka, MqttSettings, Settings,
+    SettingsError, Storage, TopicPattern, credentials, kafka, limits, memory, parse, replication,
 };
 use crate::blob_store::StoreUrl;
 
@@ -44,7 +45,7 @@ pub(super) fn settings(
         logs_json: sources.get("log_format", |text| match &text.to_lowercase()[..] {
             "text" => Ok(false),
             "json" => Ok(true),
-            _ => Err("is neither text nor json".to_owned()),
+            _ => Err(InvalidValue::new("is neither text nor json")),
         })?,
         log_level: sources.get("log_level", parse::log_level)?,
         limits,
@@ -105,7 +106,9 @@ fn mqtt(
     let topics = sources.list("mqtt_topic", |text| {
         let pattern: TopicPattern = text.parse()?;
         match pattern.stream().filter(|stream| !routes.contains_key(*stream)) {
-            Some(stream) => Err(format!("names the stream {stream:?}, which has no --route")),
+            Some(stream) => {
+                Err(InvalidValue::new(format!("names the stream {stream:?}, which has no --route")))
+            }
             None => Ok(pattern),
         }
     })?;
@@ -123,7 +126,7 @@ fn mqtt(
             match &text.to_lowercase()[..] {
                 "refuse" => Ok(false),
                 "grant" => Ok(true),
-                _ => Err("is neither refuse nor grant".to_owned()),
+                _ => Err(InvalidValue::new("is neither refuse nor grant")),
             }
         })?,
     })
@@ -136,7 +139,7 @@ fn priority(
 ) -> Result<BTreeSet<String>, SettingsError> {
     let streams = sources.list("priority", |stream| match routes.contains_key(stream) {
         true => Ok(stream.to_owned()),
-        false => Err("is a stream that has no --route".to_owned()),
+        false => Err(InvalidValue::new("is a stream that has no --route")),
     })?;
     let streams = BTreeSet::from_iter(streams);
     for stream in &streams {
@@ -189,11 +192,11 @@ fn forwarding(
         sources.get("delivery", |text| match &text.to_lowercase().replace('_', "-")[..] {
             "at-least-once" => Ok(false),
             "exactly-once" => Ok(true),
-            _ => Err("is neither at-least-once nor exactly-once".to_owned()),
+            _ => Err(InvalidValue::new("is neither at-least-once nor exactly-once")),
         })?;
     let progress_topic = sources.get("progress_topic", |text| match parse::topic(text)? {
         topic if routes.values().any(|routed| *routed == topic) => {
-            Err("is also a stream's topic".to_owned())
+            Err(InvalidValue::new("is also a stream's topic"))
         }
         topic => Ok(topic),
     })?;
@@ -206,14 +209,26 @@ fn forwarding(
     })
 }
 
+#[derive(Debug, Error)]
+enum InvalidRoute {
+    #[error("the topic of {DEFAULT_STREAM:?} is set by --topic")]
+    DefaultStream,
+    /// With the name of the stream or of the topic.
+    #[error("{0:?} {1}")]
+    Name(String, InvalidValue),
+}
+
+fn check_route(stream: &str, topic: &str) -> Result<(), InvalidRoute> {
+    if stream == DEFAULT_STREAM {
+        return Err(InvalidRoute::DefaultStream);
+    }
+    parse::stream(stream).map_err(|problem| InvalidRoute::Name(stream.to_owned(), problem))?;
+    parse::topic(topic.trim()).map_err(|problem| InvalidRoute::Name(topic.to_owned(), problem))?;
+    Ok(())
+}
+
 fn routes(sources: &Sources) -> Result<BTreeMap<String, String>, SettingsError> {
-    let (mut routes, problems) = sources.pairs("routes", |stream, topic| {
-        if stream == DEFAULT_STREAM {
-            return Err(format!("the topic of {DEFAULT_STREAM:?} is set by --topic"));
-        }
-        parse::stream(stream).map_err(|problem| format!("{stream:?} {problem}"))?;
-        parse::topic(topic.trim()).map(drop).map_err(|problem| format!("{topic:?} {problem}"))
-    });
+    let (mut routes, problems) = sources.pairs("routes", check_route);
     problems.into_iter().next().map_or(Ok(()), Err)?;
     routes.values_mut().for_each(|topic| *topic = topic.trim().to_owned());
     routes.insert(DEFAULT_STREAM.to_owned(), sources.get("topic", parse::topic)?);

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::InvalidValue;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct TopicPattern {
     text: String,
@@ -28,16 +30,16 @@ pub(crate) struct Destination<'a> {
 }
 
 impl FromStr for TopicPattern {
-    type Err = String;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         // An `=` in an earlier level is text.
         let (pattern, stream) = match text.rsplit_once('=').filter(|(_, it)| !it.contains('/')) {
             Some((pattern, stream)) => (pattern.trim_end(), Some(stream.trim_start().to_owned())),
             None => (text, None),
         };
         if pattern.is_empty() || pattern.contains(char::is_control) {
-            return Err("is not a pattern such as fleet/{vehicle}/{stream}".to_owned());
+            return Err(InvalidValue::new("is not a pattern such as fleet/{vehicle}/{stream}"));
         }
         let mut names = Vec::from_iter(pattern.split('/'));
         let is_open = names.pop_if(|last| *last == "#").is_some();
@@ -45,28 +47,28 @@ impl FromStr for TopicPattern {
         for name in names {
             let level = name.parse()?;
             if matches!(level, Level::Vehicle | Level::Stream) && levels.contains(&level) {
-                return Err(format!("has {name} twice"));
+                return Err(InvalidValue::new(format!("has {name} twice")));
             }
             levels.push(level);
         }
         if stream.is_some() && levels.contains(&Level::Stream) {
-            return Err("has both {stream} and a stream after =".to_owned());
+            return Err(InvalidValue::new("has both {stream} and a stream after ="));
         }
         Ok(Self { text: pattern.to_owned(), levels, is_open, stream })
     }
 }
 
 impl FromStr for Level {
-    type Err = String;
+    type Err = InvalidValue;
 
-    fn from_str(name: &str) -> Result<Self, String> {
+    fn from_str(name: &str) -> Result<Self, InvalidValue> {
         match name {
             "+" => Ok(Self::Any),
             "{vehicle}" => Ok(Self::Vehicle),
             "{stream}" => Ok(Self::Stream),
-            _ if name.contains(['+', '#', '{', '}']) => Err(format!(
+            _ if name.contains(['+', '#', '{', '}']) => Err(InvalidValue::new(format!(
                 "has the level {name:?}, which is none of plain text, +, a last #, {{vehicle}} and {{stream}}"
-            )),
+            ))),
             _ => Ok(Self::Text(name.to_owned())),
         }
     }
@@ -148,7 +150,10 @@ mod tests {
             ("{vehicle}/{vehicle}", "twice"),
             ("{stream}=can", "both"),
         ] {
-            assert!(text.parse::<TopicPattern>().unwrap_err().contains(problem), "{text}");
+            assert!(
+                text.parse::<TopicPattern>().unwrap_err().to_string().contains(problem),
+                "{text}"
+            );
         }
     }
 

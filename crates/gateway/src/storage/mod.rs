@@ -1,5 +1,6 @@
 //! Opening the log, and telling the operator what it is on.
 
+mod error;
 mod failure;
 mod pairing;
 
@@ -11,10 +12,10 @@ use std::time::Duration;
 use pmlog::{Inspection, Log, MediaKind, OpenError, OpenIfError, Options, Probe, Status};
 
 use crate::envelope;
-use crate::error::StartError;
 use crate::files::make_folder;
 use crate::settings::{LARGEST_IN_MEMORY, Limits, SettingsError, Storage};
 use crate::staging::STAGING_DIR;
+pub use error::StorageError;
 pub(crate) use failure::describe_failure;
 pub(crate) use pairing::check_staged_here;
 use pairing::{check_pair, pair_with, paired_log};
@@ -33,34 +34,30 @@ const KEYS_STEP: u64 = 32;
 pub(crate) fn check_lanes<'a>(
     log: &'a Status,
     topics: impl Iterator<Item = &'a String>,
-) -> Result<(), String> {
+) -> Result<(), StorageError> {
     let lanes = HashSet::<_>::from_iter(log.lanes.iter().map(|lane| &lane.name).chain(topics));
     if lanes.len() <= Options::MAX_LANES {
         return Ok(());
     }
-    Err(format!(
-        "the routes and the log's earlier topics need {} lanes, and a log has {}. Drain the \
-         gateway, and start a new log with `pmgate log format`",
-        lanes.len(),
-        Options::MAX_LANES,
-    ))
+    Err(StorageError::TooManyLanes { needed: lanes.len() })
 }
 
 /// Opens the log, and lowers `limits` to what it can take while a resizing waits.
 ///
 /// `check` is the caller's last chance to refuse the start while the log is still unchanged.
-pub(crate) fn open_log(
+pub(crate) fn open_log<E: From<StorageError> + From<SettingsError>>(
     storage: &Storage,
     limits: &mut Limits,
-    check: impl FnOnce(&Status) -> Result<(), StartError>,
-) -> Result<Log, StartError> {
+    check: impl FnOnce(&Status) -> Result<(), E>,
+) -> Result<Log, E> {
     let state_dir = &storage.state_dir;
     let spill_dir = state_dir.join(SPILL_DIR);
-    make_folder(state_dir).map_err(StartError::failed(format!("make {}", state_dir.display())))?;
+    make_folder(state_dir)
+        .map_err(|cause| StorageError::MakeFolder { path: state_dir.clone(), cause })?;
     if let Err(error) = make_folder(&spill_dir) {
         tracing::warn!("cannot make {}: {error}", spill_dir.display());
     }
-    let paired = paired_log(state_dir).map_err(StartError::Failed)?;
+    let paired = paired_log(state_dir)?;
     let mut options = Options::new()
         .create(paired.is_none())
         .max_record(limits.max_inline + envelope::MAX_LEN)
@@ -73,16 +70,16 @@ pub(crate) fn open_log(
 
     let opened = Log::open_if(&storage.log, &options, |log| {
         check_pair(storage, log, paired.as_deref())
-            .map_err(StartError::Failed)
+            .map_err(E::from)
             .and_then(|()| check(log))
             .and_then(|()| Ok(fit_limits(storage, log, limits)?))
     });
     let log = opened.map_err(|error| match error {
         OpenIfError::Refused(refusal) => refusal,
-        OpenIfError::Open(error) => StartError::Failed(cannot_open(&storage.log, &error)),
+        OpenIfError::Open(cause) => StorageError::Open { log: storage.log.clone(), cause }.into(),
     })?;
     let status = log.status();
-    pair_with(storage, &status, paired.as_deref()).map_err(StartError::Failed)?;
+    pair_with(storage, &status, paired.as_deref())?;
     warn_of_unapplied_settings(storage, &status);
     for warning in &log.media().warnings {
         tracing::warn!("{} {warning}", storage.log.display());
@@ -165,7 +162,7 @@ pub(crate) fn hangs(status: &Status) -> bool {
 }
 
 /// What a start would find at the log's path, or why it would be refused. It changes nothing.
-pub(crate) fn foresee_log(storage: &Storage) -> Result<&'static str, String> {
+pub(crate) fn foresee_log(storage: &Storage) -> Result<&'static str, StorageError> {
     let (log, paired) = (&storage.log, paired_log(&storage.state_dir)?);
     let is_device = fs::metadata(log).is_ok_and(|found| !found.is_file() && !found.is_dir());
     let has_folder =
@@ -181,22 +178,8 @@ pub(crate) fn foresee_log(storage: &Storage) -> Result<&'static str, String> {
             Ok("will be made")
         }
         Err(OpenError::Absent) if paired.is_none() => {
-            Err(format!("the folder of {} does not exist", log.display()))
+            Err(StorageError::NoFolder { log: log.clone() })
         }
-        Err(error) => Err(cannot_open(log, &error)),
+        Err(cause) => Err(StorageError::Open { log: log.clone(), cause }),
     }
-}
-
-fn cannot_open(path: &Path, error: &OpenError) -> String {
-    let advice = match error {
-        OpenError::Absent => {
-            ", though the state directory belongs to one. Check --log and its mount. If it is lost, \
-             `pmgate log export` saves what was spilled, and `pmgate log format` starts a new one"
-        }
-        OpenError::TooManyKeys => ". Lower --idempotency-keys or raise --log-size",
-        OpenError::Foreign => ". Check --log; `pmgate log format` starts a log on a used device",
-        OpenError::Unrecoverable("checkpoint") => ". `pmgate log export` can still save its blobs",
-        _ => "",
-    };
-    format!("cannot open the log {}: {error}{advice}", path.display())
 }

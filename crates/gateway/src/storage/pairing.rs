@@ -7,20 +7,19 @@ use std::{fs, io};
 use pmlog::{Inspection, LogId, Status};
 
 use super::SPILL_DIR;
+use super::error::{MARKER, Mismatch, StorageError};
 use crate::files::write_whole;
 use crate::settings::Storage;
 
-/// The file in the state directory that names its log.
-const MARKER: &str = "log-id";
 /// In a state directory that has come to a log with a backlog: the log's end at that time.
 const STAGED_ELSEWHERE: &str = "staged-elsewhere";
 
 /// The origin of the log that the state directory belongs to.
-pub(super) fn paired_log(state_dir: &Path) -> Result<Option<String>, String> {
+pub(super) fn paired_log(state_dir: &Path) -> Result<Option<String>, StorageError> {
     match fs::read_to_string(state_dir.join(MARKER)) {
         Ok(text) => Ok(Some(text.trim().to_owned())),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(format!("cannot read {MARKER} in {}: {error}", state_dir.display())),
+        Err(cause) => Err(StorageError::ReadMarker { state_dir: state_dir.to_owned(), cause }),
     }
 }
 
@@ -28,26 +27,24 @@ pub(super) fn check_pair(
     storage: &Storage,
     log: &Status,
     paired: Option<&str>,
-) -> Result<(), String> {
+) -> Result<(), StorageError> {
     let (state_dir, origin) = (&storage.state_dir, log.origin.to_string());
     let Some(paired) = paired.filter(|paired| *paired != origin) else { return Ok(()) };
     let usual = state_dir.join("log");
     let left_behind = Inspection::open(&usual, state_dir.join(SPILL_DIR)).map(|it| it.status());
-    let advice = match left_behind {
-        Ok(old) if old.origin.to_string() == paired && old.backlog().records > 0 => {
-            format!("Drain {} first, which has a backlog", usual.display())
-        }
+    let undrained = match left_behind {
+        Ok(old) if old.origin.to_string() == paired && old.backlog().records > 0 => Some(usual),
         // A log that no gateway has used can only have come from an order to format it.
         _ if log.lanes.is_empty() => return Ok(()),
-        _ => "Check --log, --state-dir and their mounts".to_owned(),
+        _ => None,
     };
-    Err(format!(
-        "the state directory {} belongs to the log {paired}, but {} is the log {origin}. \
-         {advice}. To pair these two all the same, delete {}",
-        state_dir.display(),
-        storage.log.display(),
-        state_dir.join(MARKER).display(),
-    ))
+    Err(StorageError::Mismatch(Box::new(Mismatch {
+        state_dir: state_dir.clone(),
+        paired: paired.to_owned(),
+        log: storage.log.clone(),
+        origin,
+        undrained,
+    })))
 }
 
 /// Records a pair that [`check_pair`] has passed.
@@ -55,7 +52,7 @@ pub(super) fn pair_with(
     storage: &Storage,
     log: &Status,
     paired: Option<&str>,
-) -> Result<(), String> {
+) -> Result<(), StorageError> {
     let (marker, origin) = (storage.state_dir.join(MARKER), log.origin.to_string());
     match paired {
         Some(paired) if paired == origin => return Ok(()),
@@ -70,7 +67,7 @@ pub(super) fn pair_with(
     }
     let write = |path: &Path, line: String| {
         write_whole(path, &[line.as_bytes(), b"\n"])
-            .map_err(|error| format!("cannot write {}: {error}", path.display()))
+            .map_err(|cause| StorageError::Write { path: path.to_owned(), cause })
     };
     if log.backlog().records > 0 {
         write(&storage.state_dir.join(STAGED_ELSEWHERE), format!("{origin} {}", log.end))?;
@@ -80,19 +77,19 @@ pub(super) fn pair_with(
 
 /// Fails if the record at `position` is older than the state directory. A staged file that is
 /// missing may then be safe in another, and must not be given up.
-pub(crate) fn check_staged_here(state_dir: &Path, log: LogId, position: u64) -> Result<(), String> {
+pub(crate) fn check_staged_here(
+    state_dir: &Path,
+    log: LogId,
+    position: u64,
+) -> Result<(), StorageError> {
     let path = state_dir.join(STAGED_ELSEWHERE);
     let text = match fs::read_to_string(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        text => text.map_err(|error| format!("cannot read {}: {error}", path.display()))?,
+        text => text.map_err(|cause| StorageError::Read { path: path.clone(), cause })?,
     };
     let end = text.strip_prefix(&log.to_string()).and_then(|end| end.trim().parse().ok());
     if position >= end.unwrap_or(0) {
         return Ok(());
     }
-    Err(format!(
-        "it was staged in an earlier state directory. Bring that one's files back, or delete {} \
-         to give up its staged blobs",
-        path.display()
-    ))
+    Err(StorageError::StagedElsewhere { note: path })
 }

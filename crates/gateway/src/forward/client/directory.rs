@@ -5,11 +5,14 @@
 //! replaced.
 
 use std::collections::{HashMap, VecDeque};
+use std::error::Error;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{io, mem};
+
+use rdkafka::error::KafkaResult;
 
 use super::lookup::{self, Answer};
 use super::native::{Listener, Native};
@@ -234,28 +237,24 @@ impl Clerk {
         self.errands.push(Errand { lookup, mailbox, deadline: now + timeout, answer });
         let mut maker = self.connector.clone();
         maker.config.set("allow.auto.create.topics", "true");
-        let started = self.client().and_then(|native| {
+        let started = self.client().map_err(Box::<dyn Error>::from).and_then(|native| {
             let errand = move || {
                 let _ = sender.send(lookup::ask(&native, &question, &maker, timeout));
                 clerk.unpark();
             };
-            thread::Builder::new()
-                .name("lookup".into())
-                .spawn(errand)
-                .map_err(|error| error.to_string())
+            thread::Builder::new().name("lookup".into()).spawn(errand).map_err(Box::from)
         });
         if let Err(reason) = started {
             self.note_trouble(format!("no producer: {reason}"), now);
         }
     }
 
-    fn client(&mut self) -> Result<Arc<Native<Errors>>, String> {
+    fn client(&mut self) -> KafkaResult<Arc<Native<Errors>>> {
         if let Some((native, _)) = &self.client {
             return Ok(Arc::clone(native));
         }
         let errors = Arc::<Errors>::default();
-        let native =
-            Native::new(&self.connector, Arc::clone(&errors)).map_err(|error| error.to_string())?;
+        let native = Native::new(&self.connector, Arc::clone(&errors))?;
         Ok(Arc::clone(&self.client.insert((Arc::new(native), errors)).0))
     }
 

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use rdkafka::ClientConfig;
+use rdkafka::error::KafkaResult;
 
 use super::dispatch::Tuning;
 use super::dispatch::ports::{Cluster, Lookup, Mailbox, ProducerId, Reach, Role, Spec};
@@ -73,7 +74,7 @@ impl Brokers {
 
     /// Whether a producer can be made at all. Only then does librdkafka read its certificates and
     /// check its properties against each other.
-    pub(super) fn check(kafka: &Kafka, is_exactly_once: bool) -> Result<(), String> {
+    pub(super) fn check(kafka: &Kafka, is_exactly_once: bool) -> KafkaResult<()> {
         let transactional = Role::Transactional { id: "pmgate".to_owned(), is_link_slow: false };
         let role = if is_exactly_once { transactional } else { Role::Shared };
         let spec =
@@ -81,7 +82,7 @@ impl Brokers {
         let mut config = config_for(kafka, &spec, kafka.linger());
         config.remove("bootstrap.servers");
         let connector = Connector { config, tokens: Tokens::default() };
-        Native::new(&connector, Arc::<Deaf>::default()).map(drop).map_err(|error| error.to_string())
+        Native::new(&connector, Arc::<Deaf>::default()).map(drop)
     }
 
     pub(super) fn tuning(&self, limits: &Limits) -> Tuning {

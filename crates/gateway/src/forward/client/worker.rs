@@ -10,7 +10,9 @@ use std::time::Duration;
 use super::native::{Failure, Native, Transact};
 use super::producer::{Order, Shared};
 use super::progress;
-use crate::forward::dispatch::ports::{Event, ProducerId, ProducerState, Trouble};
+use crate::forward::dispatch::ports::{
+    Event, ProducerId, ProducerState, TransactionError, Trouble,
+};
 use crate::kafka::Connector;
 use crate::lock;
 
@@ -127,7 +129,8 @@ impl Worker {
     fn resume(&self, native: &Native<Shared>) -> Result<Option<String>, Trouble> {
         let Transactional { readers, progress_topic: topic, id } =
             self.transactional.as_ref().expect("only a transactional producer is resumed");
-        self.transact(native, Transact::Init).map_err(Trouble::Passing)?;
+        let passing = |TransactionError(reason)| Trouble::Passing(reason);
+        self.transact(native, Transact::Init).map_err(passing)?;
         // The client has heard that the topic is absent, and must hear that it is there.
         let read = progress::read(readers, topic, id, || self.warm_up(native));
         let (place, value) = read.map_err(|error| {
@@ -138,31 +141,32 @@ impl Worker {
             || Trouble::NeedsOperator(format!("the progress in {topic} is from a later pmgate"));
         let bookmark =
             value.map(|value| progress::decode(&value).ok_or_else(is_later)).transpose()?;
-        self.transact(native, Transact::Begin).map_err(Trouble::Passing)?;
+        self.transact(native, Transact::Begin).map_err(passing)?;
         Ok(bookmark)
     }
 
-    fn commit(&self, native: &Native<Shared>) -> Result<(), String> {
+    fn commit(&self, native: &Native<Shared>) -> Result<(), TransactionError> {
         // Only an offset shows that the progress is in the transaction.
         while self.is_ready() && !self.shared.take_progress_confirmation() {
             thread::park();
             native.poll();
         }
         self.transact(native, Transact::Commit)?;
-        if let Err(reason) = self.transact(native, Transact::Begin) {
+        if let Err(TransactionError(reason)) = self.transact(native, Transact::Begin) {
             self.shared.stop(Some(reason));
         }
         Ok(())
     }
 
-    fn transact(&self, native: &Native<Shared>, call: Transact) -> Result<(), String> {
+    fn transact(&self, native: &Native<Shared>, call: Transact) -> Result<(), TransactionError> {
         while self.is_ready() {
             match native.transact(call, STEP) {
                 Ok(()) => return Ok(()),
                 Err(Failure::Unfinished) => native.poll(),
-                Err(Failure::Final(reason)) => return Err(reason),
+                Err(Failure::Final(reason)) => return Err(TransactionError(reason)),
             }
         }
-        Err(self.shared.cause().as_deref().unwrap_or("the producer has stopped").to_owned())
+        let cause = self.shared.cause();
+        Err(TransactionError(cause.as_deref().unwrap_or("the producer has stopped").to_owned()))
     }
 }

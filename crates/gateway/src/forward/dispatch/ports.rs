@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use thiserror::Error;
+
 use crate::envelope::Summary;
 use crate::lock;
 use crate::trace::BlobName;
@@ -315,13 +317,18 @@ pub(crate) trait Cluster {
     fn reach(&self) -> Reach;
 }
 
+/// Why a call on a transaction has failed for good, in the words of the client.
+#[derive(Debug, Error)]
+#[error("{0}")]
+pub(crate) struct TransactionError(pub String);
+
 pub(crate) enum Event {
     /// An outcome for each blob that the producer took.
     Report(BatchId, Vec<Outcome>),
     Topic(String, Result<Metadata, (Fault, String)>),
     /// With the bookmark of the last committed transaction.
     Resumed(ProducerId, Result<Option<String>, Trouble>),
-    Committed(ProducerId, Result<(), String>),
+    Committed(ProducerId, Result<(), TransactionError>),
     /// With a value that is stored or lost.
     Stored(Position, Value),
 }

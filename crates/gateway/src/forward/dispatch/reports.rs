@@ -31,7 +31,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             }
             Event::Committed(producer, result) if Some(producer) == current => match result {
                 Ok(()) => self.take_commit(),
-                Err(reason) => self.fail(producer, reason),
+                Err(error) => self.fail(producer, error.to_string()),
             },
             Event::Stored(position, value) => self.take_stored(position, value),
             // From before a redirect, or from a producer that was given up.

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use pmlog::{LogId, Tally};
+use thiserror::Error;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -26,7 +27,7 @@ use crate::files::make_folder;
 use crate::log_throttle::LogThrottle;
 use crate::replica::store::{Folder, Object};
 use crate::staging::{STAGING_DIR, StagedFile};
-use crate::storage::{DAMAGED_DIR, check_staged_here};
+use crate::storage::{DAMAGED_DIR, StorageError, check_staged_here};
 use crate::{background, kill_point, lock};
 use attempt::{Attempt, Failure};
 
@@ -51,6 +52,15 @@ pub(super) enum Source {
     /// The copy of another gateway's staged file.
     Replica(Folder, Object, Summary),
     Memory(Bytes),
+}
+
+/// Why a staged file cannot be uploaded now, and is not given up either.
+#[derive(Debug, Error)]
+enum StagedFileError {
+    #[error("cannot read the staged file {path}: {cause}")]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("the staged file {path} is missing: {cause}")]
+    MayBeElsewhere { path: PathBuf, cause: StorageError },
 }
 
 /// Where a gateway's own staged files are.
@@ -165,9 +175,11 @@ impl Uploader {
                 Err(Failure::Lost(loss)) => return Value::Lost(loss.into()),
                 Err(Failure::File(name, error)) => {
                     let (uploader, position) = (Arc::clone(self), job.position);
-                    match background::run(move || uploader.judge(&name, position, &error)).await {
+                    match background::run(move || uploader.confirm_loss(&name, position, error))
+                        .await
+                    {
                         Ok(loss) => return Value::Lost(loss.into()),
-                        Err(trouble) => trouble,
+                        Err(trouble) => trouble.to_string(),
                     }
                 }
             };
@@ -178,18 +190,23 @@ impl Uploader {
         }
     }
 
-    /// Sets aside a staged file that is lost, and says so. An error is a trouble that may pass.
-    fn judge(&self, name: &str, position: Position, error: &io::Error) -> Result<String, String> {
+    /// Sets aside a staged file that is lost, and describes the loss. An error is a trouble that may pass.
+    fn confirm_loss(
+        &self,
+        name: &str,
+        position: Position,
+        error: io::Error,
+    ) -> Result<String, StagedFileError> {
         let Home { state_dir, log } = self.home();
         let path = state_dir.join(STAGING_DIR).join(name);
         let file = format!("the staged file {}", path.display());
-        if !StagedFile::is_loss(error) {
-            return Err(format!("cannot read {file}: {error}"));
+        if !StagedFile::is_loss(&error) {
+            return Err(StagedFileError::Unreadable { path, cause: error });
         } else if error.kind() == io::ErrorKind::NotFound {
             let checked = check_staged_here(state_dir, *log, position);
             return checked
                 .map(|()| format!("{file} is missing"))
-                .map_err(|why| format!("{file} is missing: {why}"));
+                .map_err(|cause| StagedFileError::MayBeElsewhere { path, cause });
         }
         let folder = state_dir.join(DAMAGED_DIR);
         Ok(match make_folder(&folder).and_then(|()| std::fs::rename(&path, folder.join(name))) {

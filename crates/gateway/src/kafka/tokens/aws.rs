@@ -16,9 +16,9 @@ use base64::prelude::*;
 use tokio::time::timeout;
 use url::Url;
 
+use super::error::FetchError;
 use super::token::{Token, sasl_text};
 use crate::issuer;
-use crate::text::printable;
 
 /// The longest that MSK allows.
 const LIFE: Duration = Duration::from_secs(900);
@@ -62,27 +62,27 @@ impl Aws {
 
     /// `session` is kept while it outlasts a token. MSK counts each session as another principal, and
     /// closes a connection whose principal changes.
-    pub(super) async fn fetch(&self, session: &mut Option<Session>) -> Result<Token, String> {
+    pub(super) async fn fetch(&self, session: &mut Option<Session>) -> Result<Token, FetchError> {
         let lasts = |it: &Session| {
             it.credentials.expiry().is_some_and(|end| end > SystemTime::now() + LIFE)
         };
         let found = match session.take().filter(lasts) {
             Some(kept) => kept,
-            None => timeout(issuer::TIMEOUT, self.sign_in()).await.map_err(|_| {
-                format!("no credentials have come within {} s", issuer::TIMEOUT.as_secs())
-            })??,
+            None => timeout(issuer::TIMEOUT, self.sign_in())
+                .await
+                .map_err(|_| FetchError::CredentialsTimeout)??,
         };
         let Session { region, credentials } = session.insert(found);
         let now = SystemTime::now();
         let expiry = credentials.expiry().map_or(now + LIFE, |end| end.min(now + LIFE));
-        let url = presign(region.as_ref(), credentials.clone(), now)
-            .map_err(|error| error.to_string())?;
+        let url =
+            presign(region.as_ref(), credentials.clone(), now).map_err(FetchError::Signing)?;
         let value = sasl_text(&BASE64_URL_SAFE_NO_PAD.encode(url.as_str()));
         Ok(Token { value: value.expect("Base64 is ASCII"), expiry, extensions: Vec::new() })
     }
 
     /// The chain is made anew each time, so that it sees files that have changed.
-    async fn sign_in(&self) -> Result<Session, String> {
+    async fn sign_in(&self) -> Result<Session, FetchError> {
         let mut loader = aws_config::defaults(BehaviorVersion::latest());
         if let Some(region) = &self.region {
             loader = loader.region(Region::new(region.clone()));
@@ -92,7 +92,7 @@ impl Aws {
         }
         let mut config = loader.load().await;
         let region = config.region().cloned();
-        let region = region.ok_or("the brokers' names have no region; set AWS_REGION")?;
+        let region = region.ok_or(FetchError::NoRegion)?;
         if let Some(profile) = &self.profile {
             // In the usual chain the variables would win over it.
             let provider = ProfileFileCredentialsProvider::builder()
@@ -102,7 +102,7 @@ impl Aws {
             config = config.into_builder().credentials_provider(provider).build();
         }
         let provider = match &self.role {
-            None => config.credentials_provider().ok_or("there are no credentials")?,
+            None => config.credentials_provider().ok_or(FetchError::NoCredentialsProvider)?,
             Some(Role { arn, session_name, external_id, region: sts_region }) => {
                 let mut role = AssumeRoleProvider::builder(arn)
                     .configure(&config)
@@ -114,15 +114,9 @@ impl Aws {
                 SharedCredentialsProvider::new(role.build().await)
             }
         };
-        let credentials = provider.provide_credentials().await.map_err(|error| explain(&error))?;
+        let credentials = provider.provide_credentials().await.map_err(FetchError::Credentials)?;
         Ok(Session { region, credentials })
     }
-}
-
-/// AWS's errors nest deeply, and only the innermost says anything.
-fn explain(error: &dyn Error) -> String {
-    let cause = std::iter::successors(Some(error), |&it| it.source()).last().unwrap_or(error);
-    format!("no credentials: {}", printable(&cause.to_string().replace(['\n', '"'], " ")))
 }
 
 /// MSK's brokers are named `….kafka.REGION.amazonaws.com`, or `kafka-serverless` in place of `kafka`.
@@ -133,7 +127,11 @@ fn region_in(broker: &str) -> Option<String> {
     labels.next()?.starts_with("kafka").then(|| region.to_owned())
 }
 
-fn presign(region: &str, credentials: Credentials, now: SystemTime) -> Result<Url, Box<dyn Error>> {
+fn presign(
+    region: &str,
+    credentials: Credentials,
+    now: SystemTime,
+) -> Result<Url, Box<dyn Error + Send + Sync>> {
     let mut url = Url::parse(&format!(
         "https://kafka.{region}.amazonaws.com/?Action=kafka-cluster%3AConnect"
     ))?;

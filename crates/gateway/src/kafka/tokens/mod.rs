@@ -5,6 +5,7 @@
 
 mod aws;
 mod clients;
+mod error;
 mod oidc;
 mod source;
 mod token;
@@ -21,6 +22,8 @@ use crate::{issuer, lock};
 use clients::Clients;
 pub(super) use clients::KafkaClient;
 pub use clients::Supplied;
+use error::FetchError;
+pub use error::TokenError;
 pub(crate) use source::{TokenSource, is_for_tokens};
 use token::Token;
 
@@ -45,7 +48,7 @@ struct Supply {
 struct State {
     token: Option<Token>,
     /// Why the latest attempt failed.
-    trouble: Option<String>,
+    trouble: Option<TokenError>,
     clients: Clients,
 }
 
@@ -59,12 +62,12 @@ impl Tokens {
         let (guard, on_thread) = (stop.clone().drop_guard(), Arc::clone(&supply));
         let spawned = thread::Builder::new().name("tokens".into()).spawn(move || {
             while let Err(cause) = issuer::block_on(stop.run_until_cancelled(on_thread.renew())) {
-                on_thread.fail(&cause);
+                on_thread.fail(FetchError::Thread(cause));
                 thread::sleep(issuer::TIMEOUT);
             }
         });
         if let Err(error) = spawned {
-            supply.fail(&error.to_string());
+            supply.fail(FetchError::Thread(error));
         }
         Self(Some((supply, guard.into())))
     }
@@ -87,7 +90,7 @@ impl Tokens {
     /// # Errors
     ///
     /// Says why there is no token.
-    pub fn wait(&self) -> Result<(), String> {
+    pub fn wait(&self) -> Result<(), TokenError> {
         let Some(Supply { state, attempted, .. }) = self.supply() else { return Ok(()) };
         let state =
             attempted.wait_while(lock(state), |it| it.token.is_none() && it.trouble.is_none());
@@ -96,14 +99,14 @@ impl Tokens {
 
     /// Why the latest attempt to get a token failed, if it did.
     pub(crate) fn trouble(&self) -> Option<String> {
-        lock(&self.supply()?.state).trouble.clone()
+        lock(&self.supply()?.state).trouble.as_ref().map(ToString::to_string)
     }
 
     /// The same, once the last token has expired too.
     pub(crate) fn shortage(&self) -> Option<String> {
         let state = lock(&self.supply()?.state);
         let has_token = state.token.as_ref().is_some_and(|it| it.expiry > SystemTime::now());
-        state.trouble.clone().filter(|_| !has_token)
+        state.trouble.as_ref().filter(|_| !has_token).map(ToString::to_string)
     }
 
     /// Renews no more, since the credentials have been replaced. The clients keep their last token.
@@ -137,7 +140,7 @@ impl Supply {
                 }
                 Err(cause) => {
                     failures += 1;
-                    self.fail(&cause);
+                    self.fail(cause);
                     sleep(issuer::pause_after(failures)).await;
                 }
             }
@@ -155,10 +158,9 @@ impl Supply {
     }
 
     /// Returns how long the token lives.
-    fn publish(&self, token: Token) -> Result<Duration, String> {
+    fn publish(&self, token: Token) -> Result<Duration, FetchError> {
         let life = token.expiry.duration_since(SystemTime::now());
-        let life =
-            life.map_err(|_| "its token has already expired; is this host's clock right?")?;
+        let life = life.map_err(|_| FetchError::Expired)?;
         let mut state = lock(&self.state);
         state.clients.give(&token);
         state.token = Some(token);
@@ -171,11 +173,11 @@ impl Supply {
         Ok(life)
     }
 
-    fn fail(&self, cause: &str) {
-        let trouble = format!("cannot get a token for Kafka from {}: {cause}", self.source);
+    fn fail(&self, cause: FetchError) {
+        let trouble = TokenError { issuer: self.source.to_string(), cause: cause.into() };
         let before = lock(&self.state).trouble.replace(trouble.clone());
         self.attempted.notify_all();
-        if before.as_ref() != Some(&trouble) {
+        if before.is_none_or(|before| before.to_string() != trouble.to_string()) {
             tracing::warn!("{trouble}");
         }
     }

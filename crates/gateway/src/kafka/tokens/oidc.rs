@@ -11,6 +11,7 @@ use serde_json::Value;
 use url::Url;
 use url::form_urlencoded::Serializer;
 
+use super::error::FetchError;
 use super::token::{Token, sasl_text};
 use crate::files::read_text;
 use crate::issuer;
@@ -60,7 +61,7 @@ impl Oidc {
                 value
             });
         let url = url.and_then(|it| {
-            issuer::parse_url(it).map_err(|it| note("token.endpoint.url", &it)).ok()
+            issuer::parse_url(it).map_err(|it| note("token.endpoint.url", &it.to_string())).ok()
         });
         let extensions = parse_extensions(option("extensions").unwrap_or_default());
         let extensions = extensions.map_err(|problem| note("extensions", problem)).ok();
@@ -79,23 +80,27 @@ impl Oidc {
         let form = ["scope", "audience"].into_iter().filter_map(field).collect();
         let oidc = Self { url, client_id, secret, form, extensions, authorities };
         if oidc.authorities != Authorities::OfTheSystem {
-            oidc.client().map_err(|problem| vec![problem])?;
+            oidc.client().map_err(|problem| vec![problem.to_string()])?;
         }
         Ok(oidc)
     }
 
-    fn client(&self) -> Result<Client, String> {
+    fn client(&self) -> Result<Client, FetchError> {
         match &self.authorities {
-            Authorities::OfTheSystem => issuer::client(&self.url, None),
-            Authorities::Pem(pem) => issuer::client(&self.url, Some(pem.as_bytes()))
-                .map_err(|problem| format!("https.ca.pem: {problem}")),
-            Authorities::File(path) => read_text(path)
-                .and_then(|pem| issuer::client(&self.url, Some(pem.as_bytes())))
-                .map_err(|problem| format!("https.ca.location {}: {problem}", path.display())),
+            Authorities::OfTheSystem => Ok(issuer::client(&self.url, None)?),
+            Authorities::Pem(pem) => {
+                issuer::client(&self.url, Some(pem.as_bytes())).map_err(FetchError::CaPem)
+            }
+            Authorities::File(path) => {
+                let pem = read_text(path)
+                    .map_err(|cause| FetchError::CaFileUnreadable { path: path.clone(), cause })?;
+                issuer::client(&self.url, Some(pem.as_bytes()))
+                    .map_err(|cause| FetchError::CaFile { path: path.clone(), cause })
+            }
         }
     }
 
-    pub(super) async fn fetch(&self) -> Result<Token, String> {
+    pub(super) async fn fetch(&self) -> Result<Token, FetchError> {
         let form = Serializer::new(String::new())
             .append_pair("grant_type", "client_credentials")
             .extend_pairs(&self.form)
@@ -110,21 +115,21 @@ impl Oidc {
             return Err(self.refusal(status, &answer));
         }
         let value = answer["access_token"].as_str().filter(|it| !it.is_empty());
-        let value = value.ok_or("its answer is not JSON with an access_token")?;
+        let value = value.ok_or(FetchError::NoAccessToken)?;
         Ok(Token {
-            value: sasl_text(value).ok_or("its access_token is not printable ASCII")?,
+            value: sasl_text(value).ok_or(FetchError::Unprintable)?,
             expiry: expiry_of(value, &answer["expires_in"], asked_at),
             extensions: self.extensions.clone(),
         })
     }
 
     /// Some issuers quote the request.
-    fn refusal(&self, status: StatusCode, answer: &Value) -> String {
+    fn refusal(&self, status: StatusCode, answer: &Value) -> FetchError {
         let basic = BASE64_STANDARD_NO_PAD.encode(format!("{}:{}", self.client_id, self.secret));
         let hide = |text: &str| text.replace(&basic, "(hidden)").replace(&self.secret, "(hidden)");
         let said = ["error", "error_description"].into_iter().filter_map(|it| answer[it].as_str());
         let said = said.map(|text| format!(": {}", printable(&hide(text))));
-        format!("it answers {status}{}", String::from_iter(said))
+        FetchError::Refused { status, details: said.collect() }
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::aws::{Aws, Session};
+use super::error::FetchError;
 use super::oidc::Oidc;
 use super::token::Token;
 use crate::issuer;
@@ -54,7 +55,7 @@ impl TokenSource {
         matches!(self, Self::Oidc(oidc) if issuer::is_exposed(&oidc.url))
     }
 
-    pub(super) async fn fetch(&self, session: &mut Option<Session>) -> Result<Token, String> {
+    pub(super) async fn fetch(&self, session: &mut Option<Session>) -> Result<Token, FetchError> {
         match self {
             Self::Oidc(oidc) => oidc.fetch().await,
             Self::Aws(aws) => aws.fetch(session).await,

@@ -9,7 +9,7 @@ mod stores;
 
 use std::path::PathBuf;
 
-use crate::kafka::{check_property, is_secret};
+use crate::kafka::{InvalidProperty, check_property, is_secret};
 
 #[derive(Default)]
 pub(super) struct PropertiesFile {
@@ -43,10 +43,10 @@ impl Property {
 }
 
 /// Refuses a property of librdkafka that cannot be used, wherever it is set.
-pub(super) fn check(name: &str, value: &str) -> Result<(), String> {
+pub(super) fn check(name: &str, value: &str) -> Result<(), InvalidProperty> {
     if name == "ssl.keystore.location" {
         stores::prepare_for_librdkafka(value.as_ref())
-            .map_err(|problem| format!("{name} {value}: {problem}"))?;
+            .map_err(|problem| InvalidProperty(format!("{name} {value}: {problem}")))?;
     }
     check_property(name, value)
 }

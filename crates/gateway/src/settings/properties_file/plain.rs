@@ -4,7 +4,7 @@
 //! not undone, since either may be part of a password.
 
 use super::{PropertiesFile, Property};
-use crate::kafka::{check_property, property_name};
+use crate::kafka::{InvalidProperty, check_property, property_name};
 
 pub(super) fn read(text: &str) -> PropertiesFile {
     let mut file = PropertiesFile::default();
@@ -27,8 +27,9 @@ pub(super) fn read(text: &str) -> PropertiesFile {
 }
 
 pub(super) fn is_known(name: &str) -> bool {
-    let is_unknown =
-        |problem: String| problem.starts_with("No such") || problem.starts_with("expected");
+    let is_unknown = |InvalidProperty(problem)| {
+        problem.starts_with("No such") || problem.starts_with("expected")
+    };
     !check_property(name, "").is_err_and(is_unknown)
 }
 

@@ -43,7 +43,7 @@ impl Sources {
         for (name, (line, given)) in in_file {
             match (properties.get(&name), properties_file::check(&name, &given.text)) {
                 (Some(winner), _) => self.warnings.extend(given.overridden(&name, winner)),
-                (None, Err(problem)) => problems.push((line, problem)),
+                (None, Err(problem)) => problems.push((line, problem.to_string())),
                 (None, Ok(())) => drop(properties.insert(name, given)),
             }
         }

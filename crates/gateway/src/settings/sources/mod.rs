@@ -4,13 +4,14 @@ mod config_file;
 mod kafka_file;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use clap::ArgMatches;
 
-use super::SettingsError;
 use super::table::{Form, SETTINGS, Setting};
 use super::variables::{self, split_pairs};
+use super::{InvalidValue, SettingsError};
 use crate::kafka::{names_a_file, property_name};
 
 const THE_DEFAULT: &str = "the default of";
@@ -23,7 +24,10 @@ struct Given {
 }
 
 impl Given {
-    fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, SettingsError> {
+    fn parse<T>(
+        &self,
+        parse: impl FnOnce(&str) -> Result<T, InvalidValue>,
+    ) -> Result<T, SettingsError> {
         parse(&self.text)
             .map_err(|problem| fail(&self.origin, format!("{:?} {problem}", self.text)))
     }
@@ -130,11 +134,11 @@ impl Sources {
     pub(super) fn path(&self, key: &str) -> Result<Option<PathBuf>, SettingsError> {
         self.optional(key, |text| {
             match (text.strip_prefix("$CREDENTIALS_DIRECTORY/"), &self.credentials) {
-                _ if text.is_empty() => Err("is not a path".to_owned()),
+                _ if text.is_empty() => Err(InvalidValue::new("is not a path")),
                 (Some(name), Some(folder)) => Ok(folder.join(name)),
-                (Some(_), None) => {
-                    Err("needs the variable CREDENTIALS_DIRECTORY, which systemd sets".to_owned())
-                }
+                (Some(_), None) => Err(InvalidValue::new(
+                    "needs the variable CREDENTIALS_DIRECTORY, which systemd sets",
+                )),
                 (None, _) => Ok(text.into()),
             }
         })
@@ -179,7 +183,7 @@ impl Sources {
     pub(super) fn optional<T>(
         &self,
         key: &str,
-        parse: impl FnOnce(&str) -> Result<T, String>,
+        parse: impl FnOnce(&str) -> Result<T, InvalidValue>,
     ) -> Result<Option<T>, SettingsError> {
         debug_assert!(SETTINGS.iter().any(|setting| setting.key == key), "{key} is no setting");
         self.values.get(key).map(|given| given.parse(parse)).transpose()
@@ -188,7 +192,7 @@ impl Sources {
     pub(super) fn list<T>(
         &self,
         key: &str,
-        parse: impl Fn(&str) -> Result<T, String>,
+        parse: impl Fn(&str) -> Result<T, InvalidValue>,
     ) -> Result<Vec<T>, SettingsError> {
         self.lists.get(key).into_iter().flatten().map(|given| given.parse(&parse)).collect()
     }
@@ -197,16 +201,16 @@ impl Sources {
     pub(super) fn get<T>(
         &self,
         key: &str,
-        parse: impl FnOnce(&str) -> Result<T, String>,
+        parse: impl FnOnce(&str) -> Result<T, InvalidValue>,
     ) -> Result<T, SettingsError> {
         self.optional(key, parse)?.ok_or_else(|| fail(key, "needs a value"))
     }
 
     /// Those that pass `check`, and what is wrong with each of the others.
-    pub(super) fn pairs(
+    pub(super) fn pairs<E: Display>(
         &self,
         key: &str,
-        check: impl Fn(&str, &str) -> Result<(), String>,
+        check: impl Fn(&str, &str) -> Result<(), E>,
     ) -> (BTreeMap<String, String>, Vec<SettingsError>) {
         let (mut valid, mut problems) = (BTreeMap::new(), Vec::new());
         for (name, Given { text, origin }) in self.pairs.get(key).into_iter().flatten() {
@@ -219,6 +223,6 @@ impl Sources {
     }
 }
 
-fn fail(origin: &str, problem: impl std::fmt::Display) -> SettingsError {
+fn fail(origin: &str, problem: impl Display) -> SettingsError {
     SettingsError(format!("{origin}: {problem}"))
 }

@@ -7,7 +7,9 @@ use fastrand::Rng;
 
 use super::brokers::{Answer, BATCH_LIMIT, Brokers, Partition, Request};
 use super::client::{Client, RETRY_BACKOFF};
-use crate::forward::dispatch::ports::{BrokerId, Event, Fault, Lookup, Mailbox, Metadata};
+use crate::forward::dispatch::ports::{
+    BrokerId, Event, Fault, Lookup, Mailbox, Metadata, TransactionError,
+};
 use crate::forward::dispatch::ports::{ProducerId, ProducerState, TopicLimits, Trouble};
 
 /// The cluster, and the way to it.
@@ -272,8 +274,11 @@ impl Network {
         let transactional_id = self.client(id).transactional_id().unwrap();
         let is_committed =
             !self.is_unlucky() && self.brokers.commit(&transactional_id, id, bookmark);
-        let answer =
-            if is_committed && !self.is_unlucky() { Ok(()) } else { Err("timed out".into()) };
+        let answer = if is_committed && !self.is_unlucky() {
+            Ok(())
+        } else {
+            Err(TransactionError("timed out".into()))
+        };
         if !self.client(id).is_wedged {
             self.answer(Event::Committed(id, answer), mailbox);
         }

@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn no_file_that_librdkafka_takes_is_read_as_javas() {
         for name in JAVA_ONLY.iter().chain(JAVA_ONLY_IGNORED) {
-            let problem = check_property(name, "1").unwrap_err();
+            let problem = check_property(name, "1").unwrap_err().to_string();
             assert!(
                 problem.starts_with("No such") || problem.contains("Java"),
                 "{name}: {problem}"
