@@ -94,7 +94,7 @@ impl<'a> ExportFolder<'a> {
         written.with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Makes it all durable, since the next step may be to destroy the original.
+    /// Makes the whole export durable, since the next step may be to destroy the original.
     pub(crate) fn finish(self) -> anyhow::Result<()> {
         let synced = File::open(self.0).and_then(|folder| Ok(rustix::fs::syncfs(folder)?));
         synced.with_context(|| format!("cannot sync {}", self.0.display()))

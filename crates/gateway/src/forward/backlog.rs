@@ -300,7 +300,8 @@ impl Backlog for LogBacklog {
         self.around.trace.parked(&name, blob.len(), &topic, refusal);
         self.disappoint(&blob);
         self.release(blob);
-        // Or a crash could deliver it and leave it parked too. A failure has been logged.
+        // Without this checkpoint, a crash could leave the blob both parked and in the backlog. A
+        // failure of the checkpoint has been logged already.
         let _ = self.around.log.checkpoint();
         Ok(())
     }

@@ -2,7 +2,8 @@
 //!
 //! An origin and its rescuers share that progress, but not their copies of the blobs. So each lists
 //! what only another may still have: the origin a parked blob whose file is not in the replica store,
-//! and a rescuer what the store has lost. Whoever meets such a record parks it instead of passing it.
+//! and a rescuer what the store has lost. Whoever meets such a record parks the record instead of
+//! passing over it.
 
 use std::fmt;
 use std::ops::Range;

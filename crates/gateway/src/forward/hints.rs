@@ -1,8 +1,8 @@
 //! What a lane remembers in the state directory: which blobs beyond its cursor Kafka has, and which
 //! topics it has delivered to.
 //!
-//! The file is only a hint, and is not synced. Without it blobs repeat. One that is wrong would
-//! lose blobs, so it counts only if it is whole and from this log's own past.
+//! The file is only a hint, and is not synced. Without the file, blobs repeat. A wrong hint would
+//! lose blobs, so the file counts only if it is whole and from this log's own past.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

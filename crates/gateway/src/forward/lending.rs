@@ -20,7 +20,7 @@ pub(super) enum Policy {
     /// With no spill, the ring frees nothing that Kafka lacks.
     Always,
     WhileRoomy,
-    /// A compressor must not see its input change, which it could after a recall.
+    /// A compressor must not see its input change, and lent bytes can change after a recall.
     Never,
 }
 

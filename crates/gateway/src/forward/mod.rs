@@ -1,7 +1,7 @@
 //! The way out of the log: a thread and a cursor for each topic, and producers that they share.
 //!
 //! A blob is released from the log only when a broker has given its offset, or it is parked.
-//! Whatever else happens, it is sent again, in order, for as long as it takes.
+//! Whatever else happens, the blob is sent again, in order, for as long as it takes.
 //!
 //! [`dispatch`] makes every decision, and does no I/O. [`backlog`] gives it the log, [`client`]
 //! gives it Kafka, the [`uploader`] gives it the blob store, and a [`lane`] runs it. A [`rescue`] runs
@@ -254,7 +254,7 @@ impl Forwarder {
     }
 
     /// Sends the lane's blobs to another topic, or with `None` to its own again. The log keeps the
-    /// order as the lane's note, so it outlasts a restart.
+    /// order as the lane's note, so the redirect outlasts a restart.
     pub(crate) fn redirect(
         &self,
         lane: pmlog::Lane,

@@ -19,7 +19,8 @@ const BUSY: &str = "the lane is busy, and has not taken the order";
 /// The order to move a lane's cursor back.
 pub(crate) struct Rewind {
     pub lane: Lane,
-    /// From here on the ring has all records. If it loses some meanwhile, the lane begins after them.
+    /// From here on the ring has all records. If appends overwrite some meanwhile, the lane begins
+    /// after them.
     pub from: Position,
     /// The records that never reached Kafka, and are not to go now.
     pub left_out: BTreeSet<u64>,
@@ -101,7 +102,7 @@ impl<Q, T> Order<Q, T> {
         *lock(&self.waiting) = Some((terms, sender));
         wake_lane();
         answer.recv_timeout(timeout).ok().or_else(|| {
-            // If the lane has taken it meanwhile, the lane has the only sender.
+            // If the lane has taken the order meanwhile, the lane has the only sender.
             drop(lock(&self.waiting).take());
             answer.recv().ok()
         })

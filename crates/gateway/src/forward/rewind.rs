@@ -1,7 +1,8 @@
 //! `pmgate lane rewind`: the lane's cursor moves back, so delivered blobs are its backlog again.
 //!
-//! The log keeps the new cursor. What it cannot know is in a **note** in the state directory: that the
-//! records up to the former cursor are repeats, and which of them to leave out. The order is:
+//! The log keeps the new cursor. What the log cannot know is in a **note** in the state directory:
+//! that the records up to the former cursor are repeats, and which of them to leave out. The order
+//! is:
 //!
 //! 1. Write both checkpoints, so that a note without a move speaks only of records that are passed.
 //! 2. Sync the hints without their progress, and then the note.
@@ -10,7 +11,8 @@
 //!
 //! Exactly once, Kafka's progress from before the move would have the lane pass its repeats. So while
 //! there is a note, bookmarks end in its nonce, and one without that nonce is void. Only a rescuer's
-//! bookmark beyond the repeats counts all the same, or new blobs would repeat. It ends the rewind.
+//! bookmark beyond the repeats counts all the same, or new blobs would repeat. Such a bookmark ends
+//! the rewind.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -127,7 +129,8 @@ impl Repeats {
         let Some(note) = &self.note else { return };
         let lane = self.lane(log);
         if lane.passed.records >= note.passed && log.checkpoint().is_ok() {
-            // If it stays or comes back, it speaks only of records that are passed.
+            // If the note stays, or comes back after a crash, it speaks only of records that are
+            // passed.
             let _ = fs::remove_file(&self.path);
             self.note = None;
             control.set_rewound_from(0);
@@ -192,7 +195,8 @@ pub(super) fn carry_out(
     Ok(Rewound { records, from: Some((position, time)) })
 }
 
-/// Appends overwrite the oldest records meanwhile, so the first that the cursor reaches is the one.
+/// Appends overwrite the oldest records meanwhile, so the cursor moves to the first record that it
+/// can still reach.
 fn move_to_oldest(
     order: &Rewind,
     until: Position,

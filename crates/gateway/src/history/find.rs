@@ -105,7 +105,8 @@ pub(crate) fn find(
     query: &Query,
     unwanted: &CancellationToken,
 ) -> io::Result<FoundReport> {
-    // A blob is parked before its cursor passes it, so in this order it never seems delivered.
+    // A blob is parked before its lane's cursor passes it. So the cursors are read first, and a
+    // parked blob never seems delivered.
     let status = log.status();
     let beyond_cursor = |lane: &LaneStatus| {
         forwarder.control(lane.lane).map(|it| it.delivered_beyond_cursor()).unwrap_or_default()

@@ -13,8 +13,8 @@ use crate::forward::{Control, Delivered, Rewind, RewindError, Rewound};
 use crate::kafka::hash_of;
 use crate::parts::Parts;
 
-/// More than appends can have under way. Those that a crash cut off have overwritten parts of the
-/// oldest records, so that many bytes of them are checked.
+/// More bytes than appends can have under way. Appends that a crash cut off have overwritten parts
+/// of the oldest records, so this many bytes of the oldest records are checked.
 const MAY_BE_TORN: u64 = 160 << 20;
 
 /// What `POST /v1/lanes/{topic}/rewind` answers.
@@ -62,7 +62,8 @@ pub(crate) fn rewind(
     let (Passed { first, left_out, .. }, reaches_back_to) =
         find_passed(parts, lane, since, unwanted).map_err(RewindError::Search)?;
 
-    // A drain ends under this lock, so it either sees the new backlog or is seen here.
+    // A drain ends under this lock, so either the drain sees the new backlog or the rewind sees the
+    // drain.
     let _no_end = parts.drain.recovering.blocking_lock();
     if parts.drain.ordered.is_cancelled() || unwanted.is_cancelled() {
         return Err(RewindError::Draining);

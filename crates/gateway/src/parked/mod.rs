@@ -1,8 +1,9 @@
 //! Blobs that Kafka will never take, a file each, named by id so that parking twice is harmless.
 //!
 //! A replay renames `ID.parked` to `ID.NONCE.replaying`, appends the blob under the nonce as its
-//! key, and deletes the file. A start, or the end of a disk's failure, finishes one that was cut off;
-//! the key keeps it from being appended twice. Until then the blob still counts as parked.
+//! key, and deletes the file. A start, or the end of a disk's failure, finishes a replay that was
+//! cut off; the key keeps the blob from being appended twice. Until then the blob still counts as
+//! parked.
 
 mod copies;
 mod file;
@@ -311,7 +312,7 @@ impl Parked {
         drop(lock(&self.changing));
     }
 
-    /// Finishes those that a crash or a failed write cut off.
+    /// Finishes the replays that a crash or a failed write cut off.
     pub(crate) fn finish_replays(&self, log: &Log) -> io::Result<()> {
         for path in self.files(&[REPLAYING])? {
             let id = id_of(&path);

@@ -75,7 +75,8 @@ impl Replica {
         self.origin().map(|origin| origin.inventory.usage()).unwrap_or_default()
     }
 
-    /// A request waits for the durable record at `position`. If Kafka is behind, it is copied at once.
+    /// A request waits for the durable record at `position`. If Kafka is behind, the record is
+    /// copied at once.
     pub(crate) fn want(&self, lane: Lane, position: u64) {
         if let Some(origin) = self.origin() {
             origin.signal(lane).want(position);

@@ -1,7 +1,7 @@
 //! Going on once a failed disk takes writes again.
 //!
-//! A recovery can bring back blobs that the failure refused. So it and the end of a drain exclude
-//! each other, and none runs after that end.
+//! A recovery can bring back blobs that the failure refused. So a recovery and the end of a drain
+//! exclude each other, and no recovery runs after a drain has ended.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -40,8 +40,8 @@ fn recover(Parts { log, parked, forwarder, drain, .. }: &Parts) {
     }
 }
 
-/// Ends the drain if the log is empty and a checkpoint has saved that. Otherwise it gives the
-/// recovery a turn, and returns false.
+/// Ends the drain if the log is empty and a checkpoint has saved the empty state. Otherwise gives
+/// the recovery a turn, and returns false.
 pub(super) async fn end_drain(parts: &Parts, is_empty: impl Fn() -> bool, attempt: u32) -> bool {
     let no_recovery = parts.drain.recovering.lock().await;
     if is_empty() {

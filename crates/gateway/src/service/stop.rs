@@ -87,7 +87,8 @@ impl Gateway {
     }
 }
 
-/// Nor is a blob on its way to being durable, as one can be whose vehicle has hung up.
+/// Whether the log has no backlog and no blob on its way to being durable, as a blob can be after
+/// its vehicle has hung up.
 fn holds_nothing(log: &Status) -> bool {
     log.backlog().records == 0 && (log.unsynced == 0 || log.failure.is_some())
 }

@@ -156,8 +156,8 @@ impl Sealed {
         Payload::Staged(self.summary, &self.file.name)
     }
 
-    /// Its record has this place in the log. That is enough to keep the file: a record whose sync
-    /// fails can still come back.
+    /// The file's record has been given `position` in the log. From then on the file must be kept,
+    /// durable record or not: a record whose sync fails can still come back.
     pub(crate) fn keep(self, position: u64) {
         self.file.keep(self.name, position);
     }

@@ -8,8 +8,10 @@
 //!
 //! Invariants, which the power-failure simulation checks:
 //! - A file and its name are durable before its record is appended.
-//! - A sealed file is deleted only if no record can name it, or both checkpoints are past its record.
-//! - An upload's offset is told only when it is durable, and its blob is stored once.
+//! - A sealed file is deleted only if no record can name the file, or both checkpoints are past its
+//!   record.
+//! - A client is told an upload's offset only when that offset is durable, and the upload's blob is
+//!   stored once.
 //!
 //! Ingest writes the files and forwarding reads them. Like the log, this knows neither.
 

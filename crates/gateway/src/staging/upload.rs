@@ -1,7 +1,7 @@
 //! One resumable upload: a file in staging, and a note of how much of it is durable.
 //!
 //! Invariants:
-//! - The note's offset is written only after the bytes before it are synced.
+//! - The note's offset is written only after the bytes before that offset are synced.
 //! - The file is cut back or written over only beyond the offset that the disk's note has.
 //! - A blob is made of a second name of the file. So the upload stays whole until its note has the
 //!   blob's id, and a finish that a crash cuts off can be made again.
@@ -206,7 +206,7 @@ impl Upload {
         Ok(())
     }
 
-    /// Ends the upload without waiting for a disk. A crash can bring it back.
+    /// Ends the upload without waiting for a disk. A crash can bring the upload back.
     pub(crate) fn discard_file(&mut self) {
         self.unsaved = None;
         if let Some(share) = self.share.take() {

@@ -77,7 +77,8 @@ impl Uploads {
         notes: Arc<dyn Folder>,
         expiry: Duration,
     ) -> io::Result<Arc<Self>> {
-        // A kill may have left a note of a finish that is not durable, and its file goes now.
+        // A kill may have left the note of a finished upload unsynced. Sync the notes first, since
+        // that upload's file is about to be deleted.
         notes.sync()?;
         let mut open = HashMap::new();
         for file in staging.folder.list()? {

@@ -76,7 +76,7 @@ pub(super) fn pair_with(
 }
 
 /// Fails if the record at `position` is older than the state directory. A staged file that is
-/// missing may then be safe in another, and must not be given up.
+/// missing may then be safe in another state directory, and must not be given up.
 pub(crate) fn check_staged_here(
     state_dir: &Path,
     log: LogId,

@@ -12,7 +12,8 @@ use crate::doctor::Level::{Fail, Warn};
 use crate::kafka::Connector;
 use crate::kafka::admin::{Operation, allowed_on};
 
-/// It has the prefix of a lane's id and is never one, since taking that would fence the lane.
+/// This id has the prefix of a lane's transactional id and never equals one, since using a lane's
+/// id would fence that lane.
 const TRANSACTIONAL_ID: &str = "pmgate-doctor";
 /// A cluster's first transaction waits for the brokers to make their own topic for them.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);

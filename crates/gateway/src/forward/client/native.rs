@@ -74,7 +74,8 @@ impl<L: Listener> Native<L> {
         let context = Context { listener, poller: thread::current(), tokens: tokens.clone() };
         let client = Client::new(config, native, RDKafkaType::RD_KAFKA_PRODUCER, context)?;
         let context: *const Context<L> = &**client.context();
-        // SAFETY: the client is live, and `drop` undoes the last two calls while it still is.
+        // SAFETY: the client is live, and `drop` undoes the last two calls while the client is
+        // still live.
         let queue = unsafe {
             sys::rd_kafka_set_log_level(client.native_ptr(), DEBUG);
             let queue = sys::rd_kafka_queue_get_main(client.native_ptr());
@@ -86,7 +87,8 @@ impl<L: Listener> Native<L> {
 
     /// Tells the listener all that has happened. It never waits.
     pub(super) fn poll(&self) {
-        // SAFETY: both are live. The queue wakes the poller only when it stops being empty.
+        // SAFETY: the client and its queue are live. The queue wakes the poller only on ceasing to
+        // be empty.
         unsafe {
             while sys::rd_kafka_poll(self.client.native_ptr(), 0) > 0
                 || sys::rd_kafka_queue_length(self.queue.0) > 0
@@ -190,8 +192,8 @@ unsafe extern "C" fn on_error<L: Listener>(
     reason: *const c_char,
     context: *mut c_void,
 ) {
-    // SAFETY: librdkafka passes the live client, a C string and the client's context. It ends what
-    // it writes to `text` with a zero.
+    // SAFETY: librdkafka passes the live client, a C string and the client's context. librdkafka
+    // ends what it writes to `text` with a zero.
     unsafe {
         if code == RawCode::RD_KAFKA_RESP_ERR__AUTHENTICATION as c_int {
             (*context.cast::<Context<L>>()).tokens.note_refusal();

@@ -51,7 +51,8 @@ impl Headers {
 
 impl Drop for Headers {
     fn drop(&mut self) {
-        // SAFETY: the list is ours, since a client that takes it has it forgotten.
+        // SAFETY: the list is ours. Once a client has taken a list, its wrapper is forgotten and
+        // never dropped.
         unsafe { sys::rd_kafka_headers_destroy(self.0) }
     }
 }

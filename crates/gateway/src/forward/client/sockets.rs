@@ -1,6 +1,7 @@
 //! One client's connections, which the gateway can cut and watch without the client's help.
 //!
-//! Invariant: a descriptor is listed only while it is open, since it is removed before it is closed.
+//! Invariant: a descriptor is listed only while open, since each is removed from the list before
+//! being closed.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;

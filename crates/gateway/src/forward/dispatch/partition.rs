@@ -52,8 +52,8 @@ impl Shape {
         self.ahead.is_some()
     }
 
-    /// Behind another batch, the client must be able to start all of this one. It can if it could
-    /// send the records one by one, or if none of them fits into the batch ahead.
+    /// Behind another batch, the client must be able to start all of this batch. The client can do
+    /// so if it could send the records one by one, or if none of them fits into the batch ahead.
     pub(super) fn most_records(&self, first_payload: usize, limit: Load) -> usize {
         match self.ahead {
             None => limit.records,

@@ -250,8 +250,8 @@ pub(crate) trait Producer: Clone {
 
     fn state(&self) -> ProducerState;
     /// Takes the first blobs of `batch`, as many as it can send without waiting, and returns how
-    /// many. Unless that is none, one [`Event::Report`] follows, and the records must stay on loan
-    /// until then.
+    /// many. If it takes any, one [`Event::Report`] follows, and the records must stay on loan
+    /// until that report.
     fn send(&self, batch: Batch<'_, Self::Record>, mailbox: &Mailbox) -> usize;
     /// Counts the bytes that have left while more were waiting, as they do on a slow link.
     fn bytes_trickled(&self) -> u64;

@@ -94,8 +94,8 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let name = self.backlog.name_of(&blob);
         let delivery = Delivery { name, ticket, accepted, len: blob.len(), partition, offset };
         match &mut self.transactions {
-            // The store's answer is kept until the commit. Were it lost in an abort, two blobs that
-            // are too large would take turns to fail.
+            // The store's answer is kept until the commit. If an abort lost that answer, two blobs
+            // that are too large would take turns to fail.
             Some(transactions) => transactions.note_delivery(delivery),
             None => {
                 self.storing.forget(position);

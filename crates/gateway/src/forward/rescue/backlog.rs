@@ -153,7 +153,8 @@ impl<'a> ReplicaBacklog<'a> {
                 self.add_hole(reader.next.position..position);
             }
             reader.next = Place { serial: serial + 1, position: position + 1, follows_loss: false };
-            // Its origin may have put a lost record back, but the progress may call it lost by now.
+            // The origin may have put a lost record back into the store, but Kafka's progress may
+            // list that record as lost by now.
             let is_given_up = self.holes.iter().any(|hole| hole.contains(&position));
             if !is_given_up && !self.lent.contains_key(&position) {
                 self.lent.insert(position, Place { serial, position, follows_loss: false });

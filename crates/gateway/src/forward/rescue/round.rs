@@ -199,7 +199,7 @@ impl<'a> Round<'a> {
         lock(&self.rescuer.standing).trouble = trouble;
     }
 
-    /// Reports what is lost, notes what is passed, and only then deletes that.
+    /// Reports what is lost, notes what is passed, and only then deletes the passed objects.
     fn settle(&mut self, lanes: &[Assignment]) -> Result<Option<Ending>, StoreError> {
         let folder = self.folder;
         let mut passed = Vec::new();
@@ -208,7 +208,8 @@ impl<'a> Round<'a> {
             passed.push((lane.number, tidings.passed));
             self.losses.extend(tidings.losses.drain(..).map(|loss| (lane.number, loss)));
         }
-        // After the misses, so that these explain each object which someone else has deleted.
+        // The notes are read after the losses are taken, so that the notes explain each object
+        // which someone else has deleted.
         let notes = block_on(folder.notes())?;
         for (&number, rescued) in &notes.rescued {
             self.held.claim.lanes.entry(number).or_default().merge(rescued);

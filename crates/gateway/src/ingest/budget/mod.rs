@@ -1,6 +1,6 @@
 //! The memory that all bodies share, from their head until they are in the log.
 //!
-//! Nothing waits for it, since bodies that wait for each other's memory would never finish. An
+//! Nothing waits for memory, since bodies that wait for each other's memory would never finish. An
 //! upload that declares its length reserves it, and cannot be refused or shed while it keeps the
 //! reservation. Others pay as their bytes come. When the memory is spent, those are shed in this
 //! order: the silent, longest first; those under the lowest rate; and for an upload that is itself
@@ -34,7 +34,8 @@ const SHED: u64 = u64::MAX;
 enum Ceiling {
     /// Memory that an upload can do without: it saves a copy, or is reserved for a small body.
     Slack = 4,
-    /// A reservation, or an upload that turns out slow. A wave of stalls ends here.
+    /// A reservation, or an upload that turns out slow. Stalled uploads stop at this ceiling, which
+    /// leaves an eighth of the budget for quick ones.
     Lasting = 6,
     /// An upload that may still turn out quick.
     Quick = 7,

@@ -39,7 +39,8 @@ impl Tag for Owed {
 
     fn goes_on_after(&self, refusal: &Refusal) -> bool {
         match self {
-            // Nobody sends it again, and a disconnect would only lose those behind it too.
+            // No client repeats a publish at QoS 0, and a disconnect would lose the publishes
+            // behind it too.
             Self::Publish { qos: Qos::AtMostOnce, .. } => !ends_any_connection(refusal),
             Self::Publish { version: Version::V5, .. } => final_code(refusal).is_some(),
             _ => false,

@@ -52,7 +52,7 @@ impl IntoResponse for Rejection {
     }
 }
 
-/// How far an upload has got. All of that is durable.
+/// How far an upload has got. All bytes up to there are durable.
 pub(super) struct Progress {
     pub note: Note,
     pub kafka: Option<Delivered>,

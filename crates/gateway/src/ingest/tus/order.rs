@@ -44,7 +44,7 @@ impl Order {
         }
     }
 
-    /// It must not be cancelled.
+    /// The future must not be cancelled.
     pub(super) async fn carry_out(
         self,
         ingest: &Ingest,

@@ -1,8 +1,9 @@
 //! The clients that are given each new token.
 //!
-//! The invariant: a client is in the list only while its [`Supplied`] lives, which takes it out under
-//! the list's lock before it destroys the client. Shared ownership would not do, since the end of a
-//! client can block without limit, and must not fall to the thread that renews the token.
+//! The invariant: a client is in the list only while its [`Supplied`] lives. Dropping the
+//! `Supplied` removes the client under the list's lock, and only then destroys the client. Shared
+//! ownership would not do, since the end of a client can block without limit, and must not fall to
+//! the thread that renews the token.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
@@ -30,7 +31,7 @@ pub unsafe trait KafkaClient {
     fn handle(&self) -> *mut sys::rd_kafka_t;
 }
 
-// SAFETY: it owns its client, as do the three below.
+// SAFETY: this type owns its client, as do the three below.
 unsafe impl<C: ClientContext> KafkaClient for Client<C> {
     fn handle(&self) -> *mut sys::rd_kafka_t {
         self.native_ptr()

@@ -123,7 +123,8 @@ impl Keeper {
         Ok(())
     }
 
-    /// The spill may have given up what an object has, so a crash must not bring a cursor back to it.
+    /// The spill may have deleted its own copy of an object's records, so a crash must not bring a
+    /// cursor back to the records of a deleted object.
     async fn delete_released(&mut self, origin: &Origin) -> Result<(), StoreError> {
         let cursors =
             || Vec::from_iter(origin.log.status().lanes.iter().map(|lane| lane.passed.records));

@@ -121,7 +121,8 @@ impl Upload {
 }
 
 impl Staged {
-    /// Returns its ticket if the store has it. A file that is delivered or lost holds up nothing.
+    /// Returns the blob's ticket if the store has the blob. A file that is delivered or lost holds
+    /// up nothing.
     async fn copy(self, origin: &Origin, lane: usize) -> Result<Option<u64>, StoreError> {
         let object = Object::Staged { lane, serial: self.serial };
         if lock(&origin.inventory.books).lane(lane).shelf.has_object(object.clone()) {

@@ -12,8 +12,9 @@
 //! Invariants, which the model in `crates/rescue-model` checks:
 //! - A lane's segments appear in order, so a gap among them is never an upload that is under way.
 //! - A large blob's object appears before the segment with its record.
-//! - An object is deleted only after a heartbeat or a claim has said that it is needed no more. So
-//!   whoever misses one, and reads those notes afterwards, knows whether it is lost.
+//! - An object is deleted only after a heartbeat or a claim has said that the object is needed no
+//!   more. So whoever misses an object, and reads the heartbeat and the claims afterwards, knows
+//!   whether its records are lost.
 
 mod bucket;
 mod fetcher;
