@@ -116,7 +116,7 @@ impl Files {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn no_name_leaves_its_folder_hides_or_passes_for_a_flag() {
+    fn no_file_name_leaves_its_folder_hides_or_passes_for_a_flag() {
         let names =
             ["../../etc", "..", "", "-rf", "LOG/é 1.mf4", "a\n\0\u{202e}b", "0123456789.mf4"];
         let plain = ["_._.._etc", "_.", "_", "_rf", "LOG_é_1.mf4", "a___b", "23456789.mf4"];

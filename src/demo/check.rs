@@ -94,7 +94,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn notices_a_missing_changed_misplaced_or_overtaken_blob() {
+    fn the_demo_notices_a_missing_changed_misplaced_or_overtaken_blob() {
         let (target, content) = ("localhost".parse().unwrap(), Plan::random_content(20));
         let plan = Plan {
             target,

@@ -195,7 +195,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn reads_back(
+        fn an_envelope_decodes_to_what_was_encoded(
             time: u64,
             ticket: Option<u64>,
             vehicle in ".{1,32}",
@@ -215,7 +215,7 @@ mod tests {
     }
 
     #[test]
-    fn passes_over_a_field_from_a_later_version_but_not_a_later_layout() {
+    fn an_envelope_may_have_a_field_from_a_later_version_but_not_a_later_layout() {
         let envelope = Envelope { vehicle: "car", ..Envelope::default() };
         let mut bytes = envelope.encode();
         bytes.extend([200, 2, 0, 7, 7]);

@@ -101,7 +101,7 @@ pub(crate) fn name() -> String {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn reads_the_kernels_lists() {
+    fn the_kernels_lists_of_cpus_are_parsed() {
         assert_eq!(Vec::from_iter(super::numbers("0-2,8,10-11\n")), [0, 1, 2, 8, 10, 11]);
         assert_eq!(super::numbers("\n").count(), 0);
     }

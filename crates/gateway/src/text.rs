@@ -27,7 +27,7 @@ pub fn printable_json(json: &str) -> String {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_value_stays_and_nothing_is_left_for_a_terminal_to_act_on() {
+    fn printable_json_keeps_the_value_and_leaves_nothing_for_a_terminal_to_act_on() {
         let value = serde_json::json!("Zoë\x1b[2J\x7f\u{9b}\u{202e}\u{e0001}車");
         let json = super::printable_json(&value.to_string());
         assert_eq!(json, r#""Zoë\u001b[2J\u007f\u009b\u202e\udb40\udc01車""#);

@@ -80,7 +80,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn lets_in_a_token_or_a_local_program_and_nothing_else() {
+    fn the_admin_guard_lets_in_only_a_token_or_a_local_program() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "\u{feff}# operators\r\n\r\nsecret\r\n").unwrap();
         let settings = crate::settings::Settings::from_flags(&[format!(

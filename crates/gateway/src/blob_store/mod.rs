@@ -171,7 +171,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_error_is_one_line_without_the_signature_of_its_request() {
+    fn a_store_error_is_one_line_without_the_signature_of_its_request() {
         let source = "PUT https://host/blob?sig=secret failed:\n<?xml?>".into();
         let error = StoreError::from(object_store::Error::Generic { store: "Azure", source });
         assert_eq!(error.to_string(), "Generic Azure error: PUT https://host/blob failed: <?xml?>");

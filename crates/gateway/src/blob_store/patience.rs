@@ -40,7 +40,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn grows_until_a_slow_link_fits_and_returns_on_a_quick_one() {
+    fn the_store_timeout_grows_until_a_slow_link_fits_and_shrinks_on_a_quick_one() {
         let patience = Patience::default();
         let part = Duration::from_secs(200);
         let mut rounds = 0;

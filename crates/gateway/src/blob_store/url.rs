@@ -105,7 +105,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn takes_a_bucket_and_a_prefix_and_nothing_else() {
+    fn a_store_url_takes_a_bucket_and_a_prefix_and_nothing_else() {
         let parts = |text: &str| {
             text.parse().map(|url: StoreUrl| [url.to_string(), url.bucket, url.prefix.into()])
         };

@@ -71,7 +71,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_is_trimmed_or_refused_by_its_name_alone() {
+    fn a_store_variable_is_trimmed_or_refused_without_showing_its_value() {
         let read = |name: &str, value: &str| {
             let found =
                 settings::<AmazonS3ConfigKey>([(name.into(), value.into())].into_iter(), "AWS_");

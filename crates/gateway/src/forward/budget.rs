@@ -103,7 +103,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lane_that_has_taken_all_starves_no_other_and_the_sum_stays_bounded() {
+    fn a_lane_that_has_taken_the_whole_copy_budget_starves_no_other_and_the_sum_stays_bounded() {
         let budget = Arc::new(Budget::within(None));
         let mut accounts = Vec::from_iter((0..50).map(|_| Account::new(Arc::clone(&budget))));
         let blobs = Vec::from_iter(accounts.iter_mut().map(fill));

@@ -79,7 +79,7 @@ mod tests {
     const BOOKMARK: &str = "00000001-00000000000000aa-00000000000000aa0000000000001000";
 
     #[test]
-    fn they_read_back_from_a_bookmark_that_earlier_releases_still_parse() {
+    fn exceptions_read_back_from_a_bookmark_that_earlier_releases_still_parse() {
         let exceptions = Exceptions::from_iter([0x300..0x301, 0..0x100, 0x80..0x200, 7..7]);
         let text = format!("{BOOKMARK}{exceptions}-00000000000000ff");
         assert_eq!(text, format!("{BOOKMARK}-x0.200_300.301-00000000000000ff"));
@@ -94,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn too_many_are_joined_and_none_is_left_out() {
+    fn too_many_exceptions_are_joined_and_none_is_left_out() {
         let exceptions = Exceptions::from_iter((0..10_000).map(|it| 2 * it..2 * it + 1));
         assert_eq!(exceptions.ranges().count(), MOST);
         assert!((0..10_000).all(|it| exceptions.has(2 * it)));

@@ -132,7 +132,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_file_that_is_cut_short_or_changed_anywhere_is_ignored() {
+    fn a_hints_file_that_is_cut_short_or_changed_anywhere_is_ignored() {
         let content =
             Content { version: VERSION, bookmark: Some("1234".into()), ..Content::default() };
         let text = content.encode();

@@ -126,7 +126,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_order_that_was_not_taken_in_time_is_never_obeyed() {
+    fn an_order_that_was_not_taken_in_time_is_never_executed() {
         let order = Order::<u8, u8>::default();
         assert_eq!(order.give(1, || {}, Duration::ZERO), None);
         order.obey(|_| panic!("it was withdrawn"));

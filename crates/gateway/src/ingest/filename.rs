@@ -70,7 +70,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn finds_the_name_as_clients_spell_it() {
+    fn a_file_name_is_found_however_clients_spell_it() {
         let long = format!("filename={}.mf4", "é".repeat(200));
         let cut = format!("{}.mf4", "é".repeat(125));
         let cases = [

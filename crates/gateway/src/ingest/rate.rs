@@ -62,7 +62,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn holds_one_vehicle_to_its_rate_among_millions_that_it_never_refuses() {
+    fn the_limiter_holds_one_vehicle_to_its_rate_among_millions_that_it_never_refuses() {
         let limit = RateLimit::new(Rate { count: 10, period: Duration::from_secs(1) });
         let at = |millis| limit.start + Duration::from_millis(millis);
         let allowed = |millis| (0..50).filter(|_| limit.spend("loud", at(millis)).is_ok()).count();

@@ -67,7 +67,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_swapped_link_is_due_once_it_has_settled_and_until_it_is_read() {
+    fn a_swapped_symlink_makes_a_reload_due_once_it_is_stable_and_until_it_is_read() {
         let folder = tempfile::tempdir().unwrap();
         let path = |name| folder.path().join(name);
         for name in ["one", "two"] {

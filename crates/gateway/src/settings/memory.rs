@@ -46,7 +46,7 @@ mod tests {
     }
 
     #[test]
-    fn the_least_limit_on_the_path_counts() {
+    fn the_least_memory_limit_on_a_cgroups_path_counts() {
         let files = [
             ("pod/memory.max", "500\n"),
             ("pod/app/memory.max", "max\n"),
@@ -58,7 +58,7 @@ mod tests {
     }
 
     #[test]
-    fn version_1_has_its_own_folder_and_its_own_word_for_no_limit() {
+    fn cgroup_version_1_has_its_own_folder_and_its_own_word_for_no_limit() {
         let groups = "5:cpu,cpuacct:/docker/1\n4:memory:/docker/1\n0::/\n";
         let file = "memory/memory.limit_in_bytes";
         assert_eq!(limit_among(&[(file, "900\n")], groups), Some(900));

@@ -47,14 +47,14 @@ fn a_list_keeps_its_order_and_comes_whole_from_one_source() {
 }
 
 #[test]
-fn a_file_reads_the_same_however_it_was_saved() {
+fn a_settings_file_reads_the_same_however_it_was_saved() {
     let plain = resolve("", &[], "log_size = 33554432\nbrokers = 'a:1,b:2'\n").unwrap();
     let windows = "\u{feff}log_size = \"32 mib\"\r\nbrokers = ['a:1', 'b:2']\r\n";
     assert_eq!(resolve("", &[], windows).unwrap(), plain);
 }
 
 #[test]
-fn what_is_printed_reads_back_the_same_and_hides_secrets() {
+fn printed_settings_read_back_the_same_and_hide_secrets() {
     let flags = "--log-size 33554432 --max-body 1234 --vehicle-rate 0.5/s --forward-rate 2000kb/s \
         --route a=b -X linger.ms=3 --tls-cert a --tls-key b --tls-client-ca c --tls-crl d --jwks e \
         --jwt-issuer f --jwt-audience g --tokens $CREDENTIALS_DIRECTORY/h --decode --copiers 4 \
@@ -100,7 +100,7 @@ fn sizes_and_times_read_as_people_write_them() {
 }
 
 #[test]
-fn an_error_names_the_place_and_the_cause() {
+fn a_settings_error_names_the_source_and_the_cause() {
     for (flags, file, expected) in [
         ("", "logsize = 1", "unknown key \"logsize\"; the nearest is \"log_size\""),
         ("", "\n\nlog_size = 1GiB", "line 3"),

@@ -122,7 +122,7 @@ mod tests {
     }
 
     #[test]
-    fn finds_the_vehicle_and_the_stream() {
+    fn a_topic_pattern_finds_the_vehicle_and_the_stream() {
         for (text, topic, expected) in [
             ("v/{vehicle}/{stream}", "v/car 1/can", Some((Some("car 1"), Some("can")))),
             ("v/{vehicle}/{stream}", "v/car", None),
@@ -141,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn says_what_is_wrong_with_a_pattern() {
+    fn an_invalid_topic_pattern_is_refused_with_its_reason() {
         for (text, problem) in [
             ("=can", "is not a pattern"),
             ("a/#/b", "the level \"#\""),
@@ -158,7 +158,7 @@ mod tests {
     }
 
     #[test]
-    fn knows_a_pattern_that_an_earlier_one_leaves_nothing() {
+    fn a_topic_pattern_that_an_earlier_one_shadows_is_detected() {
         for (earlier, later, expected) in [
             ("a/{vehicle}/{stream}", "a/{vehicle}/raw=can", true),
             ("a/#", "a/+/#", true),

@@ -191,7 +191,7 @@ mod tests {
     }
 
     #[test]
-    fn uploads_that_have_stalled_cannot_fill_the_room_with_halves() {
+    fn stalled_uploads_cannot_fill_staging_with_partial_files() {
         let room = Room::new(20, GRACE);
         let mut now = Instant::now();
         let mut shares = [(); 4].map(|()| {

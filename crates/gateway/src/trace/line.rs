@@ -73,7 +73,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn any_text_makes_one_line_of_json(texts in prop::collection::vec("(?s).{1,20}", 3)) {
+        fn any_text_makes_one_line_of_json_in_the_access_log(texts in prop::collection::vec("(?s).{1,20}", 3)) {
             let mut line = Line::default();
             for (text, now) in texts.iter().zip([7, 7, 8]) {
                 line.begin("refused", now);

@@ -171,7 +171,7 @@ mod tests {
     }
 
     #[test]
-    fn holds_the_rate_in_every_second_and_saves_nothing_up_while_idle() {
+    fn the_pacer_holds_the_rate_in_every_second_and_saves_nothing_up_while_idle() {
         let pacer = Pacer::new(Some(RATE));
         let start = Instant::now();
         assert_each_near(&simulate(&pacer, start, &[245_760], 10)[0], RATE);
@@ -182,7 +182,7 @@ mod tests {
     }
 
     #[test]
-    fn charges_only_for_what_was_sent() {
+    fn the_pacer_charges_only_for_what_was_sent() {
         let (pacer, mut share, now) = (Pacer::new(Some(RATE)), Share::new(), Instant::now());
         pacer.pay(&mut share, 3 * RATE, now).unwrap();
         pacer.refund(&mut share, 2 * RATE);
@@ -201,21 +201,21 @@ mod tests {
     }
 
     #[test]
-    fn gives_lanes_equal_bytes_whatever_their_records() {
+    fn the_pacer_gives_lanes_equal_bytes_whatever_their_records() {
         for lane in simulate(&Pacer::new(Some(RATE)), Instant::now(), &[440, 8192, 245_760], 10) {
             assert_each_near(&lane, RATE / 3);
         }
     }
 
     #[test]
-    fn lanes_with_equal_records_do_not_send_together() {
+    fn paced_lanes_with_equal_records_do_not_send_together() {
         let lanes = simulate(&Pacer::new(Some(RATE)), Instant::now(), &[900_000; 30], 10);
         let seconds = Vec::from_iter((0..10).map(|second| lanes.iter().map(|it| it[second]).sum()));
         assert_each_near(&seconds, RATE);
     }
 
     #[test]
-    fn follows_a_new_rate_and_lets_a_record_larger_than_a_second_through() {
+    fn the_pacer_follows_a_new_rate_and_lets_a_record_larger_than_a_second_through() {
         let pacer = Pacer::new(Some(RATE));
         let start = Instant::now();
         pacer.set_rate(Some(1000));

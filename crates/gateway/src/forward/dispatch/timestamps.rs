@@ -94,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn refusals_lead_first_to_the_present_time_and_then_to_none() {
+    fn refused_timestamps_lead_first_to_the_present_time_and_then_to_none() {
         let mut timestamps = Timestamps::default();
         let start = Instant::now();
         assert_eq!(timestamps.learn(false, start), TOO_OLD);

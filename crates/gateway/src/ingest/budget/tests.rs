@@ -11,7 +11,7 @@ fn slow(budget: &Budget, age: u64, silence: u64) -> Charge<'_> {
 }
 
 #[test]
-fn sheds_the_silent_longest_first_and_then_the_lagging() {
+fn the_budget_sheds_the_longest_silent_upload_first_and_then_the_lagging() {
     for (wanted, expected) in [(50, ""), (200, "c"), (400, "ac"), (600, "abc")] {
         let budget = Budget::new(1000, 20);
         let mut uploads =
@@ -28,7 +28,7 @@ fn sheds_the_silent_longest_first_and_then_the_lagging() {
 }
 
 #[test]
-fn a_wave_of_stalls_leaves_room_for_the_quick() {
+fn stalled_uploads_leave_memory_for_quick_ones() {
     let budget = Budget::new(1000, 20);
     let mut wave = [(); 20].map(|()| Some(budget.open()));
     for upload in &mut wave {
@@ -39,7 +39,7 @@ fn a_wave_of_stalls_leaves_room_for_the_quick() {
 }
 
 #[test]
-fn when_all_move_the_oldest_finishes_and_new_ones_are_refused() {
+fn when_all_uploads_progress_the_oldest_finishes_and_new_ones_are_refused() {
     let budget = Budget::new(1000, 20);
     let [mut oldest, mut middle, _other, mut newest] =
         [4, 3, 2, 1].map(|age| slow(&budget, age, 0));

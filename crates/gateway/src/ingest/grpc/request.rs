@@ -141,7 +141,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::with_cases(2000) })]
 
         #[test]
-        fn agrees_with_prost_however_a_message_is_cut_or_bent(
+        fn the_request_decoder_agrees_with_prost_on_split_and_corrupted_messages(
             vehicle in ".{0,9}",
             payload in prop::collection::vec(any::<u8>(), 0..300),
             bends in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..2),

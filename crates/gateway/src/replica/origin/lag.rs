@@ -65,7 +65,7 @@ mod tests {
     }
 
     #[test]
-    fn a_record_is_overdue_only_after_its_time() {
+    fn a_record_is_due_for_a_second_copy_only_after_its_time() {
         let (start, mut lag) = (Instant::now(), Lag::default());
         lag.sample(3, 0, start, start + SECOND / 2, SECOND);
         assert_eq!(lag.overdue, 0);

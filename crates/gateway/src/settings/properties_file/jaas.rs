@@ -99,7 +99,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn values_are_unquoted_as_java_does_it() {
+    fn jaas_values_are_unquoted_as_java_does_it() {
         let text = r#"a.b.Login Required x="q\"\\ ;'" y = 'it"s' z=bare w="\t\101\8é\é" ;"#;
         let options = [("x", r#"q"\ ;'"#), ("y", "it\"s"), ("z", "bare"), ("w", "\tA8éé")];
         let options = options.map(|(name, value)| (name, value.to_owned())).into();

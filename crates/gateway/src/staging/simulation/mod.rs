@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use workload::play;
 
 #[test]
-fn every_power_cut_keeps_every_promise() {
+fn staging_keeps_its_promises_at_every_power_cut() {
     let mut states = 0;
     for seed in 0..150 {
         let machine = play(seed, None);
@@ -27,7 +27,7 @@ fn every_power_cut_keeps_every_promise() {
 }
 
 #[test]
-fn every_sync_is_missed_when_left_out() {
+fn leaving_out_any_sync_of_staging_breaks_a_promise() {
     let sites = BTreeSet::from_iter((0..20).flat_map(|seed| play(seed, None).lock().sites.clone()));
     assert!(sites.len() >= 9, "the workload reaches only {sites:?}");
     let is_caught = |site| (0..2000).any(|seed| play(seed, Some(site)).lock().violation.is_some());

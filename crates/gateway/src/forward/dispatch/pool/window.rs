@@ -172,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn fills_a_link_with_a_few_round_trips_of_bytes_and_follows_its_changes() {
+    fn the_window_fills_a_link_with_a_few_round_trips_of_bytes_and_follows_its_changes() {
         let mut now = Instant::now();
         let mut window = Window::new(None, now);
         for (rate, millis) in [(400e6, 100), (20e6, 100), (800e6, 1), (300e6, 150), (5e6, 30)] {

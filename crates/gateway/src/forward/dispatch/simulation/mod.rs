@@ -32,7 +32,7 @@ fn seeds() -> Range<u64> {
 }
 
 #[test]
-fn every_promise_holds_through_every_storm() {
+fn forwarding_keeps_its_promises_under_random_faults() {
     let failures =
         seeds().filter_map(|seed| Some(format!("seed {seed}: {}", simulate(seed).err()?)));
     assert_eq!(Vec::from_iter(failures.take(10)), [""; 0]);
