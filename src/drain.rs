@@ -40,8 +40,8 @@ pub(crate) fn run(Args { stay, refuse_parked, admin }: &Args) -> anyhow::Result<
         "Replay, export or drop them with `pmgate parked`, and order the drain again",
     )?;
     let order = if *stay { "/v1/drain?stay=true" } else { "/v1/drain" };
-    let (line, mut answer) =
-        (ProgressBar::new_spinner(), admin.exchange("POST", order, Value::Null)?);
+    let line = ProgressBar::new_spinner();
+    let mut answer = admin.exchange("POST", order, Value::Null)?;
     // The gateway takes a second over each answer but the last.
     let report = loop {
         let report: Report =

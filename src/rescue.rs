@@ -100,7 +100,8 @@ fn deliver_all(rescue: &Rescue, args: &Args) -> anyhow::Result<()> {
 }
 
 fn stop_on_interruption() -> anyhow::Result<CancellationToken> {
-    let (runtime, stop) = (Runtime::new()?, CancellationToken::new());
+    let runtime = Runtime::new()?;
+    let stop = CancellationToken::new();
     let interrupted = runtime.block_on(async { crate::interruption() })?;
     let on_interruption = stop.clone();
     thread::spawn(move || {

@@ -27,7 +27,8 @@ pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
 }
 
 async fn serve(settings: Settings, sockets: Sockets, reloader: Reloader) -> anyhow::Result<()> {
-    let (mut interrupted, hangups) = (pin!(crate::interruption()?), signal(SignalKind::hangup())?);
+    let mut interrupted = pin!(crate::interruption()?);
+    let hangups = signal(SignalKind::hangup())?;
     let gateway = Gateway::start(settings, sockets)?;
     if let Some(url) = gateway.mqtt_url() {
         tracing::info!("MQTT is on {url}");

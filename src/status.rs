@@ -55,7 +55,8 @@ pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
         );
     }
     if let Some(url) = &report.blob_store {
-        let (records, bytes) = (report.stored_records, ByteSize(report.stored_bytes));
+        let records = report.stored_records;
+        let bytes = ByteSize(report.stored_bytes);
         println!("store    {url}, which has taken {records} blobs, {bytes}, since the start");
     }
     print_replica(&report);
@@ -145,7 +146,8 @@ pub(crate) fn print_lane(lane: &LaneReport) {
         lane.redirected_to.as_ref().map(|to| format!(" (redirected to {to})")).unwrap_or_default();
     let age = (lane.backlog_records > 0)
         .then(|| format!(", oldest {}", roughly(lane.backlog_age_seconds as u64)));
-    let (state, bytes) = (lane.state.name(), ByteSize(lane.backlog_bytes));
+    let state = lane.state.name();
+    let bytes = ByteSize(lane.backlog_bytes);
     println!(
         "{}{to}: {state}, backlog {} blobs, {bytes}{}",
         lane.topic,

@@ -15,7 +15,8 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 /// vehicles'.
 pub(crate) fn sockets() -> anyhow::Result<Sockets> {
     let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
-    let (mut given, mut sockets) = (ListenFd::from_env(), Sockets::default());
+    let mut given = ListenFd::from_env();
+    let mut sockets = Sockets::default();
     for index in 0..given.len() {
         let socket =
             given.take_tcp_listener(index).context("a socket from systemd is not for TCP")?;

@@ -31,7 +31,8 @@ impl<'a> Blob<'a> {
     pub(crate) fn of(record: &'a BorrowedMessage<'_>) -> anyhow::Result<Self> {
         let header = |name| record.headers()?.iter().filter(|it| it.key == name).last()?.value;
         let text = |name| header(name).map(|value| String::from_utf8_lossy(value).into_owned());
-        let (partition, offset) = (record.partition(), record.offset());
+        let partition = record.partition();
+        let offset = record.offset();
         let id = text("pmgate-id").unwrap_or_else(|| format!("{partition}-{offset}"));
         let value = record.payload().unwrap_or_default();
         let summary = || {

@@ -35,7 +35,8 @@ pub(super) fn read_back(
     }
     consumer.assign(&partitions)?;
 
-    let (mut check, mut ended) = (Check::new(plan, count), HashSet::new());
+    let mut check = Check::new(plan, count);
+    let mut ended = HashSet::new();
     let deadline = Instant::now() + PATIENCE;
     while ended.len() < partitions.count() {
         ensure!(Instant::now() < deadline, "reading the topic took over {PATIENCE:?}");
@@ -70,8 +71,8 @@ impl<'a> Check<'a> {
     fn message(&mut self, key: &[u8], value: &[u8]) -> anyhow::Result<()> {
         let blob = (&mut &*value).try_get_u64_le().ok().filter(|&blob| blob < self.count);
         let blob = blob.context("Kafka has a blob that was never posted")?;
-        let (vehicle, (stamp, rest)) =
-            (self.plan.vehicle(blob), self.plan.payload(blob).into_inner());
+        let vehicle = self.plan.vehicle(blob);
+        let (stamp, rest) = self.plan.payload(blob).into_inner();
         ensure!(value.strip_prefix(&stamp[..]) == Some(&rest), "blob {blob} has changed");
         ensure!(key == vehicle.as_bytes(), "blob {blob} is not under the key {vehicle}");
         if self.seen.insert(blob) {
@@ -95,7 +96,8 @@ mod tests {
 
     #[test]
     fn the_demo_notices_a_missing_changed_misplaced_or_overtaken_blob() {
-        let (target, content) = ("localhost".parse().unwrap(), Plan::random_content(20));
+        let target = "localhost".parse().unwrap();
+        let content = Plan::random_content(20);
         let plan = Plan {
             target,
             vehicles: 1,

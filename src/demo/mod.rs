@@ -147,7 +147,8 @@ async fn show(
 /// with Kafka and for the time without.
 async fn play(gateway: &Gateway, cluster: &Cluster, fleet: &Fleet) -> anyhow::Result<[Tally; 2]> {
     println!("  time  Kafka  acknowledged  median, ms  in Kafka  backlog");
-    let (start, mut tallies) = (Instant::now(), <[Tally; 2]>::default());
+    let start = Instant::now();
+    let mut tallies = <[Tally; 2]>::default();
     for row in 0..MOST_ROWS {
         if row == OUTAGE.start {
             println!(
@@ -161,7 +162,9 @@ async fn play(gateway: &Gateway, cluster: &Cluster, fleet: &Fleet) -> anyhow::Re
         }
         sleep_until(start + ROW * (row + 1)).await;
 
-        let (tally, report, away) = (fleet.take_tally(), gateway.report(), OUTAGE.contains(&row));
+        let tally = fleet.take_tally();
+        let report = gateway.report();
+        let away = OUTAGE.contains(&row);
         ensure!(
             tally.not_accepted() == 0,
             "a blob was refused: {}",

@@ -10,7 +10,8 @@ use super::Target;
 
 pub(super) fn run(target: &Target) -> anyhow::Result<()> {
     let log = target.open()?;
-    let (status, media) = (log.status(), log.media());
+    let status = log.status();
+    let media = log.media();
     let staging = target.staging_dir();
     let by_lane = StagedFile::tallies_in(&staging, &status)
         .with_context(|| format!("cannot list {}", staging.display()))?;

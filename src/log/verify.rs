@@ -34,7 +34,8 @@ pub(super) struct Findings {
 impl Findings {
     /// Starts with what opening the log has shown.
     pub(super) fn of(log: &Inspection, target: &Target) -> Self {
-        let (damaged_slots, cut_off_bytes) = (log.status().damaged_slots, log.cut_off_bytes());
+        let damaged_slots = log.status().damaged_slots;
+        let cut_off_bytes = log.cut_off_bytes();
         let faults = [
             (damaged_slots, "of 4 copies of the superblock and checkpoint are damaged"),
             (cut_off_bytes, "bytes are cut off the end of the file"),

@@ -36,7 +36,8 @@ impl Kind {
         if is_news {
             self.shown.push(message);
         } else {
-            (self.hidden, self.last_hidden) = (self.hidden + 1, message);
+            self.hidden += 1;
+            self.last_hidden = message;
         }
         is_news
     }

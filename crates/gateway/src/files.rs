@@ -37,7 +37,10 @@ pub(crate) fn write_whole(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
         fs::rename(&draft, path)?;
         sync_name(path)
     });
-    written.inspect_err(|_| _ = fs::remove_file(&draft))
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written
 }
 
 /// Why a text file could not be read. The message follows the file's path.

@@ -42,7 +42,8 @@ pub(crate) fn node_of(path: &Path) -> Option<u32> {
         kind if kind.is_block_device() => ("block", found.rdev()),
         _ => ("block", found.dev()),
     };
-    let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
+    let major = rustix::fs::major(number);
+    let minor = rustix::fs::minor(number);
     let device = fs::canonicalize(format!("/sys/dev/{class}/{major}:{minor}")).ok()?;
     // A partition has no node of its own, and -1 stands for none.
     device

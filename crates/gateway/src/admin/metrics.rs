@@ -95,7 +95,8 @@ const OF_EACH_LANE: &[Metric<LaneReport>] = &[
 ];
 
 pub(super) fn render(admin: Arc<Admin>) -> Result<String, fmt::Error> {
-    let (mut registry, mut text) = (Registry::default(), String::new());
+    let mut registry = Registry::default();
+    let mut text = String::new();
     registry.register_collector(Box::new(OfTheProcess));
     registry.sub_registry_with_prefix("pmgate").register_collector(Box::new(Scrape(admin)));
     prometheus_client::encoding::text::encode(&mut text, &registry)?;
@@ -112,7 +113,9 @@ impl fmt::Debug for Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let (parts, report, mut page) = (&*self.0.parts, self.0.report(), Page(encoder));
+        let parts = &*self.0.parts;
+        let report = self.0.report();
+        let mut page = Page(encoder);
         let build = [("version", &report.version[..]), ("media", &report.media[..])];
         page.family("build_info", Gauge, "The version and the media", [(build, 1)])?;
         for &(name, kind, help, value) in OF_THE_REPORT {

@@ -16,8 +16,10 @@ impl Admin {
     pub(crate) fn report(&self) -> Report {
         let parts = &*self.parts;
         let protocols = protocol_reports(parts);
-        let (status, media) = (parts.log.status(), parts.log.media());
-        let (staging, uploader) = (&parts.ingest.staging, parts.forwarder.uploader());
+        let status = parts.log.status();
+        let media = parts.log.media();
+        let staging = &parts.ingest.staging;
+        let uploader = parts.forwarder.uploader();
         let staged = status.lanes.iter().enumerate();
         let staged =
             Vec::from_iter(staged.map(|(number, it)| staging.waiting(number, it.cursor.get())));
@@ -27,7 +29,8 @@ impl Admin {
             (control.is_routed() || lane.backlog.records > 0 || control.is_paused())
                 .then(|| lane_report(lane, staged, &control, uploader))
         });
-        let (parked, not_ready) = (parts.parked.totals(), parts.ingest.readiness(None).err());
+        let parked = parts.parked.totals();
+        let not_ready = parts.ingest.readiness(None).err();
         let controls = parts.forwarder.controls().into_iter();
         let delivered =
             controls.fold(Tally::default(), |sum, lane| sum + lane.condition().delivered);
@@ -38,7 +41,8 @@ impl Admin {
             control.map(|it| it.backlog_age(lane.backlog.records > 0)).unwrap_or_default()
         };
         let exposure = parts.replica.exposure(&status, staging, age_of);
-        let (replica, rescues) = (parts.replica.usage(), parts.forwarder.rescues());
+        let replica = parts.replica.usage();
+        let rescues = parts.forwarder.rescues();
         let mut report = Report {
             time: unix_millis(),
             version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -28,8 +28,8 @@ pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
     numa(settings, findings);
     space(settings, findings);
 
-    let (room, wanted) =
-        (host::room_for_connections(settings.limits.has_store), settings.connections.most);
+    let room = host::room_for_connections(settings.limits.has_store);
+    let wanted = settings.connections.most;
     let found = format!("room for {room} connections, and --max-connections is {wanted}");
     let remedy = "Raise LimitNOFILE= or `ulimit -n`, or lower --max-connections.";
     findings.expect(room >= wanted, Warn, "descriptors", found, remedy);
@@ -37,7 +37,8 @@ pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
 }
 
 fn media(Settings { storage, limits, .. }: &Settings, findings: &mut Findings) {
-    let (probe, path) = (Probe::of(&storage.log, storage.media), storage.log.display());
+    let probe = Probe::of(&storage.log, storage.media);
+    let path = storage.log.display();
     let is_dax = matches!(probe.media, Ok(MediaInfo { kind: MediaKind::Dax, .. }));
     match probe.media {
         Err(error) => findings.flag(
@@ -127,7 +128,8 @@ fn space(Settings { storage, limits, .. }: &Settings, findings: &mut Findings) {
         Ok(_) => 0,
         Err(_) => storage.log_size.unwrap_or(Options::DEFAULT_SIZE),
     };
-    let (spill, parked) = (storage.state_dir.join(SPILL_DIR), storage.state_dir.join(PARKED_DIR));
+    let spill = storage.state_dir.join(SPILL_DIR);
+    let parked = storage.state_dir.join(PARKED_DIR);
     let staging = storage.state_dir.join(STAGING_DIR);
     let staging_size = if limits.has_store { storage.staging_size } else { 0 };
     let needs = [
@@ -141,7 +143,8 @@ fn space(Settings { storage, limits, .. }: &Settings, findings: &mut Findings) {
         let path = host::nearest_existing(path);
         let volume = fs::metadata(path).map_or(0, |found| found.dev());
         let total = volumes.entry(volume).or_insert((path, 0, 0));
-        (total.1, total.2) = (total.1 + now, total.2 + later);
+        total.1 += now;
+        total.2 += later;
     }
     for (path, now, later) in volumes.into_values() {
         let free =

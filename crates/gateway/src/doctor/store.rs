@@ -29,7 +29,8 @@ pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
         Err(problem) => return findings.flag(Fail, CHECK, problem, remedy),
     };
     let name = format!("pmgate-doctor-{:016x}", fastrand::u64(..));
-    let (url, uri) = (store.url().clone(), store.uri_of(&name));
+    let url = store.url().clone();
+    let uri = store.uri_of(&name);
     let (sender, outcome) = mpsc::sync_channel(1);
     background::spawn(async move { _ = sender.send(probe(&store, &name).await) });
     match outcome.recv().expect("the probe ends") {
@@ -55,7 +56,8 @@ pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
 }
 
 async fn probe(store: &BlobStore, name: &str) -> Result<(), Fault> {
-    let (objects, path) = (&store.objects, store.path_of(name));
+    let objects = &store.objects;
+    let path = store.path_of(name);
     within(TIMEOUT, objects.put(&path, CONTENT.into())).await.map_err(Fault::Write)?;
     let read = within(TIMEOUT, async { objects.get(&path).await?.bytes().await }).await;
     let deleted = within(TIMEOUT, objects.delete(&path)).await;

@@ -20,7 +20,8 @@ pub(super) fn len_of(record: &Record) -> usize {
 
 pub(super) fn name_of(record: &Record) -> BlobName {
     let envelope = Envelope::decode(record.meta()).unwrap_or_default();
-    let (vehicle, stream) = (envelope.vehicle.into(), envelope.stream.into());
+    let vehicle = envelope.vehicle.into();
+    let stream = envelope.stream.into();
     BlobName { id: envelope.blob_id(record.id()), vehicle, stream }
 }
 

@@ -161,9 +161,11 @@ impl Forwarder {
             Arc::clone(budget),
             Arc::clone(trace),
         ));
-        let (own, outlet, replica) =
-            (Arc::clone(&rescuer), Arc::clone(&self.outlet), Arc::downgrade(replica));
-        let (own_log, stop) = (log.status().id.to_string(), self.rescues_stopped.clone());
+        let own = Arc::clone(&rescuer);
+        let outlet = Arc::clone(&self.outlet);
+        let replica = Arc::downgrade(replica);
+        let own_log = log.status().id.to_string();
+        let stop = self.rescues_stopped.clone();
         let thread = thread::Builder::new().name("rescuer".into()).spawn(move || {
             let watch = Watch { rescuer: &own, own_log: &own_log, after, stop: &stop };
             let reaches_kafka = || !matches!(outlet.cluster.reach(), Reach::Down(_));

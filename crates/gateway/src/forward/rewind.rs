@@ -72,7 +72,8 @@ fn read_note(folder: &Path, log: &Status, number: usize) -> Option<Note> {
             (is_own && note.passed > lane.passed.records).then_some(note)
         }
         _ => {
-            let (path, lane) = (path.display(), &lane.name);
+            let path = path.display();
+            let lane = &lane.name;
             tracing::error!("cannot read {path}, so a rewind of {lane} may stay unfinished");
             None
         }

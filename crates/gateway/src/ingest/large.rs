@@ -149,7 +149,8 @@ impl Ingest {
                     Err(Refusal::TooLarge(..)) if limits.has_store => {}
                     small => return small.map(Body::Memory),
                 }
-                let (room, parts) = (self.reserve(None)?, whole.parts);
+                let room = self.reserve(None)?;
+                let parts = whole.parts;
                 let undo =
                     move || undo_to_file(coding, Rope::new(&parts).reader(), room, disk, &limits);
                 (background::run_long(undo).await, whole.charge)

@@ -39,7 +39,8 @@ impl RateLimit {
 
     /// A vehicle may use a whole period's requests at once.
     pub(super) fn spend(&self, vehicle: impl Hash, now: Instant) -> Result<(), Refusal> {
-        let (vehicle, now) = (self.hasher.hash_one(vehicle), (now - self.start).as_nanos() as u64);
+        let vehicle = self.hasher.hash_one(vehicle);
+        let now = (now - self.start).as_nanos() as u64;
         let period = self.rate.period.as_nanos() as u64;
         let mut set = lock(&self.sets[vehicle as usize % SETS]);
         let way = (0..WAYS).min_by_key(|&way| (set[way].vehicle != vehicle, set[way].whole_at));

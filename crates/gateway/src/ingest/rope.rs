@@ -40,11 +40,13 @@ impl Buf for Rope<'_> {
     }
 
     fn advance(&mut self, len: usize) {
-        (self.remaining, self.offset) = (self.remaining - len, self.offset + len);
+        self.remaining -= len;
+        self.offset += len;
         while let Some((first, rest)) = self.parts.split_first()
             && self.offset >= first.len()
         {
-            (self.parts, self.offset) = (rest, self.offset - first.len());
+            self.parts = rest;
+            self.offset -= first.len();
         }
     }
 }

@@ -60,7 +60,8 @@ impl Slip {
 
     /// Returns the checksum too, and the file at the start of the blob.
     fn open(path: &Path) -> io::Result<(Self, u64, BufReader<File>)> {
-        let (mut file, mut line) = (BufReader::new(File::open(path)?), Vec::new());
+        let mut file = BufReader::new(File::open(path)?);
+        let mut line = Vec::new();
         file.read_until(b'\n', &mut line)?;
         let FirstLine { version, lane, reason, envelope_base64, checksum } =
             serde_json::from_slice(&line).map_err(invalid)?;
@@ -78,7 +79,8 @@ impl Slip {
     }
 
     pub(super) fn read_with_blob(path: &Path) -> io::Result<(Self, Vec<u8>)> {
-        let ((slip, checksum, mut file), mut blob) = (Self::open(path)?, Vec::new());
+        let (slip, checksum, mut file) = Self::open(path)?;
+        let mut blob = Vec::new();
         file.read_to_end(&mut blob)?;
         if slip.checksum(&blob) == checksum {
             Ok((slip, blob))

@@ -110,16 +110,15 @@ impl Parked {
         log: &Log,
     ) -> io::Result<Self> {
         make_folder(&folder)?;
-        let (changing, totals, latest, replays_ended) = Default::default();
         let parked = Self {
             undelivered: Undelivered::new(folder.with_file_name(undelivered::FOLDER)),
             copies: Copies::default(),
             folder,
             limit,
-            changing,
-            totals,
-            latest,
-            replays_ended,
+            changing: Default::default(),
+            totals: Default::default(),
+            latest: Default::default(),
+            replays_ended: Default::default(),
             staging,
             max_inline: max_inline.into(),
             reserve: 0.into(),
@@ -154,7 +153,8 @@ impl Parked {
 
     /// After the file at `path` has come or gone.
     fn note_latest(&self, path: &Path) {
-        let (id, found) = (id_of(path).to_owned(), Slip::read(path));
+        let id = id_of(path).to_owned();
+        let found = Slip::read(path);
         let time = file_at(path).map_or(0, |file| file.time);
         let mut latest = lock(&self.latest);
         latest.retain(|other| other.id != id);
@@ -253,7 +253,8 @@ impl Parked {
         let entry = |path: &PathBuf| match Slip::read(path) {
             Ok((slip, bytes)) => {
                 let mut entry = describe(id_of(path), &slip.lane, &slip.envelope);
-                (entry["reason"], entry["bytes"]) = (slip.reason.into(), bytes.into());
+                entry["reason"] = slip.reason.into();
+                entry["bytes"] = bytes.into();
                 Some(entry)
             }
             Err(error) if error.kind() == ErrorKind::NotFound => None,

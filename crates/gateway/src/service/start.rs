@@ -106,7 +106,8 @@ impl Gateway {
             &log,
         );
         let parked = Arc::new(parked.map_err(StartError::failed("open the parked blobs"))?);
-        let (confirmations, delivery) = (Arc::<Confirmations>::default(), forwarding.delivery());
+        let confirmations = Arc::<Confirmations>::default();
+        let delivery = forwarding.delivery();
         let bucket = stores.replica.map(Bucket::new);
         let replica = Arc::new(match bucket.clone() {
             Some(bucket) => Replica::start(bucket, &settings, &log, &parked, &confirmations),
@@ -172,7 +173,8 @@ impl Gateway {
         let admin = Admin::start(Arc::clone(&parts));
         tokio::spawn(recovery::run(Arc::downgrade(&parts)));
         tokio::spawn(Arc::clone(&parts.ingest).finish_uploads());
-        let (gate, stopped) = (Arc::clone(&parts.gate), CancellationToken::new());
+        let gate = Arc::clone(&parts.gate);
+        let stopped = CancellationToken::new();
         let following = async move { gate.follow_the_issuer().await };
         tokio::spawn(stopped.clone().run_until_cancelled_owned(following));
         let Report { media, media_method, backlog_records, backlog_bytes, .. } = admin.report();

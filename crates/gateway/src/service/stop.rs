@@ -60,7 +60,8 @@ impl Gateway {
         let _ = timeout(COLLECT_REPORTS, wait_until(|| forwarder.has_stopped())).await;
         let _ = timeout_at(last_moment, replica.finish()).await;
         log.wait_for_index();
-        let (saved, backlog) = (log.checkpoint(), log.status().backlog().records);
+        let saved = log.checkpoint();
+        let backlog = log.status().backlog().records;
         staging::sweep(&self.parts.ingest.staging, log);
         self.parts.trace.access_log.flush();
         self.admin_port.listener.stop();

@@ -74,7 +74,8 @@ impl Origin {
             return Err(SettingsError("turning TLS on or off (tls_cert) needs a restart".into()));
         }
         // Even on loopback, which a proxy may expose. A file that is cut short must not open the gate.
-        let (before, after) = (&in_force.credentials, &wanted.credentials);
+        let before = &in_force.credentials;
+        let after = &wanted.credentials;
         if before.are_required() && !after.are_required() && !after.allow_anonymous {
             let problem =
                 "vehicles would need no credential any more; set allow_anonymous if that is meant";

@@ -45,7 +45,8 @@ pub(super) fn split_pairs(text: &str) -> Vec<&str> {
         let is_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         rest.trim_start().split_once('=').is_some_and(|(name, _)| name.chars().all(is_name))
     };
-    let (mut pairs, mut start) = (Vec::new(), 0);
+    let mut pairs = Vec::new();
+    let mut start = 0;
     for (comma, _) in text.match_indices(',').filter(|&(at, _)| starts_pair(&text[at + 1..])) {
         pairs.push(&text[start..comma]);
         start = comma + 1;

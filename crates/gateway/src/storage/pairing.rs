@@ -28,7 +28,8 @@ pub(super) fn check_pair(
     log: &Status,
     paired: Option<&str>,
 ) -> Result<(), StorageError> {
-    let (state_dir, origin) = (&storage.state_dir, log.origin.to_string());
+    let state_dir = &storage.state_dir;
+    let origin = log.origin.to_string();
     let Some(paired) = paired.filter(|paired| *paired != origin) else { return Ok(()) };
     let usual = state_dir.join("log");
     let left_behind = Inspection::open(&usual, state_dir.join(SPILL_DIR)).map(|it| it.status());
@@ -53,7 +54,8 @@ pub(super) fn pair_with(
     log: &Status,
     paired: Option<&str>,
 ) -> Result<(), StorageError> {
-    let (marker, origin) = (storage.state_dir.join(MARKER), log.origin.to_string());
+    let marker = storage.state_dir.join(MARKER);
+    let origin = log.origin.to_string();
     match paired {
         Some(paired) if paired == origin => return Ok(()),
         Some(paired) => tracing::warn!("the new log {origin} takes the place of {paired}"),

@@ -142,7 +142,8 @@ mod tests {
             }
         }
         let top = |of: fn(&SenderReport) -> u64| senders.all().1.into_iter().max_by_key(of);
-        let (tiny, huge) = (top(|it| it.refused).unwrap(), top(|it| it.bytes).unwrap());
+        let tiny = top(|it| it.refused).unwrap();
+        let huge = top(|it| it.bytes).unwrap();
         assert_eq!([&tiny.vehicle, &huge.vehicle], ["tiny", "huge"]);
         assert!((90_000..=100_000).contains(&tiny.requests), "{tiny:?}");
         assert!((9_000..=10_000).contains(&huge.requests), "{huge:?}");

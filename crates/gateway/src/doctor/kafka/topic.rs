@@ -108,7 +108,8 @@ impl Topic<'_> {
             remedy,
         );
 
-        let (max_body, limit) = (settings.limits.max_inline, number("max.message.bytes"));
+        let max_body = settings.limits.max_inline;
+        let limit = number("max.message.bytes");
         let flag = settings.limits.inline_flag();
         let needed = max_body + envelope::MAX_HEADERS as u64 + 1024;
         let found = format!("{}, and {flag} is {max_body}", has("max.message.bytes"));

@@ -88,7 +88,11 @@ pub(super) fn read(
         std::thread::sleep(NEW_TOPIC_RETRY);
         match read() {
             Err(_) if Instant::now() < deadline => {}
-            result => return result.inspect(|_| when_made()),
+            Err(error) => return Err(error),
+            Ok(found) => {
+                when_made();
+                return Ok(found);
+            }
         }
     }
 }

@@ -183,7 +183,9 @@ mod tests {
 
     #[test]
     fn the_pacer_charges_only_for_what_was_sent() {
-        let (pacer, mut share, now) = (Pacer::new(Some(RATE)), Share::new(), Instant::now());
+        let pacer = Pacer::new(Some(RATE));
+        let mut share = Share::new();
+        let now = Instant::now();
         pacer.pay(&mut share, 3 * RATE, now).unwrap();
         pacer.refund(&mut share, 2 * RATE);
         assert_eq!(pacer.pay(&mut share, 1, now), Err(Duration::from_secs(1)));
@@ -191,8 +193,10 @@ mod tests {
 
     #[test]
     fn a_priority_lane_waits_only_for_itself_and_the_others_pay_for_it() {
-        let (pacer, now) = (Pacer::new(Some(RATE)), Instant::now());
-        let (mut bulk, mut urgent) = (Share::new(), Share::new());
+        let pacer = Pacer::new(Some(RATE));
+        let now = Instant::now();
+        let mut bulk = Share::new();
+        let mut urgent = Share::new();
         urgent.set_priority(true);
         pacer.pay(&mut bulk, 5 * RATE, now).unwrap();
         assert_eq!(pacer.pay(&mut urgent, RATE, now), Ok(()));

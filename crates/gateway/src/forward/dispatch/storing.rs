@@ -125,7 +125,8 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
     /// Oldest first. One that the lane no longer holds is wanted again when it is read again.
     pub(super) fn start_uploads(&mut self) {
         self.resume_partitions();
-        let (mailbox, since) = (&self.mailbox.clone(), self.now);
+        let mailbox = &self.mailbox.clone();
+        let since = self.now;
         while !self.storing.wanted.is_empty() && self.storing.has_room() {
             let Some((position, vehicle)) = self.storing.wanted.pop_first() else { break };
             let mut upload = None;

@@ -72,7 +72,8 @@ impl RescuedLane<'_> {
             Instant::now(),
         );
 
-        let (mut rest, mut rests_until) = (FIRST_REST, Instant::now());
+        let mut rest = FIRST_REST;
+        let mut rests_until = Instant::now();
         while !dispatcher.backlog.is_done() && !stop.is_cancelled() {
             let (has_delivered, has_failed) =
                 self.step(&mut dispatcher, Instant::now() < rests_until);

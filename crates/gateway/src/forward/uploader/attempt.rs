@@ -131,7 +131,8 @@ impl Attempt<'_> {
     }
 
     async fn open(&self) -> Result<Rest, Failure> {
-        let (store, id) = (self.store.clone(), self.job.id.clone());
+        let store = self.store.clone();
+        let id = self.job.id.clone();
         background::run(move || store.remove_drafts(&id)).await;
         let (name, summary) = match &self.job.source {
             Source::Memory(bytes) => return Ok(Rest::Memory(bytes.clone())),
@@ -181,7 +182,8 @@ impl Attempt<'_> {
                 let (part, memory) = self.next_part(&mut rest, left.min(PART as u64)).await?;
                 left -= part.len() as u64;
                 let sending = upload.put_part(part.into());
-                let (uploader, position) = (Arc::clone(self.uploader), self.job.position);
+                let uploader = Arc::clone(self.uploader);
+                let position = self.job.position;
                 parts.spawn(async move {
                     let _memory = memory;
                     request(&uploader, position, sending).await
@@ -221,5 +223,7 @@ async fn request<T>(
         uploader.patience.note_timeout(limit);
         return Err(StoreError::silent_for(limit));
     };
-    Ok(answer.inspect(|_| uploader.patience.note_answer(began.elapsed()))?)
+    let answer = answer?;
+    uploader.patience.note_answer(began.elapsed());
+    Ok(answer)
 }

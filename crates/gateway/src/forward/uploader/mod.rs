@@ -174,7 +174,8 @@ impl Uploader {
                 }
                 Err(Failure::Lost(loss)) => return Value::Lost(loss.into()),
                 Err(Failure::File(name, error)) => {
-                    let (uploader, position) = (Arc::clone(self), job.position);
+                    let uploader = Arc::clone(self);
+                    let position = job.position;
                     match background::run(move || uploader.confirm_loss(&name, position, error))
                         .await
                     {

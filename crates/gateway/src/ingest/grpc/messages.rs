@@ -93,7 +93,8 @@ impl Messages {
         sender: &mut Sender,
     ) -> Result<(Upload<'a>, Option<Coding>), Refusal> {
         let mut upload = Upload::new(&ingest.limits(), ingest.budget.open(), WRAPPING);
-        let (mut prefix, mut filled) = ([0; PREFIX_LEN], 0);
+        let mut prefix = [0; PREFIX_LEN];
+        let mut filled = 0;
         while filled < prefix.len() {
             let bytes = self.take(&mut upload, prefix.len() - filled).await?;
             prefix[filled..][..bytes.len()].copy_from_slice(&bytes);

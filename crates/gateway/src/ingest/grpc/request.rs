@@ -71,7 +71,9 @@ fn parse(message: &[Bytes]) -> Result<(AppendRequest, Vec<Bytes>), Refusal> {
     let varint = |rope: &mut Rope<'_>| {
         prost::decode_length_delimiter(rope).map_err(|error| malformed(&error))
     };
-    let (mut rope, mut others, mut payload) = (Rope::new(message), Vec::new(), Vec::new());
+    let mut rope = Rope::new(message);
+    let mut others = Vec::new();
+    let mut payload = Vec::new();
     while rope.has_remaining() {
         let field = rope.clone();
         let key = varint(&mut rope)?;

@@ -97,7 +97,11 @@ impl<'a> Reader<'a> {
         let place = match within(QUICK, pin!(self.outbox.reserve())).await {
             Some(place) => place.ok(),
             None => {
-                Box::pin(self.wait_for_place()).await.inspect_err(|_| self.messages.abandon())?
+                let waited = Box::pin(self.wait_for_place()).await;
+                if waited.is_err() {
+                    self.messages.abandon();
+                }
+                waited?
             }
         };
         if place.is_none() || !self.has_more().await? {

@@ -27,8 +27,8 @@ impl Connection<'_> {
     /// Returns once all that it has read is stored and answered, or refused.
     pub(super) async fn converse(&mut self) -> Ending {
         let Self { publisher, reader, output, place } = self;
-        let (publisher, cutoff) =
-            (&*publisher, &Cutoff::new(reader.session.ousted().child_token()));
+        let publisher = &*publisher;
+        let cutoff = &Cutoff::new(reader.session.ousted().child_token());
         let watching = async {
             cutoff.cut(publisher.until_invalid().await);
             std::future::pending().await

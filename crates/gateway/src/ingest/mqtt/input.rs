@@ -45,7 +45,8 @@ fn cut_short(error: Option<io::Error>) -> Ending {
 
 impl Input {
     pub(super) fn new(stream: Shared, longest_silence: Duration) -> Self {
-        let (buffer, heard) = (BytesMut::new(), Instant::now());
+        let buffer = BytesMut::new();
+        let heard = Instant::now();
         Self { stream, buffer, reads_in_turn: 0, payload_left: 0, heard, longest_silence }
     }
 

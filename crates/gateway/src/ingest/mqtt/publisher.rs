@@ -56,15 +56,16 @@ impl<'a> Publisher<'a> {
     ) -> Result<Admitted, Refusal> {
         let Message { topic, headers } = message;
         let ingest = &*self.mqtt.ingest;
-        let (settings, rules) = (self.mqtt.settings.load(), ingest.rules.load());
+        let settings = self.mqtt.settings.load();
+        let rules = ingest.rules.load();
         let mut patterns = settings.topics.iter();
         let Some(Destination { vehicle, stream }) = patterns.find_map(|it| it.destination(&topic))
         else {
             return Err(Refusal::UnknownTopic(excerpt(&topic)));
         };
         let is_nameless = vehicle.is_none() && self.client_id.is_empty();
-        let (vehicle, stream) =
-            (vehicle.unwrap_or(&self.client_id), stream.unwrap_or(DEFAULT_STREAM));
+        let vehicle = vehicle.unwrap_or(&self.client_id);
+        let stream = stream.unwrap_or(DEFAULT_STREAM);
         sender.claim(vehicle.as_bytes(), stream, Some(len as u64));
         if is_nameless {
             let problem = "on this topic the client id is the vehicle, and the client gave none";

@@ -202,7 +202,8 @@ mod tests {
         for key in ["with an id", "oldest", "older", "newest"] {
             let mut session = resume(&sessions, key).await;
             if key == "with an id" {
-                let (fingerprint, shares) = (Fingerprint::of("", &[]), Arc::new(Semaphore::new(0)));
+                let fingerprint = Fingerprint::of("", &[]);
+                let shares = Arc::new(Semaphore::new(0));
                 session.unreleased().begin(1, fingerprint, &shares).unwrap();
             }
             session.detach(HOUR);

@@ -102,7 +102,8 @@ async fn route(
             return Err(rejection);
         }
     };
-    let (ingest, version) = (Arc::clone(ingest), head.version);
+    let ingest = Arc::clone(ingest);
+    let version = head.version;
     // It keeps a read buffer alive.
     drop(head);
     let task = tokio::spawn(async move {

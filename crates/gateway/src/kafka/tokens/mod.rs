@@ -56,10 +56,16 @@ impl Tokens {
     /// Renews until the last clone and the last client are dropped.
     pub(super) fn start(source: Option<&TokenSource>) -> Self {
         let Some(source) = source.cloned() else { return Self(None) };
-        let (state, attempted, refused, stop) = Default::default();
-        let supply = Arc::new(Supply { source, state, attempted, refused, stop });
+        let supply = Arc::new(Supply {
+            source,
+            state: Mutex::default(),
+            attempted: Condvar::new(),
+            refused: Notify::new(),
+            stop: CancellationToken::new(),
+        });
         let stop = supply.stop.clone();
-        let (guard, on_thread) = (stop.clone().drop_guard(), Arc::clone(&supply));
+        let guard = stop.clone().drop_guard();
+        let on_thread = Arc::clone(&supply);
         let spawned = thread::Builder::new().name("tokens".into()).spawn(move || {
             while let Err(cause) = issuer::block_on(stop.run_until_cancelled(on_thread.renew())) {
                 on_thread.fail(FetchError::Thread(cause));
@@ -126,7 +132,8 @@ impl Tokens {
 
 impl Supply {
     async fn renew(&self) {
-        let (mut failures, mut refusals) = (0, 0);
+        let mut failures = 0;
+        let mut refusals = 0;
         let mut session = None;
         loop {
             let outcome =

@@ -75,7 +75,8 @@ impl Oidc {
         else {
             return Err(problems);
         };
-        let (client_id, secret) = (client_id.into(), secret.into());
+        let client_id = client_id.into();
+        let secret = secret.into();
         let field = |name| Some((name, option(name)?.to_owned()));
         let form = ["scope", "audience"].into_iter().filter_map(field).collect();
         let oidc = Self { url, client_id, secret, form, extensions, authorities };

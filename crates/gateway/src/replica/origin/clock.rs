@@ -22,7 +22,8 @@ impl Origin {
         let mut destinations = Vec::new();
         let mut since = Instant::now();
         loop {
-            let (now, after) = (Instant::now(), *lock(&self.after));
+            let now = Instant::now();
+            let after = *lock(&self.after);
             let lanes = self.log.status().lanes;
             for (number, lane) in lanes.iter().enumerate() {
                 let cursor = lane.passed.records;

@@ -112,7 +112,8 @@ impl Copier {
         most: u64,
     ) -> io::Result<Option<Upload>> {
         let _turn = self.origin.reading.lock().await;
-        let (log, lane) = (Arc::clone(&self.origin.log), self.lane);
+        let log = Arc::clone(&self.origin.log);
+        let lane = self.lane;
         let read =
             store::on_disk(move || io::Result::Ok(log.excerpt(lane, after, most)?.map(Upload::of)));
         let Some(mut upload) = read.await? else { return Ok(None) };
@@ -153,8 +154,8 @@ impl Copier {
             *place = Place { last: copied.map(|it| it.last), bytes };
         }
         let mut books = lock(&self.origin.inventory.books);
-        let (may_copy, overdue) =
-            (books.may_copy(self.number), books.lane(self.number).lag.overdue);
+        let may_copy = books.may_copy(self.number);
+        let overdue = books.lane(self.number).lag.overdue;
         drop(books);
 
         let read = Tally {

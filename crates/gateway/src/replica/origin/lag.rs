@@ -55,7 +55,8 @@ mod tests {
 
     #[test]
     fn a_long_outage_takes_bounded_memory_and_keeps_the_age_of_the_oldest() {
-        let (start, mut lag) = (Instant::now(), Lag::default());
+        let start = Instant::now();
+        let mut lag = Lag::default();
         let at = |tick: u64| start + SECOND / 10 * tick as u32;
         (0..100_000).for_each(|tick| lag.sample(tick + 1, 0, at(tick), at(tick + 1), SECOND));
         assert!(lag.samples.len() <= MOST_SAMPLES);
@@ -66,7 +67,8 @@ mod tests {
 
     #[test]
     fn a_record_is_due_for_a_second_copy_only_after_its_time() {
-        let (start, mut lag) = (Instant::now(), Lag::default());
+        let start = Instant::now();
+        let mut lag = Lag::default();
         lag.sample(3, 0, start, start + SECOND / 2, SECOND);
         assert_eq!(lag.overdue, 0);
         lag.sample(5, 3, start + SECOND / 2, start + SECOND, SECOND);

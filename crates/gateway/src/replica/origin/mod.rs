@@ -122,7 +122,8 @@ impl Origin {
     /// The tasks end with the guard.
     pub(super) fn start(self: &Arc<Self>) -> DropGuard {
         self.log.set_overflow(Arc::clone(&self.inventory) as _);
-        let (origin, stopped) = (Arc::clone(self), CancellationToken::new());
+        let origin = Arc::clone(self);
+        let stopped = CancellationToken::new();
         let tasks = async move {
             tokio::join!(origin.run_clock(), origin.run_heartbeat(), origin.run_keeper())
         };

@@ -31,7 +31,8 @@ impl ParkedCopies {
     pub(super) async fn copy(&self, origin: &Origin) -> Result<(), StoreError> {
         let mut outcome = Ok(());
         for id in origin.parked.copies.uncopied() {
-            let (parked, name) = (Arc::clone(&origin.parked), id.clone());
+            let parked = Arc::clone(&origin.parked);
+            let name = id.clone();
             let read = store::on_disk(move || {
                 parked.file_of(&name).map(|file| (file, parked.slip(&name)))
             });
@@ -103,7 +104,8 @@ impl ParkedCopies {
     async fn adopt(&mut self, origin: &Origin) -> Result<(), StoreError> {
         while let Some(id) = self.strangers.first().cloned() {
             if let Some(file) = origin.folder.get(&Object::Parked(id.clone())).await? {
-                let (parked, name) = (Arc::clone(&origin.parked), id.clone());
+                let parked = Arc::clone(&origin.parked);
+                let name = id.clone();
                 let adopting = store::on_disk(move || {
                     parked.adopt(&name, &file).map(|()| parked.blob(&name).err())
                 });

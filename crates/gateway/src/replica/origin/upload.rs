@@ -52,8 +52,11 @@ impl From<StoreError> for Failure {
 impl Upload {
     /// It checks every record, so that no request hears of a copy which is damaged.
     pub(super) fn of(excerpt: Excerpt) -> Self {
-        let (mut tally, mut tickets, mut staged) = (None, Vec::new(), Vec::new());
-        let (mut first, mut offset) = (None, 0);
+        let mut tally = None;
+        let mut tickets = Vec::new();
+        let mut staged = Vec::new();
+        let mut first = None;
+        let mut offset = 0;
         while let Some(record) = excerpt.read(&mut offset) {
             tally = Some(record.tally());
             let envelope = record.meta().and_then(|meta| Envelope::decode(meta).ok());
@@ -142,7 +145,9 @@ impl Staged {
     }
 
     async fn put(&self, origin: &Origin, object: &Object) -> Result<(), Failure> {
-        let (folder, name, summary) = (origin.staging_dir.clone(), self.file.clone(), self.summary);
+        let folder = origin.staging_dir.clone();
+        let name = self.file.clone();
+        let summary = self.summary;
         let opened = store::on_disk(move || StagedFile::open(&folder, &name, summary)).await;
         let mut file = opened.map_err(Failure::File)?;
         if summary.size <= PART as u64 {

@@ -125,7 +125,8 @@ impl Bucket {
         &self,
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, StoreError> {
-        let (began, limit) = (Instant::now(), self.patience.limit());
+        let began = Instant::now();
+        let limit = self.patience.limit();
         let notes_before = self.notes_written.load(Ordering::Relaxed);
         let Ok(answer) = timeout(limit, request).await else {
             if self.notes_written.load(Ordering::Relaxed) > notes_before {

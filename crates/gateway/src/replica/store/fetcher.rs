@@ -40,7 +40,9 @@ struct Slot {
 impl Slot {
     fn start(folder: &Folder, name: ExcerptName, waker: &Waker) -> Self {
         let fetch = Arc::new(Mutex::new(Fetch::UnderWay(None)));
-        let (folder, state, waker) = (folder.clone(), Arc::clone(&fetch), waker.clone());
+        let folder = folder.clone();
+        let state = Arc::clone(&fetch);
+        let waker = waker.clone();
         let task = spawn(async move {
             loop {
                 let answer = folder.get(&Object::Segment(name)).await;

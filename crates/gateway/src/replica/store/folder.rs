@@ -69,7 +69,8 @@ impl Folder {
 
     /// Gives an object to another log.
     pub(crate) async fn move_to(&self, other: &Self, object: &Object) -> Result<(), StoreError> {
-        let (from, to) = (self.path(object), other.path(object));
+        let from = self.path(object);
+        let to = other.path(object);
         self.bucket
             .patiently(async { if_found(self.bucket.objects().copy(&from, &to).await) })
             .await?;
@@ -107,7 +108,8 @@ impl Parts {
         &mut self,
         part: Bytes,
     ) -> impl Future<Output = Result<(), StoreError>> + use<> {
-        let (bucket, sending) = (self.bucket.clone(), self.upload().put_part(part.into()));
+        let bucket = self.bucket.clone();
+        let sending = self.upload().put_part(part.into());
         async move { bucket.patiently(sending).await }
     }
 

@@ -156,7 +156,8 @@ impl Folder {
 
     /// False if another rescuer has taken this term first.
     pub(crate) async fn create_claim(&self, term: u64, claim: &Claim) -> Result<bool, StoreError> {
-        let (objects, path) = (self.bucket.objects(), self.claim_path(term));
+        let objects = self.bucket.objects();
+        let path = self.claim_path(term);
         let creating = self.bucket.create(&path, encode(claim).into());
         let is_created = within(SHORT_REQUEST, creating).await?;
         if let Some(old) = term.checked_sub(TERMS_KEPT as u64).filter(|_| is_created) {

@@ -18,7 +18,8 @@ pub(super) fn parse(mut text: &str) -> Result<Login<'_>, &'static str> {
     if !FLAGS.iter().any(|it| it.eq_ignore_ascii_case(flag)) {
         return Err("does not start with a login module and `required`");
     }
-    let (mut options, mut may_split_secret) = (Vec::new(), false);
+    let mut options = Vec::new();
+    let mut may_split_secret = false;
     while !text.is_empty() && !text.starts_with(';') {
         let name = word(&mut text);
         let rest = text.strip_prefix('=').filter(|_| !name.is_empty());

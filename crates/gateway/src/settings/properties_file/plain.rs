@@ -13,7 +13,8 @@ pub(super) fn read(text: &str) -> PropertiesFile {
             file.problems.push((line, "expected KEY=VALUE".to_owned()));
             continue;
         };
-        let (name, value) = (property_name(name.trim()).to_owned(), value.trim().to_owned());
+        let name = property_name(name.trim()).to_owned();
+        let value = value.trim().to_owned();
         // Such is a password in Base64 that has slipped to a line of its own.
         if !name.contains('.') && value.trim_matches('=').is_empty() && !is_known(&name) {
             file.problems.push((line, "expected KEY=VALUE".to_owned()));

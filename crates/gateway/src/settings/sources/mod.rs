@@ -212,7 +212,8 @@ impl Sources {
         key: &str,
         check: impl Fn(&str, &str) -> Result<(), E>,
     ) -> (BTreeMap<String, String>, Vec<SettingsError>) {
-        let (mut valid, mut problems) = (BTreeMap::new(), Vec::new());
+        let mut valid = BTreeMap::new();
+        let mut problems = Vec::new();
         for (name, Given { text, origin }) in self.pairs.get(key).into_iter().flatten() {
             match check(name, text) {
                 Ok(()) => drop(valid.insert(name.clone(), text.clone())),

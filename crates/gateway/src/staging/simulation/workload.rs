@@ -124,7 +124,10 @@ impl Run<'_> {
             ..Terms::default()
         };
         let mut upload = self.uploads.admit(terms, unix_millis())?;
-        upload.create().inspect_err(|_| upload.discard_file())?;
+        if let Err(error) = upload.create() {
+            upload.discard_file();
+            return Err(error);
+        }
         self.tell(&upload.id, |told| told.blob = blob);
         Ok(())
     }

@@ -143,7 +143,8 @@ fn whole<T>(
 }
 
 fn parse_publish(bytes: &[u8], version: Version, largest: usize) -> Parsed<Packet> {
-    let (qos, is_repeat) = (bytes[0] >> 1 & 3, bytes[0] & 8 != 0);
+    let qos = bytes[0] >> 1 & 3;
+    let is_repeat = bytes[0] & 8 != 0;
     if qos == 3 || (qos == 0 && is_repeat) {
         return Err(Fault::Malformed("a publish has QoS 3, or is a repeat at QoS 0"));
     }

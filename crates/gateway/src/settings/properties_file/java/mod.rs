@@ -16,7 +16,8 @@ const HOST_CHECK: &str = "ssl.endpoint.identification.algorithm";
 
 /// The properties as Java reads them, and the lines that it cannot read.
 pub(super) fn parse(text: &str) -> (Vec<Property>, Vec<(usize, String)>) {
-    let (mut properties, mut problems) = (Vec::new(), Vec::new());
+    let mut properties = Vec::new();
+    let mut problems = Vec::new();
     // The crate drops a last line that ends with a backslash.
     let text = text.replace('\u{feff}', "") + "\n\n";
     let physical = BTreeMap::from_iter(plain::lines(&text));
