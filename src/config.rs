@@ -2,7 +2,7 @@
 
 use clap::ArgMatches;
 use gateway::Gateway;
-use gateway::settings::{Origin, Settings, SettingsError};
+use gateway::settings::{Inputs, Settings, SettingsError};
 
 /// The flags of `serve`, which the gateway's table of settings defines.
 pub(crate) struct Flags(ArgMatches);
@@ -12,10 +12,10 @@ impl Flags {
         Ok(self.read()?.1)
     }
 
-    pub(crate) fn read(&self) -> Result<(Origin, Settings), SettingsError> {
+    pub(crate) fn read(&self) -> Result<(Inputs, Settings), SettingsError> {
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
         let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
-        Origin::read(&self.0, variables.collect())
+        Inputs::read(&self.0, variables.collect())
     }
 }
 

@@ -17,9 +17,9 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) fn run(flags: &Flags) -> anyhow::Result<()> {
     // Before any thread, since one changes the environment and the other what threads inherit.
-    let (origin, settings) = flags.read()?;
+    let (inputs, settings) = flags.read()?;
     let sockets = systemd::sockets()?;
-    let reloader = Reloader::new(origin, &settings);
+    let reloader = Reloader::new(inputs, &settings);
     logging::start(settings.log_level, settings.logs_json);
     settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     gateway::pin_to_node(&settings)?;

@@ -25,7 +25,7 @@ const OF_BYTES: &str = "application/offset+octet-stream";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Where the file's record is in Kafka.
-struct Place {
+struct KafkaLocation {
     partition: i32,
     offset: i64,
 }
@@ -45,7 +45,7 @@ pub(super) async fn show(
     fastrand::fill(&mut file);
     let size = ByteSize(SIZE as u64).display().si();
     println!("\nA logger sends {NAME}, {size}, as a resumable upload.");
-    let Place { partition, offset } = upload(url, &file)?;
+    let KafkaLocation { partition, offset } = upload(url, &file)?;
 
     let consumer = consume::consumer(connector.clone())?;
     let mut place = TopicPartitionList::new();
@@ -69,7 +69,7 @@ pub(super) async fn show(
     Ok(())
 }
 
-fn upload(url: &str, file: &[u8]) -> anyhow::Result<Place> {
+fn upload(url: &str, file: &[u8]) -> anyhow::Result<KafkaLocation> {
     let agent =
         Agent::from(Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE)).build());
     let made = agent
@@ -101,7 +101,7 @@ fn upload(url: &str, file: &[u8]) -> anyhow::Result<Place> {
         .header("Upload-Offset", offset)
         .content_type(OF_BYTES)
         .send(&file[offset..])?;
-    Ok(Place {
+    Ok(KafkaLocation {
         partition: header(&done, "Pmgate-Partition")?,
         offset: header(&done, "Pmgate-Offset")?,
     })

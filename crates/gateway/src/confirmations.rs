@@ -1,6 +1,6 @@
 //! Where a request that waits for Kafka or for a second copy meets those who hear of one.
 //!
-//! The request takes a ticket before its append and stores it in the envelope, so neither its lane nor
+//! The request takes a confirmation id before its append and stores it in the envelope, so neither its lane nor
 //! the replica can be too early.
 
 use std::collections::HashMap;
@@ -29,8 +29,8 @@ pub(crate) struct Confirmations(Mutex<HashMap<u64, Senders>>);
 
 pub(crate) struct Waiting<'a> {
     confirmations: &'a Confirmations,
-    /// Random, because the log still has the tickets of earlier runs.
-    pub ticket: u64,
+    /// Random, because the log still has the confirmation ids of earlier runs.
+    pub confirmation_id: u64,
     /// Closed for a blob that will not arrive.
     pub kafka: oneshot::Receiver<Delivered>,
     /// Answered once Kafka or the replica store has the blob.
@@ -39,15 +39,18 @@ pub(crate) struct Waiting<'a> {
 
 impl Confirmations {
     pub(crate) fn expect(&self) -> Waiting<'_> {
-        let ticket = fastrand::u64(..);
+        let confirmation_id = fastrand::u64(..);
         let (of_kafka, kafka) = oneshot::channel();
         let (of_copy, second_copy) = oneshot::channel();
-        lock(&self.0).insert(ticket, Senders { kafka: Some(of_kafka), second_copy: Some(of_copy) });
-        Waiting { confirmations: self, ticket, kafka, second_copy }
+        lock(&self.0)
+            .insert(confirmation_id, Senders { kafka: Some(of_kafka), second_copy: Some(of_copy) });
+        Waiting { confirmations: self, confirmation_id, kafka, second_copy }
     }
 
-    pub(crate) fn note_delivered(&self, ticket: u64, delivered: Delivered) {
-        let Some(Senders { kafka, second_copy }) = lock(&self.0).remove(&ticket) else { return };
+    pub(crate) fn note_delivered(&self, confirmation_id: u64, delivered: Delivered) {
+        let Some(Senders { kafka, second_copy }) = lock(&self.0).remove(&confirmation_id) else {
+            return;
+        };
         if let Some(kafka) = kafka {
             let _ = kafka.send(delivered);
         }
@@ -57,15 +60,16 @@ impl Confirmations {
     }
 
     /// Kafka will not get the blob. The store still may, if it is parked.
-    pub(crate) fn note_undeliverable(&self, ticket: u64) {
-        if let Some(senders) = lock(&self.0).get_mut(&ticket) {
+    pub(crate) fn note_undeliverable(&self, confirmation_id: u64) {
+        if let Some(senders) = lock(&self.0).get_mut(&confirmation_id) {
             senders.kafka = None;
         }
     }
 
     /// The replica store has the blob.
-    pub(crate) fn note_copied(&self, ticket: u64) {
-        let second_copy = lock(&self.0).get_mut(&ticket).and_then(|it| it.second_copy.take());
+    pub(crate) fn note_copied(&self, confirmation_id: u64) {
+        let second_copy =
+            lock(&self.0).get_mut(&confirmation_id).and_then(|it| it.second_copy.take());
         if let Some(second_copy) = second_copy {
             let _ = second_copy.send(());
         }
@@ -74,6 +78,6 @@ impl Confirmations {
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        lock(&self.confirmations.0).remove(&self.ticket);
+        lock(&self.confirmations.0).remove(&self.confirmation_id);
     }
 }

@@ -19,7 +19,7 @@ const STREAM: u8 = 2;
 const HEADER_NAME: u8 = 3;
 const HEADER_VALUE: u8 = 4;
 const FIRST_ID: u8 = 5;
-const TICKET: u8 = 6;
+const CONFIRMATION_ID: u8 = 6;
 const SUMMARY: u8 = 7;
 const STAGED_FILE: u8 = 8;
 
@@ -42,7 +42,7 @@ pub struct Envelope<'a> {
     /// For a blob that was appended again: the id under which it was acknowledged.
     pub first_id: Option<&'a str>,
     /// For a blob whose request waits for Kafka or a second copy: how it can be told.
-    pub ticket: Option<u64>,
+    pub confirmation_id: Option<u64>,
     /// What the record's payload is.
     pub payload: Payload<'a>,
 }
@@ -131,8 +131,8 @@ impl<'a> Envelope<'a> {
         if let Some(id) = self.first_id {
             put(FIRST_ID, id.as_bytes());
         }
-        if let Some(ticket) = self.ticket {
-            put(TICKET, &ticket.to_le_bytes());
+        if let Some(confirmation_id) = self.confirmation_id {
+            put(CONFIRMATION_ID, &confirmation_id.to_le_bytes());
         }
         if let Some(summary) = self.payload.summary() {
             put(SUMMARY, &summary.encode());
@@ -168,7 +168,9 @@ impl<'a> Envelope<'a> {
                 HEADER_NAME => envelope.headers.push((text()?, &[])),
                 HEADER_VALUE => envelope.headers.last_mut()?.1 = field,
                 FIRST_ID => envelope.first_id = Some(text()?),
-                TICKET => envelope.ticket = Some(u64::from_le_bytes(field.try_into().ok()?)),
+                CONFIRMATION_ID => {
+                    envelope.confirmation_id = Some(u64::from_le_bytes(field.try_into().ok()?))
+                }
                 SUMMARY => summary = Some(Summary::decode(field)?),
                 STAGED_FILE => file = Some(text()?),
                 _ => {}
@@ -197,7 +199,7 @@ mod tests {
         #[test]
         fn an_envelope_decodes_to_what_was_encoded(
             time: u64,
-            ticket: Option<u64>,
+            confirmation_id: Option<u64>,
             vehicle in ".{1,32}",
             headers in vec((".{0,9}", vec(any::<u8>(), 0..40)), 0..5),
             first_id in proptest::option::of("[0-9a-f]{32}"),
@@ -207,7 +209,7 @@ mod tests {
             let first_id = first_id.as_deref();
             let summary = Summary { size, sha256 };
             let payload = [Payload::Blob, Payload::Staged(summary, "file"), Payload::Stored(summary)][kind];
-            let envelope = Envelope { time, vehicle: &vehicle, stream: "can", headers, first_id, ticket, payload };
+            let envelope = Envelope { time, vehicle: &vehicle, stream: "can", headers, first_id, confirmation_id, payload };
             let bytes = envelope.encode();
             prop_assert_eq!(bytes[0], [1, 2, 2][kind]);
             prop_assert_eq!(Envelope::decode(&bytes), Ok(envelope));

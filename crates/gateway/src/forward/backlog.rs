@@ -162,8 +162,8 @@ impl LogBacklog {
 
     /// Ends the wait of a request for a blob that Kafka will not get.
     fn disappoint(&self, blob: &Blob<Record>) {
-        if let Some(ticket) = blob.ticket {
-            self.around.confirmations.note_undeliverable(ticket);
+        if let Some(confirmation_id) = blob.confirmation_id {
+            self.around.confirmations.note_undeliverable(confirmation_id);
         }
     }
 

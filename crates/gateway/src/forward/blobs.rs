@@ -45,9 +45,15 @@ pub(super) fn of_record(
 ) -> Result<Blob<Record>, (Record, EnvelopeError)> {
     let decoded = Envelope::decode(record.meta()).and_then(|it| {
         let value = value_of(&record, &it)?;
-        Ok((hash_of(it.vehicle.as_bytes()), it.time, it.ticket, it.first_id.is_some(), value))
+        Ok((
+            hash_of(it.vehicle.as_bytes()),
+            it.time,
+            it.confirmation_id,
+            it.first_id.is_some(),
+            value,
+        ))
     });
-    let (vehicle, accepted, ticket, is_replayed, value) = match decoded {
+    let (vehicle, accepted, confirmation_id, is_replayed, value) = match decoded {
         Ok(decoded) => decoded,
         Err(error) => return Err((record, error)),
     };
@@ -60,7 +66,7 @@ pub(super) fn of_record(
         record,
         vehicle,
         accepted,
-        ticket,
+        confirmation_id,
         is_replayed,
     };
     blob.set_value(value);

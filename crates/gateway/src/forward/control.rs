@@ -117,7 +117,7 @@ impl Control {
     pub(super) fn set_route(&self, route: Option<bool>) {
         self.is_routed.store(route.is_some(), Ordering::SeqCst);
         self.is_priority.store(route == Some(true), Ordering::SeqCst);
-        self.unpark();
+        self.wake_lane();
     }
 
     pub(crate) fn is_routed(&self) -> bool {
@@ -130,7 +130,7 @@ impl Control {
 
     /// Blocks until the lane has moved its cursor back.
     pub(crate) fn rewind(&self, order: Rewind) -> Result<Rewound, RewindError> {
-        let answer = self.rewind.give(order, || self.unpark(), ORDER_TIMEOUT);
+        let answer = self.rewind.give(order, || self.wake_lane(), ORDER_TIMEOUT);
         answer.ok_or(RewindError::Busy)?
     }
 
@@ -153,7 +153,7 @@ impl Control {
 
     pub(crate) fn set_paused(&self, paused: bool) {
         self.paused.store(paused, Ordering::SeqCst);
-        self.unpark();
+        self.wake_lane();
     }
 
     pub(crate) fn is_paused(&self) -> bool {
@@ -166,7 +166,7 @@ impl Control {
 
     pub(super) fn set_redirect(&self, topic: Option<String>) {
         *lock(&self.redirect) = topic;
-        self.unpark();
+        self.wake_lane();
     }
 
     pub(super) fn set_lacks_spill(&self, lacks_spill: bool) {
@@ -182,7 +182,7 @@ impl Control {
         if !self.lacks_spill.load(Ordering::Relaxed) {
             return Err(GiveUpError::NotHeld);
         }
-        match self.give_up_spill.give((), || self.unpark(), ORDER_TIMEOUT) {
+        match self.give_up_spill.give((), || self.wake_lane(), ORDER_TIMEOUT) {
             Some(1..) => Ok(()),
             Some(0) => Err(GiveUpError::NotHeld),
             None => Err(GiveUpError::Busy),
@@ -191,14 +191,14 @@ impl Control {
 
     pub(super) fn stop(&self) {
         self.stopping.store(true, Ordering::SeqCst);
-        self.unpark();
+        self.wake_lane();
     }
 
     pub(super) fn is_stopping(&self) -> bool {
         self.stopping.load(Ordering::SeqCst)
     }
 
-    fn unpark(&self) {
+    fn wake_lane(&self) {
         if let Some(thread) = self.thread.get() {
             thread.unpark();
         }
@@ -230,6 +230,6 @@ impl Control {
 
 impl Wake for Control {
     fn wake(self: Arc<Self>) {
-        self.unpark();
+        self.wake_lane();
     }
 }

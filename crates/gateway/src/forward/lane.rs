@@ -25,8 +25,8 @@ const IDLE_WAIT: Duration = Duration::from_secs(1);
 const SHORT_WAIT: Duration = Duration::from_millis(10);
 /// How long a lane that stops waits for the reports on what is in flight.
 const LAST_REPORTS: Duration = Duration::from_millis(700);
-/// How long a lane that is to move its cursor back may take to settle what it has sent.
-const SETTLING: Duration = Duration::from_secs(5);
+/// How long a lane that is to move its cursor back may take to hear the outcome of what it has sent.
+const QUIESCE_TIMEOUT: Duration = Duration::from_secs(5);
 const HINTS_INTERVAL: Duration = Duration::from_secs(1);
 
 type LaneDispatcher<'a> = Dispatcher<'a, LogBacklog, Brokers>;
@@ -84,14 +84,14 @@ impl Lane {
     }
 
     fn stop(&mut self, dispatcher: &mut LaneDispatcher<'_>) {
-        self.settle(dispatcher, LAST_REPORTS);
+        self.quiesce(dispatcher, LAST_REPORTS);
         // The loans end with this thread, so no producer may send from them later.
         dispatcher.recall(|_| true);
         self.save_hints(dispatcher, true);
     }
 
     /// Sends nothing more, and returns whether all that was in flight is reported on in time.
-    fn settle(&mut self, dispatcher: &mut LaneDispatcher<'_>, timeout: Duration) -> bool {
+    fn quiesce(&mut self, dispatcher: &mut LaneDispatcher<'_>, timeout: Duration) -> bool {
         let deadline = Instant::now() + timeout;
         self.step(dispatcher, true);
         while !dispatcher.has_stopped() && Instant::now() < deadline {
@@ -106,9 +106,9 @@ impl Lane {
         dispatcher: &mut LaneDispatcher<'_>,
         order: &Rewind,
     ) -> Result<Rewound, RewindError> {
-        if !self.settle(dispatcher, LAST_REPORTS) {
+        if !self.quiesce(dispatcher, LAST_REPORTS) {
             dispatcher.recall(|_| true);
-            if !self.settle(dispatcher, SETTLING - LAST_REPORTS) {
+            if !self.quiesce(dispatcher, QUIESCE_TIMEOUT - LAST_REPORTS) {
                 return Err(RewindError::InTransaction);
             }
         }
@@ -160,14 +160,14 @@ impl Lane {
             self.hints.save();
         }
         self.control.note_deliveries(deliveries, crate::unix_millis());
-        for &Delivery { ref name, ticket, len, partition, offset, .. } in deliveries {
+        for &Delivery { ref name, confirmation_id, len, partition, offset, .. } in deliveries {
             if let Some(name) = name {
                 self.around.trace.delivered(name, len, topic, (partition, offset));
             }
-            if let Some(ticket) = ticket {
+            if let Some(confirmation_id) = confirmation_id {
                 let delivered =
                     Delivered { topic: topic.to_owned(), partition: partition as i32, offset };
-                self.around.confirmations.note_delivered(ticket, delivered);
+                self.around.confirmations.note_delivered(confirmation_id, delivered);
             }
         }
     }

@@ -69,7 +69,7 @@ pub(crate) use uploader::Uploader;
 /// The folder of the lanes' hints and notes, within the state directory.
 pub const PROGRESS_DIR: &str = "progress";
 
-struct Running {
+struct LaneThread {
     control: Arc<Control>,
     thread: JoinHandle<()>,
 }
@@ -87,7 +87,7 @@ pub(crate) struct Neighbours {
 pub(crate) struct Forwarder {
     around: Arc<Surroundings>,
     outlet: Arc<Outlet<Brokers>>,
-    lanes: Mutex<HashMap<pmlog::Lane, Running>>,
+    lanes: Mutex<HashMap<pmlog::Lane, LaneThread>>,
     /// Under `--rescue-after`.
     rescuer: OnceLock<(Arc<Rescuer>, JoinHandle<()>)>,
     rescues_stopped: CancellationToken,
@@ -188,8 +188,8 @@ impl Forwarder {
     /// part of the ring that is for those.
     pub(crate) fn set_routes(&self, routed: &HashMap<pmlog::Lane, bool>, reserve: u64) {
         self.around.terms.rcu(|terms| Terms { reserve, ..**terms });
-        for (lane, running) in lock(&self.lanes).iter() {
-            running.control.set_route(routed.get(lane).copied());
+        for (lane, lane_thread) in lock(&self.lanes).iter() {
+            lane_thread.control.set_route(routed.get(lane).copied());
         }
     }
 
@@ -242,17 +242,17 @@ impl Forwarder {
                 Lane { number, name: found.name, around, control: Arc::clone(&control), hints };
             let run = move || lane.run(cursor, repeats, &outlet);
             let thread = thread::Builder::new().name("lane".into()).spawn(run)?;
-            lock(&self.lanes).insert(found.lane, Running { control, thread });
+            lock(&self.lanes).insert(found.lane, LaneThread { control, thread });
         }
         Ok(())
     }
 
     pub(crate) fn control(&self, lane: pmlog::Lane) -> Option<Arc<Control>> {
-        lock(&self.lanes).get(&lane).map(|running| Arc::clone(&running.control))
+        lock(&self.lanes).get(&lane).map(|lane_thread| Arc::clone(&lane_thread.control))
     }
 
     pub(crate) fn controls(&self) -> Vec<Arc<Control>> {
-        lock(&self.lanes).values().map(|running| Arc::clone(&running.control)).collect()
+        lock(&self.lanes).values().map(|lane_thread| Arc::clone(&lane_thread.control)).collect()
     }
 
     /// Sends the lane's blobs to another topic, or with `None` to its own again. The log keeps the
@@ -296,7 +296,7 @@ impl Forwarder {
     }
 
     pub(crate) fn has_stopped(&self) -> bool {
-        lock(&self.lanes).values().all(|running| running.thread.is_finished())
+        lock(&self.lanes).values().all(|lane_thread| lane_thread.thread.is_finished())
             && self.rescuer.get().is_none_or(|(_, thread)| thread.is_finished())
     }
 }

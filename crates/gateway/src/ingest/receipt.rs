@@ -26,7 +26,7 @@ pub(super) struct Durable<'a> {
     pub receipt: Receipt,
     pub lane: Lane,
     pub ack: Ack,
-    /// `None` for a duplicate, whose first copy has the only ticket.
+    /// `None` for a duplicate, whose first copy has the only confirmation id.
     pub waiting: Option<Waiting<'a>>,
     pub arrived: Instant,
 }

@@ -211,8 +211,8 @@ impl<'a> Blob<'a> {
     /// Its envelope and its payload.
     fn content(&self, time: u64) -> (Vec<u8>, Vec<&[u8]>) {
         let payload = self.staged.as_ref().map_or(Payload::Blob, |file| file.payload());
-        let ticket = self.waiting.as_ref().map(|it| it.ticket);
-        let envelope = Envelope { ticket, payload, ..self.head.envelope(time) };
+        let confirmation_id = self.waiting.as_ref().map(|it| it.confirmation_id);
+        let envelope = Envelope { confirmation_id, payload, ..self.head.envelope(time) };
         (envelope.encode(), self.body.parts.iter().map(|part| &part[..]).collect())
     }
 

@@ -359,7 +359,8 @@ impl Parked {
     async fn append(&self, path: &Path, log: &Log) -> io::Result<()> {
         let (slip, mut blob) = Slip::read_with_blob(path)?;
         let envelope = Envelope::decode(&slip.envelope).map_err(io::Error::other)?;
-        let mut envelope = Envelope { first_id: Some(id_of(path)), ticket: None, ..envelope };
+        let mut envelope =
+            Envelope { first_id: Some(id_of(path)), confirmation_id: None, ..envelope };
         let lane = log.lane(&slip.lane).map_err(io::Error::other)?;
         let staged = self.stage(&blob, &envelope, staging::number_of(lane, log))?;
         if let Some(file) = &staged {

@@ -52,7 +52,7 @@ pub struct Fates {
     /// For each id, the latest.
     noted: HashMap<String, (u64, Fate)>,
     pub(crate) parked: HashSet<String>,
-    /// The numbers of lanes, each with serials.
+    /// The numbers of lanes, each with ordinals.
     given_up: Vec<(u64, Range<u64>)>,
 }
 
@@ -61,7 +61,7 @@ fn parse(name: &str) -> Option<(&str, u64, Fate)> {
     Some((id, end.parse().ok()?, NOTED.into_iter().find(|it| it.name() == fate)?))
 }
 
-fn parse_serials(text: &str) -> Option<(u64, Range<u64>)> {
+fn parse_ordinals(text: &str) -> Option<(u64, Range<u64>)> {
     let numbers = text.split('-').map(|number| number.parse::<u64>().ok());
     let [lane, first, count] = numbers.collect::<Option<Vec<_>>>()?.try_into().ok()?;
     Some((lane, first..first.saturating_add(count)))
@@ -91,7 +91,7 @@ impl Undelivered {
         }
     }
 
-    /// For `count` records of the lane with this number, from the serial `first` on.
+    /// For `count` records of the lane with this number, from the ordinal `first` on.
     pub(crate) fn note_given_up(&self, lane: usize, first: u64, count: u64, log: &Log) {
         self.note(&format!("{lane}-{first}-{count}"), Fate::Damaged, log);
     }
@@ -126,7 +126,7 @@ impl Fates {
             let latest = noted.entry(id.to_owned()).or_insert((end, fate));
             *latest = (end, fate).max(*latest);
         }
-        let given_up = noted.keys().filter_map(|id| parse_serials(id)).collect();
+        let given_up = noted.keys().filter_map(|id| parse_ordinals(id)).collect();
         Ok(Self { noted, parked, given_up })
     }
 
@@ -136,8 +136,8 @@ impl Fates {
 
     /// Whether the lane with this number passed the record because the spill had lost it. The ring
     /// may have it all the same, and a rewind then sends it.
-    pub fn is_given_up(&self, lane: usize, serial: u64) -> bool {
-        self.given_up.iter().any(|(of, serials)| *of == lane as u64 && serials.contains(&serial))
+    pub fn is_given_up(&self, lane: usize, ordinal: u64) -> bool {
+        self.given_up.iter().any(|(of, ordinals)| *of == lane as u64 && ordinals.contains(&ordinal))
     }
 
     /// What has last taken the blob out of the parked ones, if anything.

@@ -17,7 +17,7 @@ use crate::forward::Forwarder;
 use crate::identity::Successor;
 use crate::ingest::Rules;
 use crate::parts::{Parts, Reloaded};
-use crate::settings::{Origin, Revision, Settings, SettingsError};
+use crate::settings::{Inputs, Revision, Settings, SettingsError};
 use crate::storage::StorageError;
 use crate::trace::Sink;
 use crate::{envelope, host, lock, storage, unix_millis};
@@ -25,7 +25,7 @@ use watch::{Stamp, Watch, stamp_of};
 
 /// Reloads a gateway's settings. Its calls block on the files.
 pub struct Reloader {
-    origin: Origin,
+    inputs: Inputs,
     in_force: Settings,
     watch: Watch,
     /// The files that the settings in force name.
@@ -96,15 +96,15 @@ pub(crate) fn apply(parts: &Parts, settings: &Settings, rules: Arc<Rules>) {
 
 impl Reloader {
     /// Before the gateway starts with `settings`, so that no change to their files is missed.
-    pub fn new(origin: Origin, settings: &Settings) -> Self {
-        let files = origin.files();
+    pub fn new(inputs: Inputs, settings: &Settings) -> Self {
+        let files = inputs.files();
         let mut watch = Watch::default();
         watch.set_files(files.clone());
         let kafka_files = settings.kafka().files().map(stamp_of).collect();
-        Self { origin, in_force: settings.clone(), watch, files, kafka_files }
+        Self { inputs, in_force: settings.clone(), watch, files, kafka_files }
     }
 
-    /// Whether a file has changed and settled. It is to be asked once a second.
+    /// Whether a file has changed and then stayed the same. It is to be asked once a second.
     pub fn is_due(&mut self) -> bool {
         self.watch.is_due()
     }
@@ -114,7 +114,7 @@ impl Reloader {
         let parts = &*running.parts;
         self.watch.note_reading();
         let mut named = Vec::new();
-        let revision = self.origin.read_again(&self.in_force, &mut named);
+        let revision = self.inputs.read_again(&self.in_force, &mut named);
         // Those of settings that are refused too, since the fix may be to make such a file.
         self.watch.set_files(self.files.iter().chain(&named).cloned());
         let prepared = revision.map_err(ReloadError::from).and_then(|it| self.prepare(running, it));

@@ -56,9 +56,9 @@ impl Watch {
     /// written one after the other.
     pub(super) fn is_due(&mut self) -> bool {
         let now = self.look();
-        let has_settled = std::mem::replace(&mut self.seen, now) == self.seen;
+        let is_stable = std::mem::replace(&mut self.seen, now) == self.seen;
         self.looks = if self.seen == self.read { 0 } else { self.looks + 1 };
-        self.looks > 0 && (has_settled || self.looks >= MOST_LOOKS)
+        self.looks > 0 && (is_stable || self.looks >= MOST_LOOKS)
     }
 }
 

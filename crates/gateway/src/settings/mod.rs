@@ -3,11 +3,11 @@
 mod credentials;
 pub mod defaults;
 mod error;
+mod inputs;
 mod kafka;
 mod limits;
 mod memory;
 mod naming;
-mod origin;
 pub mod parse;
 mod print;
 mod properties_file;
@@ -35,9 +35,9 @@ use url::Url;
 use crate::blob_store::StoreUrl;
 pub use crate::kafka::Kafka;
 pub use error::{InvalidValue, SettingsError};
+pub use inputs::Inputs;
+pub(crate) use inputs::Revision;
 pub(crate) use naming::{CertificateField, Claim, Naming};
-pub use origin::Origin;
-pub(crate) use origin::Revision;
 use sources::Sources;
 pub(crate) use topic_pattern::{Destination, TopicPattern};
 

@@ -31,7 +31,7 @@ struct Ledger {
     used: u64,
     reserved: u64,
     reservations: HashMap<u64, Reservation>,
-    next_serial: u64,
+    next_id: u64,
     /// What staging could take of its volume in all, at the latest look.
     volume: Option<u64>,
 }
@@ -45,31 +45,31 @@ struct Reservation {
 /// One file's share, until this is dropped.
 pub(super) struct Share {
     room: Arc<Room>,
-    serial: u64,
+    id: u64,
     used: u64,
     /// The size that the file is to have, or 0 if that is unknown.
     declared: u64,
 }
 
 impl Ledger {
-    fn cancel(&mut self, serial: u64) {
-        self.reserved -= self.reservations.remove(&serial).map_or(0, |it| it.bytes);
+    fn cancel(&mut self, id: u64) {
+        self.reserved -= self.reservations.remove(&id).map_or(0, |it| it.bytes);
     }
 
     fn reserve(
         &mut self,
-        serial: u64,
+        id: u64,
         bytes: u64,
         room: &Room,
         now: Instant,
     ) -> Result<(), StagingError> {
         // Asking again must not keep alive the reservation of an upload that sends nothing.
-        let lapses = self.reservations.get(&serial).map_or(now + GRACE, |it| it.lapses);
-        self.cancel(serial);
+        let lapses = self.reservations.get(&id).map_or(now + GRACE, |it| it.lapses);
+        self.cancel(id);
         self.make_room(bytes, room.limit, now)?;
         let bytes_a_second = bytes.max(1) as f64 / room.body_timeout.as_secs_f64();
         self.reserved += bytes;
-        self.reservations.insert(serial, Reservation { bytes, lapses, bytes_a_second });
+        self.reservations.insert(id, Reservation { bytes, lapses, bytes_a_second });
         Ok(())
     }
 
@@ -120,8 +120,8 @@ impl Room {
         let mut ledger = lock(&self.ledger);
         ledger.files += 1;
         ledger.used += used;
-        ledger.next_serial += 1;
-        Share { room: Arc::clone(self), serial: ledger.next_serial, used, declared: 0 }
+        ledger.next_id += 1;
+        Share { room: Arc::clone(self), id: ledger.next_id, used, declared: 0 }
     }
 }
 
@@ -129,20 +129,20 @@ impl Share {
     /// Sets aside `bytes` for what is still to come, in place of any earlier reservation.
     pub(super) fn reserve(&mut self, bytes: u64, now: Instant) -> Result<(), StagingError> {
         self.declared = self.used + bytes;
-        lock(&self.room.ledger).reserve(self.serial, bytes, &self.room, now)
+        lock(&self.room.ledger).reserve(self.id, bytes, &self.room, now)
     }
 
     /// Pays for bytes that have come. It cannot fail under a reservation.
     pub(super) fn take(&mut self, bytes: u64, now: Instant) -> Result<(), StagingError> {
         let mut ledger = lock(&self.room.ledger);
-        if ledger.reservations.get(&self.serial).is_none_or(|own| own.bytes < bytes) {
+        if ledger.reservations.get(&self.id).is_none_or(|own| own.bytes < bytes) {
             if self.used + bytes > self.room.limit {
                 return Err(StagingError::TooLarge(self.room.limit));
             }
             let rest = self.declared.saturating_sub(self.used).max(bytes);
-            ledger.reserve(self.serial, rest, &self.room, now)?;
+            ledger.reserve(self.id, rest, &self.room, now)?;
         }
-        if let Some(own) = ledger.reservations.get_mut(&self.serial) {
+        if let Some(own) = ledger.reservations.get_mut(&self.id) {
             let earned = Duration::from_secs_f64(bytes as f64 / own.bytes_a_second);
             own.lapses = (own.lapses.max(now) + earned).min(now + GRACE);
             own.bytes -= bytes;
@@ -163,7 +163,7 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         let mut ledger = lock(&self.room.ledger);
-        ledger.cancel(self.serial);
+        ledger.cancel(self.id);
         ledger.files -= 1;
         ledger.used -= self.used;
     }

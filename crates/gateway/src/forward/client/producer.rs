@@ -11,7 +11,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::ledger::{Ledger, Tag};
 use super::native::{Listener, Native};
-use super::progress::{self, Place};
+use super::progress::{self, ProgressAddress};
 use super::records::{Prepared, Target};
 use super::sockets::Sockets;
 use crate::forward::dispatch::NO_TIMESTAMP;
@@ -33,7 +33,7 @@ pub(super) struct Shared {
     pub worker: OnceLock<Thread>,
     pub ledger: Mutex<Ledger>,
     pub status: Mutex<Status>,
-    pub progress: OnceLock<Place>,
+    pub progress: OnceLock<ProgressAddress>,
     sockets: Sockets,
     linger: Duration,
 }
@@ -41,7 +41,7 @@ pub(super) struct Shared {
 #[derive(Default)]
 pub(super) struct Status {
     state: ProducerState,
-    pub order: Option<Order>,
+    pub command: Option<Command>,
     /// Why it has stopped, unless a batch's own report says so or it was told to.
     cause: Option<Arc<str>>,
     last_error: Option<String>,
@@ -50,7 +50,7 @@ pub(super) struct Status {
 }
 
 /// A call that waits for the brokers, with where its answer goes.
-pub(super) enum Order {
+pub(super) enum Command {
     Resume(Mailbox),
     Commit(Mailbox),
 }
@@ -103,8 +103,8 @@ impl Shared {
         self.wake_worker();
     }
 
-    fn give(&self, order: Order) {
-        lock(&self.status).order = Some(order);
+    fn give(&self, command: Command) {
+        lock(&self.status).command = Some(command);
         self.wake_worker();
     }
 
@@ -203,7 +203,7 @@ impl Listener for Shared {
             (Ok(0..), _) if tag == PROGRESS => {
                 return lock(&self.status).is_progress_confirmed = true;
             }
-            (_, Some(Place { topic, .. })) if tag == PROGRESS => {
+            (_, Some(ProgressAddress { topic, .. })) if tag == PROGRESS => {
                 let code = offset.err().unwrap_or(Code::NoOffset);
                 return self.stop(Some(format!("cannot write the progress to {topic}: {code}")));
             }
@@ -265,11 +265,11 @@ impl ports::Producer for Producer {
     }
 
     fn resume(&self, mailbox: &Mailbox) {
-        self.0.give(Order::Resume(mailbox.clone()));
+        self.0.give(Command::Resume(mailbox.clone()));
     }
 
     fn send_progress(&self, bookmark: String) {
-        let Some(Place { topic, partition, key }) = self.0.progress.get() else { return };
+        let Some(ProgressAddress { topic, partition, key }) = self.0.progress.get() else { return };
         let value = progress::encode(bookmark);
         let sent = self.0.with_client(|native| {
             let record = Prepared::plain(key, &value, NO_TIMESTAMP);
@@ -281,6 +281,6 @@ impl ports::Producer for Producer {
     }
 
     fn commit(&self, mailbox: &Mailbox) {
-        self.0.give(Order::Commit(mailbox.clone()));
+        self.0.give(Command::Commit(mailbox.clone()));
     }
 }

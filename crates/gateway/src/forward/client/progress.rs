@@ -43,20 +43,20 @@ pub(super) fn decode(value: &[u8]) -> Option<String> {
 }
 
 /// Where one lane's progress is.
-pub(super) struct Place {
+pub(super) struct ProgressAddress {
     pub topic: String,
     pub partition: usize,
     pub key: String,
 }
 
-/// Finds the place and the last committed value of `key`. If there is no such topic, it makes it and
-/// calls `when_made` once that answers. The lane's own last transaction must have been settled.
+/// Finds the address and the last committed value of `key`. If there is no such topic, it makes it and
+/// calls `when_made` once that answers. The lane's own last transaction must have been committed or aborted.
 pub(super) fn read(
     connector: &Connector,
     topic: &str,
     key: &str,
     when_made: impl FnOnce(),
-) -> Result<(Place, Option<Vec<u8>>), Error> {
+) -> Result<(ProgressAddress, Option<Vec<u8>>), Error> {
     let consumer = |isolation| -> KafkaResult<Supplied<BaseConsumer>> {
         let mut config = connector.config.clone();
         config
@@ -102,22 +102,22 @@ fn read_with(
     committed: &BaseConsumer,
     topic: &str,
     key: &str,
-) -> Result<(Place, Option<Vec<u8>>), Error> {
+) -> Result<(ProgressAddress, Option<Vec<u8>>), Error> {
     let metadata = everything.fetch_metadata(Some(topic), TIMEOUT)?;
     let found = metadata.topics().first().ok_or("the brokers did not answer for it")?;
     if let Some(error) = found.error() {
         return Err(RDKafkaErrorCode::from(error).into());
     }
-    let place = Place {
+    let address = ProgressAddress {
         topic: topic.to_owned(),
         partition: hash_of(key.as_bytes()) as usize % found.partitions().len().max(1),
         key: key.to_owned(),
     };
 
     // Another gateway's open transaction hides all that follows its start, ours included.
-    let (start, end) = everything.fetch_watermarks(topic, place.partition as i32, TIMEOUT)?;
+    let (start, end) = everything.fetch_watermarks(topic, address.partition as i32, TIMEOUT)?;
     let deadline = Instant::now() + TIMEOUT;
-    while committed.fetch_watermarks(topic, place.partition as i32, TIMEOUT)?.1 < end {
+    while committed.fetch_watermarks(topic, address.partition as i32, TIMEOUT)?.1 < end {
         if Instant::now() > deadline {
             return Err("another gateway's transaction there is still open".into());
         }
@@ -128,23 +128,27 @@ fn read_with(
     let mut step = 256;
     while until > start {
         let from = (until - step).max(start);
-        if let Some(value) = last_value(committed, &place, from, until)? {
-            return Ok((place, Some(value)));
+        if let Some(value) = last_value(committed, &address, from, until)? {
+            return Ok((address, Some(value)));
         }
         until = from;
         step *= 16;
     }
-    Ok((place, None))
+    Ok((address, None))
 }
 
 fn last_value(
     consumer: &BaseConsumer,
-    place: &Place,
+    address: &ProgressAddress,
     from: i64,
     until: i64,
 ) -> Result<Option<Vec<u8>>, Error> {
     let mut partitions = TopicPartitionList::new();
-    partitions.add_partition_offset(&place.topic, place.partition as i32, Offset::Offset(from))?;
+    partitions.add_partition_offset(
+        &address.topic,
+        address.partition as i32,
+        Offset::Offset(from),
+    )?;
     consumer.assign(&partitions)?;
     let mut last = None;
     let mut heard_at = Instant::now();
@@ -155,7 +159,7 @@ fn last_value(
             Some(Ok(message)) if message.offset() >= until => return Ok(last),
             Some(Ok(message)) => {
                 heard_at = Instant::now();
-                if message.key() == Some(place.key.as_bytes()) {
+                if message.key() == Some(address.key.as_bytes()) {
                     last = message.payload().map(<[u8]>::to_vec);
                 }
             }

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::native::{Failure, Native, Transact};
-use super::producer::{Order, Shared};
+use super::producer::{Command, Shared};
 use super::progress;
 use crate::forward::dispatch::ports::{
     Event, ProducerId, ProducerState, TransactionError, Trouble,
@@ -94,12 +94,12 @@ impl Worker {
             if !self.is_ready() {
                 return;
             }
-            let order = lock(&self.shared.status).order.take();
-            match order {
-                Some(Order::Resume(mailbox)) => {
+            let command = lock(&self.shared.status).command.take();
+            match command {
+                Some(Command::Resume(mailbox)) => {
                     mailbox.post(Event::Resumed(self.id, self.resume(native)))
                 }
-                Some(Order::Commit(mailbox)) => {
+                Some(Command::Commit(mailbox)) => {
                     mailbox.post(Event::Committed(self.id, self.commit(native)))
                 }
                 None => thread::park(),
@@ -133,10 +133,10 @@ impl Worker {
         self.transact(native, Transact::Init).map_err(passing)?;
         // The client has heard that the topic is absent, and must hear that it is there.
         let read = progress::read(readers, topic, id, || self.warm_up(native));
-        let (place, value) = read.map_err(|error| {
+        let (address, value) = read.map_err(|error| {
             Trouble::Passing(format!("cannot read the progress in {topic}: {error}"))
         })?;
-        self.shared.progress.get_or_init(|| place);
+        self.shared.progress.get_or_init(|| address);
         let is_later =
             || Trouble::NeedsOperator(format!("the progress in {topic} is from a later pmgate"));
         let bookmark =

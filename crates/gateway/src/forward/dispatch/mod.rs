@@ -123,7 +123,7 @@ pub(super) struct Dispatcher<'a, B: Backlog, C: Cluster> {
     failing: Option<Backoff>,
     failed_producer: Option<ProducerId>,
     /// A blob that Kafka refuses and that cannot be parked, with the reason.
-    unparked: Option<(Position, String)>,
+    cannot_park: Option<(Position, String)>,
     /// Whether the latest step failed to read.
     is_unreadable: bool,
     /// A partition that has kept the others from being read, and since when.
@@ -175,7 +175,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
             aborting: None,
             failing: None,
             failed_producer: None,
-            unparked: None,
+            cannot_park: None,
             is_unreadable: false,
             hog: None,
             flights: BTreeMap::new(),
@@ -374,7 +374,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
             self.refusals = self.tuning.refusals();
             self.timestamps = Timestamps::default();
             self.failing = None;
-            self.unparked = None;
+            self.cannot_park = None;
         }
     }
 
@@ -422,7 +422,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
     }
 
     fn note_trouble(&mut self, reason: String) {
-        let trouble = match &self.unparked {
+        let trouble = match &self.cannot_park {
             Some((_, why)) => Trouble::NeedsOperator(why.clone()),
             None => Trouble::Passing(reason),
         };
@@ -433,7 +433,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
 
     fn note_progress(&mut self) {
         let is_held = self.transactions.as_ref().is_some_and(|it| it.is_held);
-        if self.unparked.is_none() && !self.is_unreadable && !is_held {
+        if self.cannot_park.is_none() && !self.is_unreadable && !is_held {
             self.output.notices.push(Notice::Progress);
         }
     }

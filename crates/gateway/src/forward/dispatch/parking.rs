@@ -42,13 +42,13 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             self.backlog.give_up(blob, refusal);
         } else if let Err((blob, reason)) = self.backlog.park(blob, refusal) {
             self.refusals.reprieve(position);
-            self.unparked = Some((position, reason.clone()));
+            self.cannot_park = Some((position, reason.clone()));
             self.output.notices.push(Notice::Trouble(Trouble::NeedsOperator(reason)));
             return Err(blob);
         }
         self.refusals.forget(position);
         self.storing.forget(position);
-        self.unparked = None;
+        self.cannot_park = None;
         self.failing = None;
         self.transactions.iter_mut().for_each(|transactions| transactions.backoff = None);
         self.note_progress();

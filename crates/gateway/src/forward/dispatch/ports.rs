@@ -41,7 +41,7 @@ pub(crate) struct Blob<R> {
     /// In Unix milliseconds.
     pub accepted: u64,
     /// Names the request that waits for it.
-    pub ticket: Option<u64>,
+    pub confirmation_id: Option<u64>,
     /// Whether it was parked before.
     pub is_replayed: bool,
     /// When its checksum was last found right.
@@ -98,7 +98,7 @@ impl<R> Blob<R> {
 pub(crate) struct Delivery {
     /// If there is an access log to tell.
     pub name: Option<Box<BlobName>>,
-    pub ticket: Option<u64>,
+    pub confirmation_id: Option<u64>,
     pub accepted: u64,
     pub len: u64,
     pub partition: usize,
@@ -264,7 +264,7 @@ pub(crate) trait Producer: Clone {
     /// Ends it at once. When this returns, no byte can leave it and every batch has its report.
     fn sever(&self);
 
-    /// Settles the transaction of the id's last producer, and answers [`Event::Resumed`].
+    /// Commits or aborts the transaction of the id's last producer, and answers [`Event::Resumed`].
     fn resume(&self, mailbox: &Mailbox);
     /// Adds the lane's progress to the transaction.
     fn send_progress(&self, bookmark: String);

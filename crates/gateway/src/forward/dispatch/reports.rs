@@ -90,9 +90,10 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
     }
 
     fn confirm(&mut self, partition: usize, blob: Blob<B::Record>, offset: i64) {
-        let Blob { ticket, accepted, position, .. } = blob;
+        let Blob { confirmation_id, accepted, position, .. } = blob;
         let name = self.backlog.name_of(&blob);
-        let delivery = Delivery { name, ticket, accepted, len: blob.len(), partition, offset };
+        let delivery =
+            Delivery { name, confirmation_id, accepted, len: blob.len(), partition, offset };
         match &mut self.transactions {
             // The store's answer is kept until the commit. If an abort lost that answer, two blobs
             // that are too large would take turns to fail.
@@ -103,7 +104,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             }
         }
         self.refusals.forget(position);
-        self.unparked.take_if(|(unparked, _)| *unparked == position);
+        self.cannot_park.take_if(|(at, _)| *at == position);
         self.partition(partition).queue.land(blob.vehicle);
         self.backlog.release(blob);
     }

@@ -173,7 +173,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         }
     }
 
-    /// A transaction takes an unbroken run of records, so one that waits holds up all.
+    /// A transaction takes an unbroken sequence of records, so one that waits holds up all.
     pub(super) fn transactions_await_store(&self) -> bool {
         self.transactions.is_some()
             && self.unsorted.front().is_some_and(|blob| self.storing.is_pending(blob.position))

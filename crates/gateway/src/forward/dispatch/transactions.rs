@@ -1,8 +1,8 @@
 //! Exactly once: blobs and the lane's progress go to Kafka in one transaction, and the cursor,
 //! frozen meanwhile, moves only on its commit.
 //!
-//! A transaction takes an unbroken run of the lane's records, in whatever order the partitions
-//! allow. Nothing here recovers from a failure: the producer ends, the next one settles the
+//! A transaction takes an unbroken sequence of the lane's records, in whatever order the partitions
+//! allow. Nothing here recovers from a failure: the producer ends, the next one commits or aborts the
 //! transaction one way or the other, and the progress topic then says which.
 
 use std::fmt::Display;

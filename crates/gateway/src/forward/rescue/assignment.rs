@@ -10,7 +10,7 @@ use crate::replica::store::Segments;
 /// What the lane has to tell its mission.
 #[derive(Default)]
 pub(super) struct Tidings {
-    /// Each record before this serial is in Kafka, parked in the store, or among the `losses`.
+    /// Each record before this ordinal is in Kafka, parked in the store, or among the `losses`.
     pub passed: u64,
     pub losses: Vec<Loss>,
     pub trouble: Option<String>,
@@ -18,7 +18,7 @@ pub(super) struct Tidings {
 
 /// Records that could not be read. Someone else may have delivered and deleted them.
 pub(super) struct Loss {
-    pub serials: Range<u64>,
+    pub ordinals: Range<u64>,
     pub cause: String,
     /// The segment that has failed their checksums, if that is the cause.
     pub damaged: Option<ExcerptName>,
@@ -30,7 +30,7 @@ pub(super) struct Assignment {
     pub topic: String,
     pub redirected_to: Option<String>,
     pub segments: Segments,
-    pub serials: Range<u64>,
+    pub ordinals: Range<u64>,
     /// Whether an earlier rescuer may have passed lost records without a commit that lists them.
     pub follows_loss: bool,
     pub tidings: Mutex<Tidings>,

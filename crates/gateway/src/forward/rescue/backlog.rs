@@ -23,8 +23,8 @@ use crate::replica::store::{self, Fetch, Fetcher, Folder, Object};
 use crate::trace::BlobName;
 
 #[derive(Clone, Copy)]
-struct Place {
-    serial: u64,
+struct ReadPoint {
+    ordinal: u64,
     /// Past the last record before it.
     position: Position,
     /// Whether records are lost between that one and this place.
@@ -32,8 +32,8 @@ struct Place {
 }
 
 struct Reader {
-    next: Place,
-    /// No record from `next` to this serial can be read.
+    next: ReadPoint,
+    /// No record from `next` to this ordinal can be read.
     searched_until: u64,
     /// With the offset in it.
     segment: Option<(Excerpt, usize)>,
@@ -58,9 +58,9 @@ pub(super) struct ReplicaBacklog<'a> {
     readers: BTreeMap<u64, Reader>,
     newest_branch: u64,
     /// Each record on loan, with the place just before it.
-    lent: BTreeMap<Position, Place>,
-    frozen: Option<Place>,
-    /// The records before this serial are no news if they cannot be read.
+    lent: BTreeMap<Position, ReadPoint>,
+    frozen: Option<ReadPoint>,
+    /// The records before this ordinal are no news if they cannot be read.
     explained_until: u64,
     /// Where lost records lay.
     holes: Vec<Range<Position>>,
@@ -77,8 +77,8 @@ impl fmt::Display for Progress {
 }
 
 impl Reader {
-    fn at(next: Place) -> Self {
-        Self { next, searched_until: next.serial, segment: None }
+    fn at(next: ReadPoint) -> Self {
+        Self { next, searched_until: next.ordinal, segment: None }
     }
 }
 
@@ -90,8 +90,11 @@ impl<'a> ReplicaBacklog<'a> {
         uploader: Arc<Uploader>,
         waker: Waker,
     ) -> Self {
-        let start =
-            Place { serial: lane.serials.start, position: 0, follows_loss: lane.follows_loss };
+        let start = ReadPoint {
+            ordinal: lane.ordinals.start,
+            position: 0,
+            follows_loss: lane.follows_loss,
+        };
         Self {
             account: Account::new(Arc::clone(&rescuer.budget)),
             rescuer,
@@ -112,18 +115,18 @@ impl<'a> ReplicaBacklog<'a> {
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.cursor().serial >= self.lane.serials.end
+        self.cursor().ordinal >= self.lane.ordinals.end
     }
 
-    fn cursor(&self) -> Place {
-        let places = self.lent.values().take(1).chain(self.readers.values().map(|it| &it.next));
+    fn cursor(&self) -> ReadPoint {
+        let points = self.lent.values().take(1).chain(self.readers.values().map(|it| &it.next));
         self.frozen
-            .or(places.min_by_key(|place| place.serial).copied())
+            .or(points.min_by_key(|point| point.ordinal).copied())
             .expect("a cursor has a branch")
     }
 
     fn publish(&self) {
-        lock(&self.lane.tidings).passed = self.cursor().serial;
+        lock(&self.lane.tidings).passed = self.cursor().ordinal;
     }
 
     /// The next record that is neither damaged nor on loan.
@@ -138,26 +141,27 @@ impl<'a> ReplicaBacklog<'a> {
                 reader.segment = None;
                 continue;
             };
-            let serial = found.ordinal();
-            if serial < reader.next.serial {
+            let ordinal = found.ordinal();
+            if ordinal < reader.next.ordinal {
                 continue;
             }
             let record = found.to_record();
-            self.skip_to(&mut reader.next, serial);
+            self.skip_to(&mut reader.next, ordinal);
             let Some(record) = record else {
-                reader.next.serial += 1;
+                reader.next.ordinal += 1;
                 continue;
             };
             let position = record.id().position().get();
             if reader.next.follows_loss {
                 self.add_hole(reader.next.position..position);
             }
-            reader.next = Place { serial: serial + 1, position: position + 1, follows_loss: false };
+            reader.next =
+                ReadPoint { ordinal: ordinal + 1, position: position + 1, follows_loss: false };
             // The origin may have put a lost record back into the store, but Kafka's progress may
             // list that record as lost by now.
             let is_given_up = self.holes.iter().any(|hole| hole.contains(&position));
             if !is_given_up && !self.lent.contains_key(&position) {
-                self.lent.insert(position, Place { serial, position, follows_loss: false });
+                self.lent.insert(position, ReadPoint { ordinal, position, follows_loss: false });
                 return Ok(record);
             }
         }
@@ -165,8 +169,9 @@ impl<'a> ReplicaBacklog<'a> {
 
     fn open_segment(&mut self, reader: &mut Reader) -> Result<(), NoRecord> {
         let segments = &self.lane.segments;
-        let Some(name) = segments.at_or_after(reader.searched_until.max(reader.next.serial)) else {
-            self.skip_to(&mut reader.next, self.lane.serials.end);
+        let Some(name) = segments.at_or_after(reader.searched_until.max(reader.next.ordinal))
+        else {
+            self.skip_to(&mut reader.next, self.lane.ordinals.end);
             return Err(NoRecord::End);
         };
         match self.fetcher.poll(self.folder, segments, name, &self.waker) {
@@ -181,14 +186,14 @@ impl<'a> ReplicaBacklog<'a> {
     }
 
     /// Passes records that cannot be read, and reports those that their origin had not released.
-    fn skip_to(&mut self, place: &mut Place, serial: u64) {
-        let mut lost = place.serial.max(self.explained_until)..serial;
-        place.serial = place.serial.max(serial);
+    fn skip_to(&mut self, point: &mut ReadPoint, ordinal: u64) {
+        let mut lost = point.ordinal.max(self.explained_until)..ordinal;
+        point.ordinal = point.ordinal.max(ordinal);
         if lost.is_empty() {
             return;
         }
-        place.follows_loss = true;
-        self.explained_until = serial;
+        point.follows_loss = true;
+        self.explained_until = ordinal;
         while !lost.is_empty() {
             let next = self.lane.segments.at_or_after(lost.start);
             let damaged = next.filter(|name| name.ordinals().contains(&lost.start));
@@ -197,13 +202,13 @@ impl<'a> ReplicaBacklog<'a> {
                     (name.ordinals().end, format!("the object {name} is damaged or gone"))
                 }
                 (None, next) => (
-                    next.map_or(serial, |it| it.ordinals().start),
+                    next.map_or(ordinal, |it| it.ordinals().start),
                     "their object is missing".into(),
                 ),
             };
-            let serials = lost.start..end.min(serial);
-            lost.start = serials.end;
-            lock(&self.lane.tidings).losses.push(Loss { serials, cause, damaged });
+            let ordinals = lost.start..end.min(ordinal);
+            lost.start = ordinals.end;
+            lock(&self.lane.tidings).losses.push(Loss { ordinals, cause, damaged });
         }
     }
 
@@ -297,7 +302,7 @@ impl Backlog for ReplicaBacklog<'_> {
         let envelope = Envelope::decode(record.meta()).expect("it was decoded when it was read");
         let source = match envelope.payload {
             Payload::Staged(summary, _) => {
-                let object = Object::Staged { lane: self.lane.number, serial: record.ordinal() };
+                let object = Object::Staged { lane: self.lane.number, ordinal: record.ordinal() };
                 Source::Replica(self.folder.clone(), object, summary)
             }
             _ => Source::Memory(record.payload().to_vec().into()),
@@ -312,10 +317,10 @@ impl Backlog for ReplicaBacklog<'_> {
     }
 
     fn give_up(&mut self, blob: Blob<Record>, cause: &str) {
-        let serial = blob.record.ordinal();
+        let ordinal = blob.record.ordinal();
         let cause = format!("{cause}, which had the blob {}", name_of(&blob.record).id);
         lock(&self.lane.tidings).losses.push(Loss {
-            serials: serial..serial + 1,
+            ordinals: ordinal..ordinal + 1,
             cause,
             damaged: None,
         });

@@ -40,9 +40,9 @@ pub(super) struct RescuedLane<'a> {
     pub lane: &'a Assignment,
 }
 
-struct Unpark(Thread);
+struct ThreadWaker(Thread);
 
-impl Wake for Unpark {
+impl Wake for ThreadWaker {
     fn wake(self: Arc<Self>) {
         self.0.unpark();
     }
@@ -50,7 +50,7 @@ impl Wake for Unpark {
 
 impl RescuedLane<'_> {
     pub(super) fn run(self, stop: &CancellationToken) {
-        let waker = Waker::from(Arc::new(Unpark(thread::current())));
+        let waker = Waker::from(Arc::new(ThreadWaker(thread::current())));
         let backlog = ReplicaBacklog::new(
             self.rescuer,
             self.folder,

@@ -81,7 +81,7 @@ impl<'a> Round<'a> {
         let lanes = with_backlog.map(|(&number, lane)| self.assignment(number, lane));
         let lanes = lanes.collect::<Result<Vec<_>, _>>()?;
         let ending = if lanes.is_empty() { None } else { self.deliver(&lanes)? };
-        Ok(self.settle(&lanes)?.or(ending))
+        Ok(self.save_progress(&lanes)?.or(ending))
     }
 
     fn assignment(&self, number: usize, lane: &Surveyed) -> Result<Assignment, StoreError> {
@@ -93,7 +93,7 @@ impl<'a> Round<'a> {
                 .map_or_else(|| self.topic_in(lane), |it| Ok(it.topic.clone()))?,
             redirected_to: notes.lane(number).and_then(|it| it.redirected_to.clone()),
             segments: lane.segments.clone(),
-            serials: lane.left.clone(),
+            ordinals: lane.left.clone(),
             follows_loss: notes.rescued.get(&number).is_some_and(|it| it.lost > 0),
             tidings: Default::default(),
         })
@@ -168,14 +168,14 @@ impl<'a> Round<'a> {
         uploader: &Uploader,
         is_done: impl Fn() -> bool,
     ) -> Option<Ending> {
-        let mut settled_at = Instant::now();
+        let mut saved_at = Instant::now();
         while !is_done() {
             thread::sleep(POLL);
-            if settled_at.elapsed() < RENEWAL {
+            if saved_at.elapsed() < RENEWAL {
                 continue;
             }
-            settled_at = Instant::now();
-            let of_store = match self.settle(lanes) {
+            saved_at = Instant::now();
+            let of_store = match self.save_progress(lanes) {
                 Ok(None) => None,
                 Ok(ending) => return ending,
                 Err(error) => Some(format!("cannot use {}: {error}", self.folder.bucket.url())),
@@ -200,7 +200,7 @@ impl<'a> Round<'a> {
     }
 
     /// Reports what is lost, notes what is passed, and only then deletes the passed objects.
-    fn settle(&mut self, lanes: &[Assignment]) -> Result<Option<Ending>, StoreError> {
+    fn save_progress(&mut self, lanes: &[Assignment]) -> Result<Option<Ending>, StoreError> {
         let folder = self.folder;
         let mut passed = Vec::new();
         for lane in lanes {
@@ -220,7 +220,8 @@ impl<'a> Round<'a> {
             self.report(number, topic, loss, notes.released(number));
         }
         for (&number, lane) in &self.survey.lanes {
-            let own = passed.iter().find(|(of, _)| *of == number).map_or(0, |&(_, serial)| serial);
+            let own =
+                passed.iter().find(|(of, _)| *of == number).map_or(0, |&(_, ordinal)| ordinal);
             let rescued = self.held.claim.lanes.entry(number).or_default();
             if own > rescued.passed {
                 self.moved_at = Instant::now();
@@ -244,10 +245,10 @@ impl<'a> Round<'a> {
         &mut self,
         lane: usize,
         topic: &str,
-        Loss { serials, cause, damaged }: Loss,
+        Loss { ordinals, cause, damaged }: Loss,
         released: u64,
     ) {
-        let count = serials.end.saturating_sub(serials.start.max(released));
+        let count = ordinals.end.saturating_sub(ordinals.start.max(released));
         if count == 0 {
             return;
         }

@@ -19,7 +19,7 @@ pub(super) struct Survey {
 #[derive(Default)]
 pub(super) struct Surveyed {
     pub segments: Segments,
-    /// The serials of its backlog.
+    /// The ordinals of its backlog.
     pub left: Range<u64>,
 }
 
@@ -99,10 +99,10 @@ impl Survey {
             || self.objects.iter().any(|(object, _)| self.is_released(object))
     }
 
-    /// The last of the lane's objects that has no record from `serial` on, whole or not.
-    pub(super) fn last_segment_before(&self, lane: usize, serial: u64) -> Option<ExcerptName> {
+    /// The last of the lane's objects that has no record from `ordinal` on, whole or not.
+    pub(super) fn last_segment_before(&self, lane: usize, ordinal: u64) -> Option<ExcerptName> {
         let names = segments_in(&self.objects).map(|(name, _)| name);
-        names.filter(|name| name.lane() == lane && name.ordinals().end <= serial).max()
+        names.filter(|name| name.lane() == lane && name.ordinals().end <= ordinal).max()
     }
 
     pub(super) fn parked(&self) -> impl Iterator<Item = &Object> {

@@ -57,14 +57,14 @@ pub(super) struct Budget {
 
 #[derive(Default)]
 struct SlowOnes {
-    by_serial: HashMap<u64, Arc<Slow>>,
-    next_serial: u64,
+    by_number: HashMap<u64, Arc<Slow>>,
+    next_number: u64,
     no_search_until: Option<Instant>,
 }
 
 /// What others know of an upload that has had to wait. Most never do, and take no lock.
 struct Slow {
-    serial: u64,
+    number: u64,
     began: Instant,
     held: AtomicU64,
     received: AtomicU64,
@@ -147,23 +147,23 @@ impl Budget {
             let is_lagging =
                 upload.received.load(Relaxed) < age.as_secs() * self.min_rate.load(Relaxed);
             match asking {
-                Some(own) if own.serial == upload.serial => None,
+                Some(own) if own.number == upload.number => None,
                 _ if upload.is_reserved.load(Relaxed) => None,
                 _ if silence >= SILENT => Some((0, Reverse(silence.as_millis() as u64))),
                 _ if upload.is_priority => None,
                 _ if age >= SILENT && is_lagging => Some((1, Reverse(age.as_millis() as u64))),
-                Some(own) if own.serial < upload.serial => Some((2, Reverse(upload.serial))),
+                Some(own) if own.number < upload.number => Some((2, Reverse(upload.number))),
                 _ => None,
             }
         };
         let mut victims = Vec::from_iter(
-            slow.by_serial.values().filter_map(|it| Some((rank(it)?, Arc::clone(it)))),
+            slow.by_number.values().filter_map(|it| Some((rank(it)?, Arc::clone(it)))),
         );
         victims.sort_unstable_by_key(|(rank, _)| *rank);
         // More than is needed, so that one search serves many.
         let enough = limit - limit / 32;
         for (_, victim) in victims.iter().take_while(|_| self.used() + bytes > enough) {
-            slow.by_serial.remove(&victim.serial);
+            slow.by_number.remove(&victim.number);
             // Its memory is counted as free now, and is so as soon as its task has run.
             self.used.fetch_sub(victim.held.swap(SHED, SeqCst), SeqCst);
             victim.shed.notify_one();
@@ -308,9 +308,9 @@ impl<'a> Charge<'a> {
             self.claim(bytes, Ceiling::Lasting)?;
         }
         let mut all = lock(&self.budget.slow);
-        let serial = all.next_serial;
+        let number = all.next_number;
         let slow = Arc::new(Slow {
-            serial,
+            number,
             began,
             held: self.held.into(),
             received: 0.into(),
@@ -319,8 +319,8 @@ impl<'a> Charge<'a> {
             is_priority: self.is_priority,
             shed: Notify::new(),
         });
-        all.next_serial += 1;
-        all.by_serial.insert(serial, Arc::clone(&slow));
+        all.next_number += 1;
+        all.by_number.insert(number, Arc::clone(&slow));
         self.slow = Some(slow);
         Ok(())
     }
@@ -349,7 +349,7 @@ impl<'a> Charge<'a> {
     /// The whole body has come, so it can be shed no more. Fails if it has been.
     pub(super) fn settle(&mut self) -> Result<(), Refusal> {
         let Some(slow) = self.slow.take() else { return Ok(()) };
-        if lock(&self.budget.slow).by_serial.remove(&slow.serial).is_some() {
+        if lock(&self.budget.slow).by_number.remove(&slow.number).is_some() {
             return Ok(());
         }
         self.held = 0;

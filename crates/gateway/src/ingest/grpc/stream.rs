@@ -31,8 +31,8 @@ use crate::trace::Sender;
 const OUTBOX: usize = 128;
 
 type Answer = Result<AppendResponse, Status>;
-/// A blob is read only once its answer has a place in the outbox. A refusal needs none yet.
-type Place<'a> = Option<Permit<'a, Answer>>;
+/// A blob is read only once its answer has a slot in the outbox. A refusal needs none yet.
+type AnswerSlot<'a> = Option<Permit<'a, Answer>>;
 
 struct Reader<'a> {
     ingest: &'a Ingest,
@@ -93,24 +93,24 @@ impl<'a> Reader<'a> {
     async fn read(
         &mut self,
         sender: &mut Sender,
-    ) -> Result<Option<(Place<'a>, (Admitted, Whole<'a>))>, Refusal> {
-        let place = match within(QUICK, pin!(self.outbox.reserve())).await {
-            Some(place) => place.ok(),
+    ) -> Result<Option<(AnswerSlot<'a>, (Admitted, Whole<'a>))>, Refusal> {
+        let slot = match within(QUICK, pin!(self.outbox.reserve())).await {
+            Some(slot) => slot.ok(),
             None => {
-                let waited = Box::pin(self.wait_for_place()).await;
+                let waited = Box::pin(self.wait_for_slot()).await;
                 if waited.is_err() {
                     self.messages.abandon();
                 }
                 waited?
             }
         };
-        if place.is_none() || !self.has_more().await? {
+        if slot.is_none() || !self.has_more().await? {
             return Ok(None);
         }
         let message = self.messages.next(self.ingest, sender).await?;
         let blob = request::admit(self.ingest, self.head, message, sender).await?;
         self.receipts_due.fetch_add(1, Relaxed);
-        Ok(Some((place, blob)))
+        Ok(Some((slot, blob)))
     }
 
     async fn has_more(&mut self) -> Result<bool, Refusal> {
@@ -128,7 +128,7 @@ impl<'a> Reader<'a> {
     }
 
     /// HTTP/2 holds what the client sends meanwhile, so this counts as an upload that is silent.
-    async fn wait_for_place(&mut self) -> Result<Place<'a>, Refusal> {
+    async fn wait_for_slot(&mut self) -> Result<AnswerSlot<'a>, Refusal> {
         let patience = self.ingest.limits().read_timeout;
         let mut unread = self.ingest.budget.open();
         unread.become_slow(Instant::now(), HTTP2_WINDOW.into())?;
@@ -136,7 +136,7 @@ impl<'a> Reader<'a> {
             tokio::select! {
                 biased;
                 refusal = unread.shed() => return Err(refusal),
-                place = self.outbox.reserve() => return Ok(place.ok()),
+                slot = self.outbox.reserve() => return Ok(slot.ok()),
                 () = sleep(patience) => {}
             }
             // While receipts are due, it is the client that waits for us.
@@ -147,7 +147,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl Tag for Place<'_> {
+impl Tag for AnswerSlot<'_> {
     const VIA: Via = Via::Grpc;
 
     fn goes_on_after(&self, _: &Refusal) -> bool {
@@ -159,15 +159,15 @@ impl Tag for Place<'_> {
     }
 }
 
-impl<'a> Answers<Place<'a>> for Writer<'_> {
+impl<'a> Answers<AnswerSlot<'a>> for Writer<'_> {
     fn answer(
         &mut self,
-        place: Place<'a>,
+        slot: AnswerSlot<'a>,
         outcome: Result<Option<Receipt>, Refusal>,
     ) -> Result<(), Refusal> {
-        if let Some((place, receipt)) = place.zip(outcome?) {
+        if let Some((slot, receipt)) = slot.zip(outcome?) {
             self.receipts_due.fetch_sub(1, Relaxed);
-            place.send(Ok(receipt.into()));
+            slot.send(Ok(receipt.into()));
         }
         Ok(())
     }

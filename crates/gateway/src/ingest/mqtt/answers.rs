@@ -90,7 +90,7 @@ impl Writer<'_> {
                     mqtt.count(MqttCount::Empty);
                 }
                 if let Some(exchange) = exchange {
-                    exchange.settle(true);
+                    exchange.set_outcome(true);
                 }
                 if let Some((kind, id)) = acknowledgement(qos) {
                     self.output.acknowledge(kind, id);
@@ -133,7 +133,7 @@ impl Writer<'_> {
             if let Some(id) = unreplicated {
                 exchange.unreplicated.get_or_init(|| id.clone());
             }
-            exchange.settle(outcome.is_ok() || unreplicated.is_some());
+            exchange.set_outcome(outcome.is_ok() || unreplicated.is_some());
         }
         if let (None, Some(id)) = (&self.unreplicated, unreplicated) {
             self.unreplicated = Some(id.clone());
@@ -146,7 +146,7 @@ impl Writer<'_> {
         let goes_on = owed.goes_on_after(&refusal);
         let Owed::Publish { qos, exchange, .. } = owed else { return Err(refusal) };
         if let Some(exchange) = exchange {
-            exchange.settle(false);
+            exchange.set_outcome(false);
         }
         if qos == Qos::AtMostOnce {
             mqtt.count(MqttCount::RefusedQos0);

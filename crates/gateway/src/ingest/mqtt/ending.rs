@@ -141,7 +141,7 @@ impl From<Fault> for Ending {
     }
 }
 
-/// Ends a connection's waits for its client, even within a packet. What it has read is still settled.
+/// Ends a connection's waits for its client, even within a packet. What it has read is still stored or refused.
 pub(super) struct Cutoff {
     token: CancellationToken,
     cause: Mutex<Option<Refusal>>,

@@ -8,7 +8,7 @@
 //! - A successful PUBACK or PUBREC is queued only for a durable blob, or for an empty payload.
 //! - A negative one is sent only for a publish that never can succeed. Any other refusal ends the
 //!   connection, so that the client sends the message again.
-//! - A connection settles all that it has read, and stores its will, before the next one of its
+//! - A connection stores or refuses all that it has read, and stores its will, before the next one of its
 //!   session reads anything.
 
 mod answers;

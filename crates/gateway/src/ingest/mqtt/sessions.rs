@@ -1,7 +1,7 @@
 //! The sessions of all clients, in memory.
 //!
 //! One connection at a time holds a session. A newcomer ousts the holder, and waits until that has
-//! settled all that it read. So a vehicle's order, and QoS 2, hold across a takeover.
+//! stored or refused all that it read. So a vehicle's order, and QoS 2, hold across a takeover.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -42,7 +42,7 @@ impl Fingerprint {
 }
 
 impl Exchange {
-    pub(super) fn settle(&self, is_stored: bool) {
+    pub(super) fn set_outcome(&self, is_stored: bool) {
         self.is_stored.get_or_init(|| is_stored);
     }
 

@@ -65,15 +65,15 @@ impl Ingest {
 impl<'a> Session<'a> {
     /// What the vehicle can be told. An upload that is complete is finished first.
     pub(super) async fn progress(self) -> Result<Progress, Refusal> {
-        self.settle(true).await
+        self.finish_if_complete(true).await
     }
 
     /// The same for a new upload, which nobody can come back to after a refusal.
     pub(super) async fn first_progress(self) -> Result<Progress, Refusal> {
-        self.settle(false).await
+        self.finish_if_complete(false).await
     }
 
-    async fn settle(mut self, is_known: bool) -> Result<Progress, Refusal> {
+    async fn finish_if_complete(mut self, is_known: bool) -> Result<Progress, Refusal> {
         if self.upload().note.id.is_some() {
             return Ok(self.upload().note.clone().into());
         } else if !self.is_complete() {

@@ -6,7 +6,7 @@
 mod answers;
 mod finish;
 mod head;
-mod order;
+mod methods;
 mod transfer;
 
 use std::panic::resume_unwind;
@@ -30,7 +30,7 @@ use crate::trace::Sender;
 use crate::unix_millis;
 use answers::{Rejection, VERSION};
 use head::Chunk;
-use order::{Order, Target, Verb};
+use methods::{Order, Target, Verb};
 
 const PREFIX: &str = "/v1/uploads";
 const EXTENSIONS: &str = "creation,creation-with-upload,expiration,checksum,termination";

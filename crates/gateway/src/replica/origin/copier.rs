@@ -46,7 +46,7 @@ pub(super) struct Copier {
 
 /// How far the lane has been read.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct ReadMark {
     last: Option<ExcerptName>,
     /// The lane's payload bytes up to there, or fewer.
     bytes: u64,
@@ -77,13 +77,13 @@ impl Copier {
     }
 
     async fn read(&self, uploads: mpsc::Sender<Sending>) -> io::Error {
-        let mut place = Place::default();
+        let mut mark = ReadMark::default();
         loop {
-            let Some(most) = self.due(&mut place) else {
+            let Some(most) = self.due(&mut mark) else {
                 self.signal.changed.notified().await;
                 continue;
             };
-            let upload = match self.next_upload(place.last, most).await {
+            let upload = match self.next_upload(mark.last, most).await {
                 Ok(Some(upload)) => upload,
                 Ok(None) => continue,
                 Err(error) if error.kind() == ErrorKind::NotFound && self.skip_gap() => continue,
@@ -93,9 +93,9 @@ impl Copier {
             {
                 lock(&self.origin.inventory.books).lane(self.number).next = Some(first);
             }
-            place = Place {
+            mark = ReadMark {
                 last: Some(upload.name()),
-                bytes: upload.tally.map_or(place.bytes, |it| it.bytes),
+                bytes: upload.tally.map_or(mark.bytes, |it| it.bytes),
             };
             let follows_another = self.in_flight.fetch_add(1, Ordering::SeqCst) > 0;
             // There is room, and the receiver lives as long as this does.
@@ -144,14 +144,14 @@ impl Copier {
     }
 
     /// The most bytes of the next segment, if it is time for one.
-    fn due(&self, place: &mut Place) -> Option<u64> {
+    fn due(&self, mark: &mut ReadMark) -> Option<u64> {
         let lanes = self.origin.log.status().lanes;
         let lane = &lanes[self.number];
         let in_flight = self.in_flight.load(Ordering::SeqCst);
         if in_flight == 0 {
             let copied = self.origin.inventory.copied(self.number, lane);
             let bytes = copied.as_ref().map_or(0, |it| it.bytes);
-            *place = Place { last: copied.map(|it| it.last), bytes };
+            *mark = ReadMark { last: copied.map(|it| it.last), bytes };
         }
         let mut books = lock(&self.origin.inventory.books);
         let may_copy = books.may_copy(self.number);
@@ -159,8 +159,8 @@ impl Copier {
         drop(books);
 
         let read = Tally {
-            records: place.last.map_or(0, |last| last.ordinals().end).max(lane.passed.records),
-            bytes: place.bytes.max(lane.passed.bytes),
+            records: mark.last.map_or(0, |last| last.ordinals().end).max(lane.passed.records),
+            bytes: mark.bytes.max(lane.passed.bytes),
         };
         let unread = (lane.passed + lane.backlog).since(read);
         if !may_copy
@@ -174,7 +174,7 @@ impl Copier {
             (2 * LARGEST_SEGMENT / lanes.len() as u64).clamp(SMALLEST_LIMIT, LARGEST_SEGMENT);
         let most = most.min(self.origin.memory_size / LARGEST_AT_ONCE);
         let size = unread.bytes + unread.records * RECORD_OVERHEAD;
-        let read_until = place.last.map_or(lane.cursor, |last| last.until()).get();
+        let read_until = mark.last.map_or(lane.cursor, |last| last.until()).get();
         let is_wanted = self.signal.wanted_until.load(Ordering::SeqCst) > read_until;
         let is_time = is_wanted || read.records < overdue;
         let is_large = size >= WORTH_OVERLAPPING;

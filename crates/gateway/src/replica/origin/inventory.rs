@@ -34,7 +34,7 @@ pub(super) struct Books {
     awaited_survey: u64,
     /// What has been put since the survey that is under way began.
     pub added: Option<Vec<(Object, u64)>>,
-    /// For each lane that a heartbeat has named, the serial that it has called released.
+    /// For each lane that a heartbeat has named, the ordinal that it has called released.
     pub announced: Vec<u64>,
     pub parked_bytes: BTreeMap<String, u64>,
     pub written_bytes: u64,
@@ -177,18 +177,18 @@ impl Inventory {
 }
 
 impl Overflow for Inventory {
-    fn has(&self, lane: usize, serials: Range<u64>) -> bool {
-        lock(&self.books).lane(lane).shelf.covers(serials)
+    fn has(&self, lane: usize, ordinals: Range<u64>) -> bool {
+        lock(&self.books).lane(lane).shelf.covers(ordinals)
     }
 
-    fn fetch(&self, lane: usize, serial: u64, waker: &Waker) -> Fetched {
+    fn fetch(&self, lane: usize, ordinal: u64, waker: &Waker) -> Fetched {
         let mut books = lock(&self.books);
         let is_surveyed = books.surveys_answered >= books.awaited_survey;
         let trouble = books.troubles.get(&Task::Keeper).cloned();
         let LaneBooks { shelf, fetcher, .. } = books.lane(lane);
-        let Some(name) = shelf.segments.with(serial) else {
-            return match shelf.segments.at_or_after(serial) {
-                _ if serial < shelf.rescued_until() => Fetched::Released(shelf.rescued_until()),
+        let Some(name) = shelf.segments.with(ordinal) else {
+            return match shelf.segments.at_or_after(ordinal) {
+                _ if ordinal < shelf.rescued_until() => Fetched::Released(shelf.rescued_until()),
                 _ if !is_surveyed => Fetched::Later(trouble),
                 next => Fetched::Missing(next.map_or(u64::MAX, |name| name.ordinals().start)),
             };

@@ -7,9 +7,9 @@ const MOST_SAMPLES: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Lag {
-    /// The records before each serial, and after the one before it, came at that time or later.
+    /// The records before each ordinal, and after the one before it, came at that time or later.
     samples: VecDeque<(u64, Instant)>,
-    /// The records before this serial have had their time.
+    /// The records before this ordinal have had their time.
     pub overdue: u64,
 }
 
@@ -24,7 +24,7 @@ impl Lag {
         now: Instant,
         after: Duration,
     ) {
-        if appended > self.samples.back().map_or(self.overdue, |&(serial, _)| serial) {
+        if appended > self.samples.back().map_or(self.overdue, |&(ordinal, _)| ordinal) {
             self.samples.push_back((appended, since));
         }
         let due = self.samples.partition_point(|&(_, time)| now - time >= after);
@@ -32,7 +32,7 @@ impl Lag {
             self.overdue = self.samples[last].0;
         }
         let needless =
-            self.samples.partition_point(|&(serial, _)| serial <= safe.min(self.overdue));
+            self.samples.partition_point(|&(ordinal, _)| ordinal <= safe.min(self.overdue));
         self.samples.drain(..needless);
         if self.samples.len() > MOST_SAMPLES {
             // Each pair keeps the earlier time, so an age is never understated.
@@ -41,8 +41,8 @@ impl Lag {
         }
     }
 
-    pub(super) fn age_of(&self, serial: u64, now: Instant) -> Duration {
-        let sample = self.samples.iter().find(|&&(end, _)| serial < end);
+    pub(super) fn age_of(&self, ordinal: u64, now: Instant) -> Duration {
+        let sample = self.samples.iter().find(|&&(end, _)| ordinal < end);
         sample.map_or(Duration::ZERO, |&(_, time)| now - time)
     }
 }

@@ -51,10 +51,11 @@ impl ParkedCopies {
             books.written_bytes += size;
             books.parked_bytes.insert(id, size);
             drop(books);
-            if let Some(ticket) =
-                slip.ok().and_then(|(slip, _)| Envelope::decode(&slip.envelope).ok()?.ticket)
+            if let Some(confirmation_id) = slip
+                .ok()
+                .and_then(|(slip, _)| Envelope::decode(&slip.envelope).ok()?.confirmation_id)
             {
-                origin.confirmations.note_copied(ticket);
+                origin.confirmations.note_copied(confirmation_id);
             }
         }
         outcome

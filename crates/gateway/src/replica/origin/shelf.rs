@@ -9,7 +9,7 @@ use crate::replica::store::{Object, Segments};
 
 #[derive(Default)]
 pub(super) struct Shelf {
-    /// With their sizes, by the serial at which each is needed no more.
+    /// With their sizes, by the ordinal at which each is needed no more.
     objects: BTreeMap<(u64, Object), u64>,
     pub bytes: u64,
     /// Those of them that are segments of the right size.
@@ -18,12 +18,12 @@ pub(super) struct Shelf {
     pub rescued: Option<ExcerptName>,
     /// The store has the backlog up to the end of this one, without a gap.
     last: Option<ExcerptName>,
-    /// The payload bytes that the lane had at a serial, if this run has copied up to there.
+    /// The payload bytes that the lane had at an ordinal, if this run has copied up to there.
     pub tally: pmlog::Tally,
 }
 
 fn key_of(object: Object) -> (u64, Object) {
-    (object.needed_until().map_or(0, |(_, serial)| serial), object)
+    (object.needed_until().map_or(0, |(_, ordinal)| ordinal), object)
 }
 
 impl Shelf {
@@ -48,17 +48,17 @@ impl Shelf {
         self.objects.contains_key(&key_of(object))
     }
 
-    /// Those with no record from `serial` on.
-    pub(super) fn before(&self, serial: u64) -> impl Iterator<Item = &Object> {
-        self.objects.keys().take_while(move |(end, _)| *end <= serial).map(|(_, object)| object)
+    /// Those with no record from `ordinal` on.
+    pub(super) fn before(&self, ordinal: u64) -> impl Iterator<Item = &Object> {
+        self.objects.keys().take_while(move |(end, _)| *end <= ordinal).map(|(_, object)| object)
     }
 
     pub(super) fn rescued_until(&self) -> u64 {
         self.rescued.map_or(0, |name| name.ordinals().end)
     }
 
-    pub(super) fn covers(&self, serials: Range<u64>) -> bool {
-        self.segments.cover(serials.start.max(self.rescued_until())..serials.end)
+    pub(super) fn covers(&self, ordinals: Range<u64>) -> bool {
+        self.segments.cover(ordinals.start.max(self.rescued_until())..ordinals.end)
     }
 
     /// The end of what is safe beyond the `cursor`, if anything is.

@@ -26,16 +26,16 @@ pub(super) struct Upload {
     pub tally: Option<Tally>,
     pub memory: Option<OwnedSemaphorePermit>,
     /// Of the requests that may wait for its records.
-    tickets: Vec<u64>,
+    confirmation_ids: Vec<u64>,
     staged: Vec<Staged>,
     parts: Option<Parts>,
 }
 
 struct Staged {
-    serial: u64,
+    ordinal: u64,
     file: String,
     summary: Summary,
-    ticket: Option<u64>,
+    confirmation_id: Option<u64>,
 }
 
 enum Failure {
@@ -53,7 +53,7 @@ impl Upload {
     /// It checks every record, so that no request hears of a copy which is damaged.
     pub(super) fn of(excerpt: Excerpt) -> Self {
         let mut tally = None;
-        let mut tickets = Vec::new();
+        let mut confirmation_ids = Vec::new();
         let mut staged = Vec::new();
         let mut first = None;
         let mut offset = 0;
@@ -65,18 +65,20 @@ impl Upload {
                 accepted: envelope.as_ref().map(|it| it.time),
             });
             match envelope {
-                Some(Envelope { payload: Payload::Staged(summary, file), ticket, .. }) => {
+                Some(Envelope {
+                    payload: Payload::Staged(summary, file), confirmation_id, ..
+                }) => {
                     staged.push(Staged {
-                        serial: record.ordinal(),
+                        ordinal: record.ordinal(),
                         file: file.to_owned(),
                         summary,
-                        ticket,
+                        confirmation_id,
                     });
                 }
-                envelope => tickets.extend(envelope.and_then(|it| it.ticket)),
+                envelope => confirmation_ids.extend(envelope.and_then(|it| it.confirmation_id)),
             }
         }
-        Self { excerpt, first, tally, memory: None, tickets, staged, parts: None }
+        Self { excerpt, first, tally, memory: None, confirmation_ids, staged, parts: None }
     }
 
     pub(super) fn name(&self) -> ExcerptName {
@@ -93,7 +95,7 @@ impl Upload {
         let lane = self.name().lane();
         let staged = stream::iter(std::mem::take(&mut self.staged));
         let copies = staged.map(|blob| blob.copy(&origin, lane)).buffer_unordered(STAGED_AT_ONCE);
-        self.tickets.extend(copies.try_collect::<Vec<_>>().await?.into_iter().flatten());
+        self.confirmation_ids.extend(copies.try_collect::<Vec<_>>().await?.into_iter().flatten());
 
         let mut rest = self.excerpt.bytes().clone();
         if follows_another || rest.len() > PART {
@@ -118,23 +120,25 @@ impl Upload {
         }
         kill_point("replica-put");
         origin.inventory.note_put(name.lane(), object, name.size(), self.tally);
-        self.tickets.into_iter().for_each(|ticket| origin.confirmations.note_copied(ticket));
+        self.confirmation_ids
+            .into_iter()
+            .for_each(|confirmation_id| origin.confirmations.note_copied(confirmation_id));
         Ok(())
     }
 }
 
 impl Staged {
-    /// Returns the blob's ticket if the store has the blob. A file that is delivered or lost holds
+    /// Returns the blob's confirmation id if the store has the blob. A file that is delivered or lost holds
     /// up nothing.
     async fn copy(self, origin: &Origin, lane: usize) -> Result<Option<u64>, StoreError> {
-        let object = Object::Staged { lane, serial: self.serial };
+        let object = Object::Staged { lane, ordinal: self.ordinal };
         if lock(&origin.inventory.books).lane(lane).shelf.has_object(object.clone()) {
-            return Ok(self.ticket);
+            return Ok(self.confirmation_id);
         }
         match self.put(origin, &object).await {
             Ok(()) => {
                 origin.inventory.note_put(lane, object, self.summary.size, None);
-                Ok(self.ticket)
+                Ok(self.confirmation_id)
             }
             Err(Failure::File(error)) if StagedFile::is_loss(&error) => Ok(None),
             Err(Failure::File(error)) => {

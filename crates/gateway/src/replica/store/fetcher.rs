@@ -98,8 +98,8 @@ impl Fetcher {
         fetch
     }
 
-    /// Frees what it holds of the records before `serial`.
-    pub(crate) fn forget_before(&mut self, serial: u64) {
-        self.0.retain(|name, _| name.ordinals().end > serial);
+    /// Frees what it holds of the records before `ordinal`.
+    pub(crate) fn forget_before(&mut self, ordinal: u64) {
+        self.0.retain(|name, _| name.ordinals().end > ordinal);
     }
 }

@@ -3,8 +3,8 @@
 //! ```text
 //! logs/LOG                     the origin's heartbeat
 //! claims/LOG/TERM              a rescuer's claim, with what it has delivered
-//! blobs/LOG/….seg              a run of one lane's records, in the format of the spill
-//! blobs/LOG/LANE-SERIAL.staged the large blob that the record with this serial names
+//! blobs/LOG/….seg              consecutive records of a lane, in the format of the spill
+//! blobs/LOG/LANE-ORDINAL.staged the large blob that the record with this ordinal names
 //! blobs/LOG/ID.parked          the file of a parked blob
 //! damaged/LOG/….seg            a segment in which a rescuer has found damage
 //! ```

@@ -40,9 +40,9 @@ pub(crate) struct Heartbeat {
 pub(crate) struct LaneNote {
     pub topic: String,
     pub redirected_to: Option<String>,
-    /// Each record before this serial is in Kafka, or in a parked file that the store has.
+    /// Each record before this ordinal is in Kafka, or in a parked file that the store has.
     pub released: u64,
-    /// The store's segments have reached this serial.
+    /// The store's segments have reached this ordinal.
     pub copied: u64,
 }
 
@@ -58,7 +58,7 @@ pub(crate) struct Claim {
 /// How far the rescuers have got with a lane.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rescued {
-    /// Each record before this serial is in Kafka, parked in the store, or lost.
+    /// Each record before this ordinal is in Kafka, parked in the store, or lost.
     pub passed: u64,
     /// The name of the last segment that lies wholly before that.
     pub segment: Option<String>,
@@ -92,7 +92,7 @@ impl Notes {
         self.heartbeat.as_ref()?.lanes.get(number)
     }
 
-    /// Nobody needs the lane's records before this serial.
+    /// Nobody needs the lane's records before this ordinal.
     pub(crate) fn released(&self, lane: usize) -> u64 {
         let rescued = self.rescued.get(&lane).map_or(0, |it| it.passed);
         self.lane(lane).map_or(0, |it| it.released).max(rescued)

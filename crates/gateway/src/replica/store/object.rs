@@ -9,7 +9,7 @@ pub(crate) enum Object {
     Segment(ExcerptName),
     Staged {
         lane: usize,
-        serial: u64,
+        ordinal: u64,
     },
     /// With the blob's id.
     Parked(String),
@@ -22,9 +22,9 @@ impl Object {
                 Self::Parked(id.to_owned())
             }
             (stem, "staged") => {
-                let (lane, serial) = stem.split_once('-')?;
+                let (lane, ordinal) = stem.split_once('-')?;
                 let lane = usize::from_str_radix(lane, 16).ok()?;
-                Self::Staged { lane, serial: u64::from_str_radix(serial, 16).ok()? }
+                Self::Staged { lane, ordinal: u64::from_str_radix(ordinal, 16).ok()? }
             }
             _ => Self::Segment(ExcerptName::parse(name)?),
         };
@@ -33,11 +33,11 @@ impl Object {
         (is_in_range && object.to_string() == name).then_some(object)
     }
 
-    /// Its lane, and the serial after its records. A parked blob has left its lane.
+    /// Its lane, and the ordinal after its records. A parked blob has left its lane.
     pub(crate) fn needed_until(&self) -> Option<(usize, u64)> {
         match *self {
             Self::Segment(name) => Some((name.lane(), name.ordinals().end)),
-            Self::Staged { lane, serial } => Some((lane, serial.saturating_add(1))),
+            Self::Staged { lane, ordinal } => Some((lane, ordinal.saturating_add(1))),
             Self::Parked(_) => None,
         }
     }
@@ -47,7 +47,7 @@ impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Segment(name) => name.fmt(f),
-            Self::Staged { lane, serial } => write!(f, "{lane:04x}-{serial:016x}.staged"),
+            Self::Staged { lane, ordinal } => write!(f, "{lane:04x}-{ordinal:016x}.staged"),
             Self::Parked(id) => write!(f, "{id}.parked"),
         }
     }

@@ -22,29 +22,29 @@ impl Segments {
         self.0.remove(&key_of(&name));
     }
 
-    /// Those that have the record `serial` or later ones.
-    pub(crate) fn from(&self, serial: u64) -> impl Iterator<Item = ExcerptName> + Clone {
-        self.0.range((serial + 1, 0)..).map(|(_, &name)| name)
+    /// Those that have the record `ordinal` or later ones.
+    pub(crate) fn from(&self, ordinal: u64) -> impl Iterator<Item = ExcerptName> + Clone {
+        self.0.range((ordinal + 1, 0)..).map(|(_, &name)| name)
     }
 
-    /// One that has the record `serial`, or else the first after it.
-    pub(crate) fn at_or_after(&self, serial: u64) -> Option<ExcerptName> {
-        self.with(serial).or_else(|| self.from(serial).min_by_key(|name| name.ordinals().start))
+    /// One that has the record `ordinal`, or else the first after it.
+    pub(crate) fn at_or_after(&self, ordinal: u64) -> Option<ExcerptName> {
+        self.with(ordinal).or_else(|| self.from(ordinal).min_by_key(|name| name.ordinals().start))
     }
 
-    pub(crate) fn with(&self, serial: u64) -> Option<ExcerptName> {
-        self.from(serial).find(|name| name.ordinals().start <= serial)
+    pub(crate) fn with(&self, ordinal: u64) -> Option<ExcerptName> {
+        self.from(ordinal).find(|name| name.ordinals().start <= ordinal)
     }
 
-    pub(crate) fn cover(&self, mut serials: Range<u64>) -> bool {
-        while !serials.is_empty() {
-            let Some(name) = self.with(serials.start) else { return false };
-            serials.start = name.ordinals().end;
+    pub(crate) fn cover(&self, mut ordinals: Range<u64>) -> bool {
+        while !ordinals.is_empty() {
+            let Some(name) = self.with(ordinals.start) else { return false };
+            ordinals.start = name.ordinals().end;
         }
         true
     }
 
-    /// The serial after the last record, or 0.
+    /// The ordinal after the last record, or 0.
     pub(crate) fn end(&self) -> u64 {
         self.0.last_key_value().map_or(0, |((end, _), _)| *end)
     }

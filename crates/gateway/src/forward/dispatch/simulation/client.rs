@@ -25,7 +25,7 @@ pub(super) struct Client {
 #[derive(Default)]
 struct Line {
     unsent: VecDeque<Entry>,
-    /// The requests that are not settled, by their first sequence number.
+    /// The requests that have no outcome yet, by their first sequence number.
     requests: BTreeMap<usize, Sent>,
     epoch: u32,
     next_sequence: usize,
@@ -136,15 +136,17 @@ impl Client {
                 // The broker has checked the sequence numbers, or so the client believes.
                 let later = line.requests.split_off(&request.first_sequence);
                 let earlier = std::mem::replace(&mut line.requests, later);
-                self.settle(&sent.entries, &Outcome::Offset(request.first_sequence as i64));
-                earlier.values().for_each(|sent| self.settle(&sent.entries, &Outcome::Inferred));
+                self.report_outcome(&sent.entries, &Outcome::Offset(request.first_sequence as i64));
+                earlier
+                    .values()
+                    .for_each(|sent| self.report_outcome(&sent.entries, &Outcome::Inferred));
             }
             Answer::TryAgain => {
                 sent.retry_at = Some(now + RETRY_BACKOFF);
                 line.requests.insert(request.first_sequence, sent);
             }
             Answer::Refused(fault) => {
-                self.settle(&sent.entries, &Outcome::Failed(fault, "refused".into()));
+                self.report_outcome(&sent.entries, &Outcome::Failed(fault, "refused".into()));
                 self.stop();
             }
         }
@@ -165,7 +167,7 @@ impl Client {
         line.unsent = requests.flat_map(|sent| sent.entries).chain(line.unsent.drain(..)).collect();
         line.epoch += 1;
         line.next_sequence = 0;
-        self.settle(&expired, &Outcome::Failed(Fault::Cluster, "timed out".into()));
+        self.report_outcome(&expired, &Outcome::Failed(Fault::Cluster, "timed out".into()));
         true
     }
 
@@ -195,14 +197,14 @@ impl Client {
             entries
                 .extend(requests.flat_map(|(_, sent)| sent.entries).chain(line.unsent.drain(..)));
         }
-        self.settle(&entries, &Outcome::Failed(Fault::Bystander, "purged".into()));
+        self.report_outcome(&entries, &Outcome::Failed(Fault::Bystander, "purged".into()));
     }
 
-    fn settle(&mut self, entries: &[Entry], outcome: &Outcome) {
+    fn report_outcome(&mut self, entries: &[Entry], outcome: &Outcome) {
         for entry in entries {
             let (mailbox, outcomes) = self.reports.get_mut(&entry.batch).unwrap();
             outcomes[entry.index] = Some(outcome.clone());
-            // A batch's last blobs are mostly settled last.
+            // A batch's last blobs are mostly reported last.
             if outcomes.iter().rev().all(Option::is_some) {
                 mailbox.post(Event::Report(entry.batch, outcomes.drain(..).flatten().collect()));
                 self.reports.remove(&entry.batch);

@@ -85,11 +85,11 @@ impl Backlog for ModelBacklog {
         let next = self.branches.get_mut(&branch).expect("the branch has not ended");
         while let Some(&record) = stored.records.get(*next) {
             *next += 1;
-            if self.lent.insert(record.serial) {
+            if self.lent.insert(record.ordinal) {
                 self.lent_bytes += record.size;
                 return Read::Blob(Blob {
                     record,
-                    position: record.serial as u64 * STRIDE,
+                    position: record.ordinal as u64 * STRIDE,
                     vehicle: record.vehicle,
                     value: if record.staged == Staged::No {
                         Value::Inline
@@ -99,7 +99,7 @@ impl Backlog for ModelBacklog {
                     payload_len: record.size - 100,
                     size: record.size,
                     accepted: EARLIEST_PLAUSIBLE,
-                    ticket: Some(record.serial as u64),
+                    confirmation_id: Some(record.ordinal as u64),
                     is_replayed: false,
                     checked_at: now,
                 });
@@ -123,7 +123,7 @@ impl Backlog for ModelBacklog {
 
     fn branch_at(&mut self, blob: &Blob<Record>) -> u32 {
         self.newest_branch += 1;
-        self.branches.insert(self.newest_branch, blob.record.serial);
+        self.branches.insert(self.newest_branch, blob.record.ordinal);
         self.newest_branch
     }
 
@@ -137,7 +137,7 @@ impl Backlog for ModelBacklog {
     }
 
     fn release(&mut self, blob: Blob<Record>) {
-        assert!(self.lent.remove(&blob.record.serial), "{:?} is not on loan", blob.record);
+        assert!(self.lent.remove(&blob.record.ordinal), "{:?} is not on loan", blob.record);
         self.lent_bytes -= blob.record.size;
         self.move_cursor();
     }
@@ -148,7 +148,7 @@ impl Backlog for ModelBacklog {
     }
 
     fn give_up(&mut self, blob: Blob<Record>, _: &str) {
-        self.stored.borrow_mut().parked.insert(blob.record.serial);
+        self.stored.borrow_mut().parked.insert(blob.record.ordinal);
         self.release(blob);
     }
 
@@ -156,7 +156,7 @@ impl Backlog for ModelBacklog {
         if self.is_unlucky() {
             return Err((blob, "the disk is full".into()));
         }
-        self.stored.borrow_mut().parked.insert(blob.record.serial);
+        self.stored.borrow_mut().parked.insert(blob.record.ordinal);
         self.release(blob);
         Ok(())
     }

@@ -51,7 +51,7 @@ pub(super) struct Network {
     pub clients: BTreeMap<ProducerId, Client>,
     pub weather: Weather,
     pub records_expire: bool,
-    /// The serials of the blobs that clients were handed in the latest step.
+    /// The ordinals of the blobs that clients were handed in the latest step.
     pub handed: Vec<usize>,
     random: Rng,
     agenda: BTreeMap<(Instant, u64), Happening>,

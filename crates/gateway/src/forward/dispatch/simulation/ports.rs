@@ -55,7 +55,7 @@ impl Producer for ModelProducer {
         let taken = if network.is_unlucky() { batch.blobs.len() / 2 } else { batch.blobs.len() };
         if taken > 0 {
             network.client(self.1).take(&batch, taken, mailbox);
-            network.handed.extend(batch.blobs[..taken].iter().map(|it| it.record.serial));
+            network.handed.extend(batch.blobs[..taken].iter().map(|it| it.record.ordinal));
             network.after(self.2, Happening::Wakes(self.1));
         }
         taken

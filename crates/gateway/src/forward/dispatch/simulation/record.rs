@@ -4,7 +4,7 @@
 pub(super) struct Record {
     pub lane: usize,
     /// Its place in the lane.
-    pub serial: usize,
+    pub ordinal: usize,
     pub vehicle: u32,
     pub size: usize,
     /// Whether every broker refuses it.

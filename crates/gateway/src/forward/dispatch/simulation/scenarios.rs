@@ -32,7 +32,7 @@ fn far_world(partitions: usize, link_rate: f64, blobs: u32) -> World {
         transaction_timeout: Duration::from_secs(60),
     };
     let mut world = World::new(setup, fastrand::Rng::with_seed(1));
-    (0..blobs).for_each(|serial| world.append(0, serial % 256, BLOB, false));
+    (0..blobs).for_each(|ordinal| world.append(0, ordinal % 256, BLOB, false));
     world
 }
 
@@ -238,7 +238,7 @@ fn a_blob_that_waits_for_the_store_holds_up_only_its_vehicle() {
     let mut world = far_world(1, 1e10, 0);
     world.stop_store_for(0, Duration::from_secs(60));
     world.append_staged(0, 0, Staged::Whole);
-    (0..2000).for_each(|serial| world.append(0, serial % 10, BLOB, false));
+    (0..2000).for_each(|ordinal| world.append(0, ordinal % 10, BLOB, false));
     world.run(|run| {
         run.pass(Duration::from_secs(50)).unwrap();
         assert_eq!(delivered(run.world), 1800, "more than the lane reads ahead waits behind it");
@@ -253,7 +253,7 @@ fn too_much_behind_the_store_holds_up_only_its_partition_and_costs_few_steps() {
     let mut world = far_world(2, 1e10, 0);
     world.stop_store_for(0, Duration::from_secs(90));
     world.append_staged(0, 0, Staged::Whole);
-    (0..4000).for_each(|serial| world.append(0, [0, 1, 0, 3][serial % 4], BLOB, false));
+    (0..4000).for_each(|ordinal| world.append(0, [0, 1, 0, 3][ordinal % 4], BLOB, false));
     world.run(|run| {
         run.pass(Duration::from_secs(60)).unwrap();
         assert_eq!(delivered(run.world), 2000);
@@ -289,8 +289,9 @@ fn blobs_that_only_a_refusal_shows_too_large_all_get_through_transactions() {
     let mut world = far_world(1, 1e10, 0);
     world.setup.is_exactly_once = true;
     world.setup.compresses = true;
-    (0..8)
-        .for_each(|serial| world.append(0, 7, [600, brokers::BATCH_LIMIT + 9][serial % 2], false));
+    (0..8).for_each(|ordinal| {
+        world.append(0, 7, [600, brokers::BATCH_LIMIT + 9][ordinal % 2], false)
+    });
     world.run(|run| run.drain()).unwrap();
     assert_eq!(delivered(&world), 8);
 }

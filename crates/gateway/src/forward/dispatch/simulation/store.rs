@@ -12,7 +12,7 @@ use crate::forward::dispatch::ports::{Blob, Event, Mailbox, Position, Reference,
 
 #[derive(Default)]
 pub(super) struct Store {
-    /// The serials of the blobs that it has.
+    /// The ordinals of the blobs that it has.
     pub objects: BTreeSet<usize>,
     pub away_until: Option<Instant>,
     uploads: Vec<Upload>,
@@ -45,14 +45,14 @@ impl Store {
     pub(super) fn run(&mut self, now: Instant, random: &mut Rng) -> Option<Instant> {
         let start = self.away_until.map_or(now, |until| until.max(now));
         for upload in &mut self.uploads {
-            let longest = [5, 200, 3000][upload.record.serial % 3];
+            let longest = [5, 200, 3000][upload.record.ordinal % 3];
             upload.ends.get_or_insert_with(|| start + Duration::from_millis(random.u64(..longest)));
         }
         for upload in self.uploads.extract_if(.., |upload| upload.ends <= Some(now)) {
             let value = if upload.record.staged == Staged::Lost {
                 Value::Lost("its file is missing".into())
             } else {
-                self.objects.insert(upload.record.serial);
+                self.objects.insert(upload.record.ordinal);
                 Value::Stored(Arc::new(Reference {
                     uri: "s3://a/b".into(),
                     summary: Summary::default(),

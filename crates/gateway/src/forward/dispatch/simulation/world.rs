@@ -152,7 +152,7 @@ impl World {
         let records = &mut self.lanes[lane].stored.borrow_mut().records;
         records.push(Record {
             lane,
-            serial: records.len(),
+            ordinal: records.len(),
             vehicle,
             size,
             is_invalid,
@@ -277,9 +277,9 @@ impl Run<'_> {
         let mut network = self.world.network.borrow_mut();
         network.now += STEP_TIME;
         for delivery in output.deliveries {
-            lane.checker.note_delivery(delivery.ticket.unwrap() as usize)?;
+            lane.checker.note_delivery(delivery.confirmation_id.unwrap() as usize)?;
         }
-        network.handed.drain(..).try_for_each(|serial| lane.checker.note_sending(serial))?;
+        network.handed.drain(..).try_for_each(|ordinal| lane.checker.note_sending(ordinal))?;
         lane.checker.check_cursor(&lane.stored.borrow())
     }
 

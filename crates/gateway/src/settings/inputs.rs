@@ -11,7 +11,7 @@ use super::{Settings, SettingsError, resolve};
 use crate::files::read_text;
 
 /// The flags and the variables of a start, and what its files said then.
-pub struct Origin {
+pub struct Inputs {
     flags: ArgMatches,
     variables: BTreeMap<String, String>,
     at_start: Sources,
@@ -31,7 +31,7 @@ fn has_text(path: &Path) -> bool {
     path.is_file() && read_text(path).is_ok_and(|text| !text.trim().is_empty())
 }
 
-impl Origin {
+impl Inputs {
     /// Reads the flags, the variables and the file that either names, winning in that order.
     pub fn read(
         flags: &ArgMatches,
