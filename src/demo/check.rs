@@ -13,7 +13,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use super::cluster::Cluster;
 use crate::fleet::Plan;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Fails unless the topic has each of the first `count` blobs and nothing else, with each
 /// vehicle's in order. Returns how many it has more than once.
@@ -37,9 +37,9 @@ pub(super) fn read_back(
 
     let mut check = Check::new(plan, count);
     let mut ended = HashSet::new();
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while ended.len() < partitions.count() {
-        ensure!(Instant::now() < deadline, "reading the topic took over {PATIENCE:?}");
+        ensure!(Instant::now() < deadline, "reading the topic took over {TIMEOUT:?}");
         match consumer.poll(Duration::from_millis(100)) {
             Some(Err(KafkaError::PartitionEOF(partition))) => drop(ended.insert(partition)),
             Some(message) => {

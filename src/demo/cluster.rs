@@ -10,7 +10,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 const EMBEDDED_BROKER: i32 = 1;
 
 pub(super) struct Cluster {
@@ -91,6 +91,6 @@ fn admin(
     connector: &Connector,
 ) -> anyhow::Result<(Supplied<AdminClient<DefaultClientContext>>, AdminOptions)> {
     let options =
-        AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
+        AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT));
     Ok((connector.create()?, options))
 }

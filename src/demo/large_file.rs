@@ -22,7 +22,7 @@ const BREAKS: [usize; 2] = [40, 90];
 const NAME: &str = "00000001.mf4";
 const VERSION: (&str, &str) = ("Tus-Resumable", "1.0.0");
 const OF_BYTES: &str = "application/offset+octet-stream";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Where the file's record is in Kafka.
 struct KafkaLocation {
@@ -51,7 +51,7 @@ pub(super) async fn show(
     let mut place = TopicPartitionList::new();
     place.add_partition_offset(topic, partition, Offset::Offset(offset))?;
     consumer.assign(&place)?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let record = loop {
         match consumer.poll(Duration::from_millis(100)) {
             Some(Ok(record)) => break record,
@@ -71,7 +71,7 @@ pub(super) async fn show(
 
 fn upload(url: &str, file: &[u8]) -> anyhow::Result<KafkaLocation> {
     let agent =
-        Agent::from(Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE)).build());
+        Agent::from(Agent::config_builder().proxy(None).timeout_global(Some(TIMEOUT)).build());
     let made = agent
         .post(format!("{url}/v1/uploads/logger?ack=kafka"))
         .header(VERSION.0, VERSION.1)
@@ -117,7 +117,7 @@ fn send_and_break(
 ) -> anyhow::Result<()> {
     let host = url.trim_start_matches("http://");
     let mut link = TcpStream::connect(host)?;
-    link.set_read_timeout(Some(PATIENCE))?;
+    link.set_read_timeout(Some(TIMEOUT))?;
     write!(
         link,
         "PATCH {location} HTTP/1.1\r\nHost: {host}\r\n{}: {}\r\nUpload-Offset: {offset}\r\n\

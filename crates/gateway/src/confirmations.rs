@@ -1,7 +1,7 @@
 //! Where a request that waits for Kafka or for a second copy meets those who hear of one.
 //!
-//! The request takes a confirmation id before its append and stores it in the envelope, so neither its lane nor
-//! the replica can be too early.
+//! The request takes a confirmation id before its append and stores it in the envelope, so neither
+//! its lane nor the replica can be too early.
 
 use std::collections::HashMap;
 use std::sync::Mutex;

@@ -21,7 +21,7 @@ type Problem = (StatusCode, String);
 pub(super) fn routes() -> Router<Arc<Admin>> {
     Router::new()
         .route("/v1/lanes/{topic}/rewind", post(rewind))
-        .route("/v1/lanes/{topic}/{order}", post(steer))
+        .route("/v1/lanes/{topic}/{order}", post(give_order))
         .route("/v1/forward-rate", put(set_rate))
 }
 
@@ -54,13 +54,13 @@ fn answer(admin: &Admin, outcome: Result<(), Problem>) -> Response {
     )
 }
 
-async fn steer(
+async fn give_order(
     State(admin): Shared,
     Path((topic, order)): Path<(String, String)>,
     body: Bytes,
 ) -> Response {
     // A redirect waits for two checkpoints, and giving up the spill for the lane.
-    answer(&admin, tokio::task::block_in_place(|| obey(&admin, &topic, &order, &body)))
+    answer(&admin, tokio::task::block_in_place(|| execute(&admin, &topic, &order, &body)))
 }
 
 async fn rewind(State(admin): Shared, Path(topic): Path<String>, body: Bytes) -> Response {
@@ -86,7 +86,7 @@ fn lane_of(admin: &Admin, topic: &str) -> Result<(pmlog::Lane, Arc<Control>), Pr
     found.ok_or_else(|| (StatusCode::NOT_FOUND, format!("there is no lane {topic:?}")))
 }
 
-fn obey(admin: &Admin, topic: &str, order: &str, body: &[u8]) -> Result<(), Problem> {
+fn execute(admin: &Admin, topic: &str, order: &str, body: &[u8]) -> Result<(), Problem> {
     let (lane, control) = lane_of(admin, topic)?;
     match order {
         "pause" | "resume" => control.set_paused(order == "pause"),

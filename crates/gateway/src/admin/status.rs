@@ -150,8 +150,8 @@ fn lane_report(
     uploader: &Uploader,
 ) -> LaneReport {
     let condition = control.condition();
-    let outlook = condition.outlook;
-    let limited_by = outlook.limit.filter(|_| lane.backlog.records > 0 && !control.is_paused());
+    let send_status = condition.send_status;
+    let limited_by = send_status.limit.filter(|_| lane.backlog.records > 0 && !control.is_paused());
     let store_error = uploader.trouble().filter(|_| limited_by == Some(Limit::Store));
     LaneReport {
         topic: lane.name.clone(),
@@ -174,8 +174,8 @@ fn lane_report(
         passed_bytes: lane.passed.bytes,
         producer_restarts: condition.producer_restarts,
         limited_by,
-        limiting_partition: limited_by.and(outlook.partition).map(|number| number as u64),
-        in_flight_bytes: outlook.in_flight_bytes as u64,
-        round_trip_ms: outlook.round_trip.map(|time| time.as_micros() as f64 / 1000.0),
+        limiting_partition: limited_by.and(send_status.partition).map(|number| number as u64),
+        in_flight_bytes: send_status.in_flight_bytes as u64,
+        round_trip_ms: send_status.round_trip.map(|time| time.as_micros() as f64 / 1000.0),
     }
 }

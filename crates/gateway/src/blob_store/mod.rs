@@ -1,6 +1,6 @@
 //! The object store for blobs that are too large for Kafka, and how a record refers to one.
 
-mod patience;
+mod timeout;
 mod url;
 mod variables;
 
@@ -20,7 +20,7 @@ use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
 use thiserror::Error;
 use tokio::time::timeout;
 
-pub(crate) use self::patience::Patience;
+pub(crate) use self::timeout::AdaptiveTimeout;
 use self::url::Provider;
 pub use self::url::{StoreUrl, StoreUrlError};
 

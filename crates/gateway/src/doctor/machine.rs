@@ -15,11 +15,11 @@ use crate::forward::EARLIEST_PLAUSIBLE;
 use crate::host;
 use crate::settings::{NumaNode, Settings};
 use crate::staging::STAGING_DIR;
-use crate::storage::{PARKED_DIR, SPILL_DIR, foresee_log, volatile_folders};
+use crate::storage::{PARKED_DIR, SPILL_DIR, preview_open, volatile_folders};
 
 pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
     media(settings, findings);
-    match foresee_log(&settings.storage) {
+    match preview_open(&settings.storage) {
         Ok(found) => findings.ok("log", format!("{} {found}", settings.storage.log.display())),
         Err(problem) => {
             findings.flag(Fail, "log", problem, "The gateway does not start until this is mended.")

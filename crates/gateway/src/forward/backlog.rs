@@ -11,12 +11,12 @@ use pmlog::{Bookmark, Branch, Cursor, ReadError, Record, RecordId};
 
 use super::blobs::{self, len_of, name_of};
 use super::budget::Account;
+use super::context::LaneContext;
 use super::control::Control;
 use super::dispatch::ports::{Backlog, Blob, Mailbox, Position, Read, Reference, Trouble, Value};
 use super::exceptions::{self, Exceptions};
 use super::lending::Lending;
 use super::rewind::Repeats;
-use super::surroundings::Surroundings;
 use super::uploader::{Job, Source};
 use crate::envelope::{Envelope, EnvelopeError, Payload, position_in};
 use crate::kill_point;
@@ -36,7 +36,7 @@ pub(super) struct LogBacklog {
     pub exceptions: Exceptions,
     name: String,
     pub cursor: Cursor,
-    around: Arc<Surroundings>,
+    context: Arc<LaneContext>,
     control: Arc<Control>,
     /// Woken when the log has a new record, or wants a loan back.
     waker: Waker,
@@ -71,7 +71,7 @@ impl LogBacklog {
         name: String,
         cursor: Cursor,
         repeats: Repeats,
-        around: Arc<Surroundings>,
+        context: Arc<LaneContext>,
         control: Arc<Control>,
     ) -> Self {
         Self {
@@ -82,8 +82,8 @@ impl LogBacklog {
             name,
             cursor,
             waker: Arc::clone(&control).into(),
-            account: Account::new(Arc::clone(&around.budget)),
-            around,
+            account: Account::new(Arc::clone(&context.budget)),
+            context,
             control,
             barrier: None,
             lack_spill: BTreeSet::new(),
@@ -110,9 +110,9 @@ impl LogBacklog {
     }
 
     /// `number` is the lane's in the log.
-    pub(super) fn obey_order_to_give_up_spill(&mut self, number: usize) {
-        self.control.give_up_spill.obey(|()| {
-            let Surroundings { log, parked, .. } = &*self.around;
+    pub(super) fn give_up_spill_if_ordered(&mut self, number: usize) {
+        self.control.give_up_spill.execute(|()| {
+            let LaneContext { log, parked, .. } = &*self.context;
             let first = log.status().lanes[number].passed.records;
             let lost = self.cursor.give_up_unreadable_spill();
             if lost > 0 {
@@ -148,22 +148,22 @@ impl LogBacklog {
     fn value_of(&self, record: &Record, envelope: &Envelope<'_>) -> Result<Value, EnvelopeError> {
         if let Payload::Staged(summary, _) = envelope.payload
             && self.repeats.has(record.id().position())
-            && let Some(uri) = self.around.uploader.uri_of(&envelope.blob_id(record.id()))
+            && let Some(uri) = self.context.uploader.uri_of(&envelope.blob_id(record.id()))
         {
             // Its file is gone, and the store has had it since the first time.
             return Ok(Value::Stored(Arc::new(Reference { uri, summary })));
         }
         if let Payload::Staged(_, name) = envelope.payload {
             let name = Name::parse(name).ok_or(EnvelopeError::Malformed)?;
-            self.around.staging.note_record(name, record.id().position().get());
+            self.context.staging.note_record(name, record.id().position().get());
         }
         blobs::value_of(record, envelope)
     }
 
     /// Ends the wait of a request for a blob that Kafka will not get.
-    fn disappoint(&self, blob: &Blob<Record>) {
+    fn note_undeliverable(&self, blob: &Blob<Record>) {
         if let Some(confirmation_id) = blob.confirmation_id {
-            self.around.confirmations.note_undeliverable(confirmation_id);
+            self.context.confirmations.note_undeliverable(confirmation_id);
         }
     }
 
@@ -202,8 +202,8 @@ impl Backlog for LogBacklog {
             Ok(blob) => blob,
             Err((record, error)) => return self.bar(record, &error),
         };
-        let policy = self.around.terms.load().lending;
-        if blob.record.is_in_ring() && !self.lending.may_lend(policy, &self.around.log, now) {
+        let policy = self.context.settings.load().lending;
+        if blob.record.is_in_ring() && !self.lending.may_lend(policy, &self.context.log, now) {
             self.cursor.detach(&mut blob.record);
         }
         self.account.add(len_of(&blob.record), blob.record.is_in_ring());
@@ -217,7 +217,7 @@ impl Backlog for LogBacklog {
     }
 
     fn free_bytes(&self) -> usize {
-        self.around.log.status().free.saturating_sub(self.around.terms.load().reserve) as usize
+        self.context.log.status().free.saturating_sub(self.context.settings.load().reserve) as usize
     }
 
     /// Never beyond the latest record, whose bookmark vouches for the saved progress.
@@ -248,7 +248,7 @@ impl Backlog for LogBacklog {
     }
 
     fn name_of(&self, blob: &Blob<Record>) -> Option<Box<BlobName>> {
-        self.around.trace.access_log.is_on().then(|| name_of(&blob.record).into())
+        self.context.trace.access_log.is_on().then(|| name_of(&blob.record).into())
     }
 
     fn release(&mut self, blob: Blob<Record>) {
@@ -269,14 +269,14 @@ impl Backlog for LogBacklog {
         let is_priority = self.control.is_priority();
         let job =
             Job { id: envelope.blob_id(record.id()), position: blob.position, is_priority, source };
-        self.around.uploader.start(job, mailbox.clone());
+        self.context.uploader.start(job, mailbox.clone());
     }
 
     fn give_up(&mut self, blob: Blob<Record>, cause: &str) {
         let id = name_of(&blob.record).id;
         tracing::error!("the blob {id} of {} is lost to damage: {cause}", self.name);
-        self.around.parked.undelivered.note(&id, Fate::Damaged, &self.around.log);
-        self.disappoint(&blob);
+        self.context.parked.undelivered.note(&id, Fate::Damaged, &self.context.log);
+        self.note_undeliverable(&blob);
         self.account.remove(len_of(&blob.record), blob.record.is_in_ring());
         self.cursor.release_as_damaged(blob.record);
     }
@@ -292,17 +292,17 @@ impl Backlog for LogBacklog {
         let id = &name.id;
         let topic = self.control.redirect().unwrap_or_else(|| self.name.clone());
         let what = format!("the blob {id} of {} bytes for {topic}", blob.len());
-        let (slip, payload) = blobs::slip_of(&blob, &self.name, refusal);
-        if let Err(error) = self.around.parked.park(id, &slip, payload) {
+        let (metadata, payload) = blobs::metadata_of(&blob, &self.name, refusal);
+        if let Err(error) = self.context.parked.park(id, &metadata, payload) {
             return Err((blob, format!("cannot park {what} ({refusal}): {error}")));
         }
         tracing::warn!("parked {what}: {refusal}. See `pmgate parked list`");
-        self.around.trace.parked(&name, blob.len(), &topic, refusal);
-        self.disappoint(&blob);
+        self.context.trace.parked(&name, blob.len(), &topic, refusal);
+        self.note_undeliverable(&blob);
         self.release(blob);
         // Without this checkpoint, a crash could leave the blob both parked and in the backlog. A
         // failure of the checkpoint has been logged already.
-        let _ = self.around.log.checkpoint();
+        let _ = self.context.log.checkpoint();
         Ok(())
     }
 
@@ -320,8 +320,8 @@ impl Backlog for LogBacklog {
 
     fn bookmark(&self, blob: &Blob<Record>) -> Progress {
         Progress {
-            bookmark: self.around.log.bookmark(blob.record.id()),
-            parked: self.around.has_replica.then(|| Arc::clone(&self.around.parked)),
+            bookmark: self.context.log.bookmark(blob.record.id()),
+            parked: self.context.has_replica.then(|| Arc::clone(&self.context.parked)),
             nonce: self.repeats.nonce(),
         }
     }
@@ -331,7 +331,7 @@ impl Backlog for LogBacklog {
     }
 
     fn locate(&self, bookmark: &str) -> Option<Position> {
-        self.around.log.locate(&Bookmark::parse(bookmark)?).map(pmlog::Position::get)
+        self.context.log.locate(&Bookmark::parse(bookmark)?).map(pmlog::Position::get)
     }
 
     fn note_resumed(&mut self, bookmark: &str, position: Position) {

@@ -8,7 +8,7 @@ use pmlog::Record;
 use super::dispatch::ports::{Blob, Reference, Value};
 use crate::envelope::{Envelope, EnvelopeError, Payload};
 use crate::kafka::hash_of;
-use crate::parked::Slip;
+use crate::parked::ParkedMetadata;
 use crate::trace::BlobName;
 
 /// The most that Kafka's framing and the gateway's own headers add to a record and its envelope.
@@ -74,7 +74,11 @@ pub(super) fn of_record(
 }
 
 /// What a parked blob's file has.
-pub(super) fn slip_of<'a>(blob: &'a Blob<Record>, lane: &str, refusal: &str) -> (Slip, &'a [u8]) {
+pub(super) fn metadata_of<'a>(
+    blob: &'a Blob<Record>,
+    lane: &str,
+    refusal: &str,
+) -> (ParkedMetadata, &'a [u8]) {
     let record = &blob.record;
     let (envelope, payload) = match (&blob.value, Envelope::decode(record.meta())) {
         // Its staged file is about to go, and the store has the blob.
@@ -84,5 +88,5 @@ pub(super) fn slip_of<'a>(blob: &'a Blob<Record>, lane: &str, refusal: &str) -> 
         }
         _ => (record.meta().to_vec(), record.payload()),
     };
-    (Slip { lane: lane.to_owned(), reason: refusal.to_owned(), envelope }, payload)
+    (ParkedMetadata { lane: lane.to_owned(), reason: refusal.to_owned(), envelope }, payload)
 }

@@ -3,7 +3,7 @@
 use pmlog::Tally;
 use serde::{Deserialize, Serialize};
 
-use super::dispatch::Outlook;
+use super::dispatch::SendStatus;
 use crate::log_throttle::LogThrottle;
 
 /// What a lane is doing.
@@ -42,7 +42,7 @@ pub(crate) struct Condition {
     pub producer_restarts: u64,
     /// Since the gateway started.
     pub delivered: Tally,
-    pub outlook: Outlook,
+    pub send_status: SendStatus,
     has_reached_kafka: bool,
     log_throttle: LogThrottle,
 }

@@ -10,7 +10,7 @@ use pmlog::Tally;
 
 use super::condition::{Condition, LaneState};
 use super::dispatch::ports::Delivery;
-use super::dispatch::{Delivered, Outlook};
+use super::dispatch::{Delivered, SendStatus};
 use super::order::{GiveUpError, Order, Rewind, RewindError, Rewound};
 use crate::lock;
 use crate::measure::{Bounds, Histogram};
@@ -81,11 +81,11 @@ impl Control {
         lock(&self.heartbeat_due).elapsed() > MARGIN
     }
 
-    pub(super) fn note_outlook(&self, outlook: Outlook) {
-        if let Some(accepted) = outlook.oldest {
+    pub(super) fn note_send_status(&self, send_status: SendStatus) {
+        if let Some(accepted) = send_status.oldest {
             self.oldest.store(accepted, Ordering::Relaxed);
         }
-        lock(&self.condition).outlook = outlook;
+        lock(&self.condition).send_status = send_status;
     }
 
     /// A lane that is paused or waits for Kafka does not see a backlog begin, so the first call

@@ -10,13 +10,13 @@ use pmlog::{Cursor, Record};
 use super::backlog::LogBacklog;
 use super::client::Brokers;
 use super::condition::LaneState;
+use super::context::LaneContext;
 use super::control::Control;
 use super::dispatch::ports::{Delivery, Mailbox, Trouble};
-use super::dispatch::{Destination, Dispatcher, ExactlyOnce, Input, Notice, Outlet, Output};
+use super::dispatch::{Destination, Dispatcher, Egress, ExactlyOnce, Input, Notice, Output};
 use super::hints::Hints;
 use super::order::{Rewind, RewindError, Rewound};
 use super::rewind::{self, Repeats};
-use super::surroundings::Surroundings;
 use crate::confirmations::Delivered;
 use crate::lock;
 
@@ -35,18 +35,18 @@ pub(super) struct Lane {
     /// Its place among the log's lanes.
     pub number: usize,
     pub name: String,
-    pub around: Arc<Surroundings>,
+    pub context: Arc<LaneContext>,
     pub control: Arc<Control>,
     pub hints: Hints,
 }
 
 impl Lane {
-    pub(super) fn run(mut self, cursor: Cursor, repeats: Repeats, outlet: &Outlet<Brokers>) {
+    pub(super) fn run(mut self, cursor: Cursor, repeats: Repeats, egress: &Egress<Brokers>) {
         self.control.thread.get_or_init(thread::current);
-        let around = Arc::clone(&self.around);
+        let context = Arc::clone(&self.context);
         let control = Arc::clone(&self.control);
         let mut backlog =
-            LogBacklog::new(self.name.clone(), cursor, repeats, around, Arc::clone(&control));
+            LogBacklog::new(self.name.clone(), cursor, repeats, context, Arc::clone(&control));
         // A lane that no stream leads to needs no Kafka unless it has a backlog or gets a replay.
         while !self.control.is_routed()
             && backlog.is_empty()
@@ -62,15 +62,15 @@ impl Lane {
         control.set_delivered(delivered.clone());
         let mode = self.exactly_once();
         let mut dispatcher =
-            Dispatcher::new(backlog, outlet, self.number, mailbox, delivered, mode, Instant::now());
+            Dispatcher::new(backlog, egress, self.number, mailbox, delivered, mode, Instant::now());
         let mut hints_due = Instant::now();
         while !self.control.is_stopping() {
-            control.rewind.obey(|order| self.move_back(&mut dispatcher, &order));
+            control.rewind.execute(|order| self.move_back(&mut dispatcher, &order));
             let wait = self.step(&mut dispatcher, false);
             if Instant::now() >= hints_due {
                 let is_ahead = dispatcher.is_far_ahead_of_cursor();
                 self.save_hints(&dispatcher, is_ahead);
-                dispatcher.backlog.repeats.end_if_passed(&self.around.log, &control);
+                dispatcher.backlog.repeats.end_if_passed(&self.context.log, &control);
                 hints_due = Instant::now() + HINTS_INTERVAL;
             }
             self.sleep(wait);
@@ -79,7 +79,7 @@ impl Lane {
     }
 
     fn exactly_once(&self) -> Option<ExactlyOnce> {
-        let status = self.around.progress_topic.as_ref().map(|_| self.around.log.status())?;
+        let status = self.context.progress_topic.as_ref().map(|_| self.context.log.status())?;
         Some(ExactlyOnce::of(&status.id.to_string(), &self.name, status.capacity as usize))
     }
 
@@ -116,7 +116,7 @@ impl Lane {
         dispatcher.backlog.exceptions = Default::default();
         self.control.set_delivered(Default::default());
         let LogBacklog { cursor, repeats, .. } = &mut dispatcher.backlog;
-        rewind::carry_out(order, cursor, repeats, &mut self.hints, &self.around, &self.control)
+        rewind::carry_out(order, cursor, repeats, &mut self.hints, &self.context, &self.control)
     }
 
     fn sleep(&self, longest: Duration) {
@@ -128,12 +128,12 @@ impl Lane {
 
     /// Returns how long the lane may sleep.
     fn step(&mut self, dispatcher: &mut LaneDispatcher<'_>, is_stopping: bool) -> Duration {
-        dispatcher.backlog.obey_order_to_give_up_spill(self.number);
+        dispatcher.backlog.give_up_spill_if_ordered(self.number);
         let redirect = self.control.redirect();
         let topic = redirect.as_ref().unwrap_or(&self.name);
-        let is_new = || !lock(&self.around.known_topics).contains(topic);
-        let may_be_made = self.around.terms.load().may_make_topics.unwrap_or_else(is_new);
-        let Output { deliveries, notices, outlook, wait } = dispatcher.step(Input {
+        let is_new = || !lock(&self.context.known_topics).contains(topic);
+        let may_be_made = self.context.settings.load().may_make_topics.unwrap_or_else(is_new);
+        let Output { deliveries, notices, send_status, wait } = dispatcher.step(Input {
             now: Instant::now(),
             unix_millis: crate::unix_millis(),
             destination: Destination { topic, is_redirect: *topic != self.name, may_be_made },
@@ -143,8 +143,8 @@ impl Lane {
         });
         self.announce(dispatcher.topic(), &deliveries);
         notices.into_iter().for_each(|notice| self.tell(dispatcher.topic(), notice));
-        if let Some(outlook) = outlook {
-            self.control.note_outlook(outlook);
+        if let Some(send_status) = send_status {
+            self.control.note_send_status(send_status);
         }
         if self.end_recalled_loans(dispatcher) { wait.min(SHORT_WAIT) } else { wait }
     }
@@ -155,19 +155,19 @@ impl Lane {
             return;
         }
         if !self.hints.topics().contains(topic) {
-            lock(&self.around.known_topics).insert(topic.to_owned());
+            lock(&self.context.known_topics).insert(topic.to_owned());
             self.hints.add_topic(topic);
             self.hints.save();
         }
         self.control.note_deliveries(deliveries, crate::unix_millis());
         for &Delivery { ref name, confirmation_id, len, partition, offset, .. } in deliveries {
             if let Some(name) = name {
-                self.around.trace.delivered(name, len, topic, (partition, offset));
+                self.context.trace.delivered(name, len, topic, (partition, offset));
             }
             if let Some(confirmation_id) = confirmation_id {
                 let delivered =
                     Delivered { topic: topic.to_owned(), partition: partition as i32, offset };
-                self.around.confirmations.note_delivered(confirmation_id, delivered);
+                self.context.confirmations.note_delivered(confirmation_id, delivered);
             }
         }
     }
@@ -192,7 +192,7 @@ impl Lane {
             dispatcher.backlog.lending.note_no_recall();
             return false;
         }
-        let is_urgent = dispatcher.backlog.lending.note_recall(&self.around.log, Instant::now());
+        let is_urgent = dispatcher.backlog.lending.note_recall(&self.context.log, Instant::now());
         dispatcher.visit_waiting(LogBacklog::detach);
         if is_urgent && dispatcher.backlog.is_recalled() {
             dispatcher.recall(Record::is_in_ring);
@@ -203,7 +203,7 @@ impl Lane {
     fn save_hints(&mut self, dispatcher: &LaneDispatcher<'_>, with_progress: bool) {
         if let Some(delivered) = with_progress.then(|| dispatcher.progress()).flatten() {
             self.control.set_delivered(delivered.clone());
-            self.hints.set_delivered(delivered, dispatcher.backlog.latest, &self.around.log);
+            self.hints.set_delivered(delivered, dispatcher.backlog.latest, &self.context.log);
         }
         self.hints.save();
     }

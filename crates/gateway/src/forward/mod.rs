@@ -12,6 +12,7 @@ mod blobs;
 mod budget;
 mod client;
 mod condition;
+mod context;
 mod control;
 mod dispatch;
 mod exceptions;
@@ -21,7 +22,6 @@ mod lending;
 mod order;
 mod rescue;
 mod rewind;
-mod surroundings;
 mod uploader;
 
 use std::collections::HashMap;
@@ -46,23 +46,23 @@ use crate::trace::Trace;
 use budget::Budget;
 use client::Brokers;
 pub use condition::LaneState;
+use context::{LaneContext, LaneSettings};
 pub(crate) use control::Control;
 pub(crate) use dispatch::Delivered;
 pub(crate) use dispatch::EARLIEST_PLAUSIBLE;
 pub use dispatch::Limit;
 use dispatch::ports::{Cluster, Reach};
-use dispatch::{Outlet, Pacer};
+use dispatch::{Egress, Pacer};
 use hints::Hints;
 use lane::Lane;
 use lending::Policy;
 use order::RedirectError;
 pub(crate) use order::{Rewind, RewindError, Rewound};
-pub(crate) use rescue::Standing;
+pub(crate) use rescue::RescuerStatus;
 pub use rescue::{ReplicaReport, Rescue, RescueReport};
 use rescue::{Rescuer, Watch};
 use rewind::Repeats;
 pub use rewind::rewound_until;
-use surroundings::{Surroundings, Terms};
 use uploader::Home;
 pub(crate) use uploader::Uploader;
 
@@ -75,7 +75,7 @@ struct LaneThread {
 }
 
 /// Where blobs lie, besides the log, and who waits for them.
-pub(crate) struct Neighbours {
+pub(crate) struct Dependencies {
     pub parked: Arc<Parked>,
     pub staging: Arc<Staging>,
     pub store: Option<BlobStore>,
@@ -85,8 +85,8 @@ pub(crate) struct Neighbours {
 }
 
 pub(crate) struct Forwarder {
-    around: Arc<Surroundings>,
-    outlet: Arc<Outlet<Brokers>>,
+    context: Arc<LaneContext>,
+    egress: Arc<Egress<Brokers>>,
     lanes: Mutex<HashMap<pmlog::Lane, LaneThread>>,
     /// Under `--rescue-after`.
     rescuer: OnceLock<(Arc<Rescuer>, JoinHandle<()>)>,
@@ -106,14 +106,14 @@ impl Forwarder {
         Forwarding { kafka, progress_topic, rate, memory_limit, .. }: Forwarding,
         storage: &Storage,
         limits: &Limits,
-        Neighbours { parked, staging, store, has_replica, confirmations, trace }: Neighbours,
+        Dependencies { parked, staging, store, has_replica, confirmations, trace }: Dependencies,
     ) -> io::Result<Self> {
         let brokers = Brokers::new(kafka.clone(), progress_topic.clone())?;
         let tuning = brokers.tuning(limits);
-        let outlet = Arc::new(Outlet::new(brokers, tuning, rate));
+        let egress = Arc::new(Egress::new(brokers, tuning, rate));
         let home = Home { state_dir: storage.state_dir.clone(), log: log.status().origin };
-        let uploader = Uploader::new(store, Some(home), &outlet);
-        let around = Surroundings {
+        let uploader = Uploader::new(store, Some(home), &egress);
+        let context = LaneContext {
             log: Arc::clone(log),
             parked,
             staging,
@@ -122,7 +122,7 @@ impl Forwarder {
             uploader: Arc::new(uploader),
             budget: Budget::within(memory_limit).into(),
             trace,
-            terms: ArcSwap::from_pointee(Terms {
+            settings: ArcSwap::from_pointee(LaneSettings {
                 lending: Policy::new(&log.status(), storage.spill_size > 0, kafka.compresses()),
                 may_make_topics: kafka.may_make_topics(),
                 reserve: 0,
@@ -132,8 +132,8 @@ impl Forwarder {
             known_topics: Mutex::default(),
         };
         let forwarder = Self {
-            around: Arc::new(around),
-            outlet,
+            context: Arc::new(context),
+            egress,
             lanes: Mutex::default(),
             rescuer: OnceLock::new(),
             rescues_stopped: CancellationToken::new(),
@@ -151,8 +151,8 @@ impl Forwarder {
         replica: &Arc<Replica>,
     ) -> io::Result<()> {
         let Some(after) = settings.replication.rescue_after else { return Ok(()) };
-        let Surroundings { log, budget, trace, .. } = &*self.around;
-        let pacer = Arc::clone(&self.outlet.pacer);
+        let LaneContext { log, budget, trace, .. } = &*self.context;
+        let pacer = Arc::clone(&self.egress.pacer);
         let rescuer = Arc::new(Rescuer::new(
             bucket,
             settings,
@@ -162,13 +162,13 @@ impl Forwarder {
             Arc::clone(trace),
         ));
         let own = Arc::clone(&rescuer);
-        let outlet = Arc::clone(&self.outlet);
+        let egress = Arc::clone(&self.egress);
         let replica = Arc::downgrade(replica);
         let own_log = log.status().id.to_string();
         let stop = self.rescues_stopped.clone();
         let thread = thread::Builder::new().name("rescuer".into()).spawn(move || {
             let watch = Watch { rescuer: &own, own_log: &own_log, after, stop: &stop };
-            let reaches_kafka = || !matches!(outlet.cluster.reach(), Reach::Down(_));
+            let reaches_kafka = || !matches!(egress.cluster.reach(), Reach::Down(_));
             watch.run(reaches_kafka, || replica.upgrade().iter().for_each(|it| it.look_again()));
         })?;
         self.rescuer.get_or_init(|| (rescuer, thread));
@@ -180,14 +180,14 @@ impl Forwarder {
         self.rescues_stopped.cancel();
     }
 
-    pub(crate) fn rescues(&self) -> Standing {
-        self.rescuer.get().map(|(rescuer, _)| rescuer.standing()).unwrap_or_default()
+    pub(crate) fn rescues(&self) -> RescuerStatus {
+        self.rescuer.get().map(|(rescuer, _)| rescuer.status()).unwrap_or_default()
     }
 
     /// `routed` has the lanes that streams lead to, and whether each has priority. `reserve` is the
     /// part of the ring that is for those.
     pub(crate) fn set_routes(&self, routed: &HashMap<pmlog::Lane, bool>, reserve: u64) {
-        self.around.terms.rcu(|terms| Terms { reserve, ..**terms });
+        self.context.settings.rcu(|settings| LaneSettings { reserve, ..**settings });
         for (lane, lane_thread) in lock(&self.lanes).iter() {
             lane_thread.control.set_route(routed.get(lane).copied());
         }
@@ -195,19 +195,19 @@ impl Forwarder {
 
     /// Has the lanes go on with new producers, which read their certificates afresh.
     pub(crate) fn reconfigure(&self, kafka: &Kafka, limits: &Limits) {
-        self.around.terms.rcu(|terms| Terms {
+        self.context.settings.rcu(|settings| LaneSettings {
             lending: if kafka.compresses() {
-                terms.lending.with_compression()
+                settings.lending.with_compression()
             } else {
-                terms.lending
+                settings.lending
             },
             may_make_topics: kafka.may_make_topics(),
-            ..**terms
+            ..**settings
         });
         if let Some((rescuer, _)) = self.rescuer.get() {
             rescuer.reconfigure(kafka, limits);
         }
-        self.outlet.reconfigure(|brokers| {
+        self.egress.reconfigure(|brokers| {
             brokers.set_properties(kafka.clone());
             brokers.tuning(limits)
         });
@@ -215,11 +215,11 @@ impl Forwarder {
 
     /// Why the latest attempt to get a token for Kafka failed, if it did.
     pub(crate) fn token_trouble(&self) -> Option<String> {
-        self.outlet.cluster.tokens().trouble()
+        self.egress.cluster.tokens().trouble()
     }
 
     pub(crate) fn start_new_lanes(&self) -> io::Result<()> {
-        let Surroundings { log, hints_folder, known_topics, .. } = &*self.around;
+        let LaneContext { log, hints_folder, known_topics, .. } = &*self.context;
         let mut new = Vec::new();
         for (number, found) in log.status().lanes.into_iter().enumerate() {
             // A lane that runs has taken its cursor.
@@ -236,11 +236,11 @@ impl Forwarder {
             }
             let control = Arc::new(Control::new(redirect));
             let repeats = Repeats::load(hints_folder, log, number, &control);
-            let around = Arc::clone(&self.around);
-            let outlet = Arc::clone(&self.outlet);
+            let context = Arc::clone(&self.context);
+            let egress = Arc::clone(&self.egress);
             let lane =
-                Lane { number, name: found.name, around, control: Arc::clone(&control), hints };
-            let run = move || lane.run(cursor, repeats, &outlet);
+                Lane { number, name: found.name, context, control: Arc::clone(&control), hints };
+            let run = move || lane.run(cursor, repeats, &egress);
             let thread = thread::Builder::new().name("lane".into()).spawn(run)?;
             lock(&self.lanes).insert(found.lane, LaneThread { control, thread });
         }
@@ -262,10 +262,10 @@ impl Forwarder {
         lane: pmlog::Lane,
         topic: Option<String>,
     ) -> Result<(), RedirectError> {
-        if topic.is_some() && topic == self.around.progress_topic {
+        if topic.is_some() && topic == self.context.progress_topic {
             return Err(RedirectError::ProgressTopic);
         }
-        self.around.log.set_note(lane, topic.as_deref().unwrap_or_default()).map_err(|error| {
+        self.context.log.set_note(lane, topic.as_deref().unwrap_or_default()).map_err(|error| {
             match error {
                 LaneError::Failed(failure) => RedirectError::Disk(failure),
                 other => RedirectError::Lane(other),
@@ -278,15 +278,15 @@ impl Forwarder {
     }
 
     pub(crate) fn pacer(&self) -> &Pacer {
-        &self.outlet.pacer
+        &self.egress.pacer
     }
 
     pub(crate) fn uploader(&self) -> &Uploader {
-        &self.around.uploader
+        &self.context.uploader
     }
 
     pub(crate) fn producers(&self) -> usize {
-        self.outlet.producers()
+        self.egress.producers()
     }
 
     /// Tells the lanes to stop, and does not wait for them.

@@ -96,10 +96,15 @@ impl<Q, T> Default for Order<Q, T> {
 
 impl<Q, T> Order<Q, T> {
     /// Blocks until the lane has answered. `None` if it did not take the order within `timeout`.
-    pub(super) fn give(&self, terms: Q, wake_lane: impl FnOnce(), timeout: Duration) -> Option<T> {
+    pub(super) fn give(
+        &self,
+        request: Q,
+        wake_lane: impl FnOnce(),
+        timeout: Duration,
+    ) -> Option<T> {
         let _giving = lock(&self.giving);
         let (sender, answer) = mpsc::sync_channel(1);
-        *lock(&self.waiting) = Some((terms, sender));
+        *lock(&self.waiting) = Some((request, sender));
         wake_lane();
         answer.recv_timeout(timeout).ok().or_else(|| {
             // If the lane has taken the order meanwhile, the lane has the only sender.
@@ -113,10 +118,10 @@ impl<Q, T> Order<Q, T> {
     }
 
     /// Carries out the order, if there is one.
-    pub(super) fn obey(&self, act: impl FnOnce(Q) -> T) {
+    pub(super) fn execute(&self, act: impl FnOnce(Q) -> T) {
         let waiting = lock(&self.waiting).take();
-        if let Some((terms, answer)) = waiting {
-            let _ = answer.send(act(terms));
+        if let Some((request, answer)) = waiting {
+            let _ = answer.send(act(request));
         }
     }
 }
@@ -129,7 +134,7 @@ mod tests {
     fn an_order_that_was_not_taken_in_time_is_never_executed() {
         let order = Order::<u8, u8>::default();
         assert_eq!(order.give(1, || {}, Duration::ZERO), None);
-        order.obey(|_| panic!("it was withdrawn"));
-        assert_eq!(order.give(6, || order.obey(|it| it + 1), Duration::ZERO), Some(7));
+        order.execute(|_| panic!("it was withdrawn"));
+        assert_eq!(order.give(6, || order.execute(|it| it + 1), Duration::ZERO), Some(7));
     }
 }

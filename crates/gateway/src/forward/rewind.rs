@@ -23,10 +23,10 @@ use std::{fs, io};
 use pmlog::{Bookmark, Cursor, LaneStatus, Log, Past, Position, Status};
 use serde::{Deserialize, Serialize};
 
+use super::context::LaneContext;
 use super::control::Control;
 use super::hints::Hints;
 use super::order::{Rewind, RewindError, Rewound};
-use super::surroundings::Surroundings;
 use crate::envelope::Envelope;
 use crate::files::write_whole;
 use crate::{checked_json, kill_point, lock};
@@ -176,15 +176,15 @@ pub(super) fn carry_out(
     cursor: &mut Cursor,
     repeats: &mut Repeats,
     hints: &mut Hints,
-    around: &Surroundings,
+    context: &LaneContext,
     control: &Control,
 ) -> Result<Rewound, RewindError> {
-    let log = &*around.log;
+    let log = &*context.log;
     control.set_heartbeat_deadline(LONGEST_MOVE);
     let before = repeats.lane(log);
     repeats.note_rewind(order, hints, log).map_err(RewindError::Note)?;
     kill_point("rewind-noted");
-    let moved = move_to_oldest(order, before.cursor, cursor, around, control);
+    let moved = move_to_oldest(order, before.cursor, cursor, context, control);
     control.set_rewound_from(repeats.note.as_ref().map_or(0, |note| note.passed));
     let Some(first) = moved? else { return Ok(Rewound::default()) };
     kill_point("rewind-moved");
@@ -202,10 +202,10 @@ fn move_to_oldest(
     order: &Rewind,
     until: Position,
     cursor: &mut Cursor,
-    around: &Surroundings,
+    context: &LaneContext,
     control: &Control,
 ) -> Result<Option<Past>, RewindError> {
-    let mut history = around.log.history().in_ring().starting_at(order.from);
+    let mut history = context.log.history().in_ring().starting_at(order.from);
     while let Some(past) = history.read().map_err(RewindError::Read)?
         && past.id().position() < until
     {
@@ -213,7 +213,7 @@ fn move_to_oldest(
         if past.lane() != order.lane || order.left_out.contains(&past.id().position().get()) {
             continue;
         }
-        let moved = cursor.move_back(&past, around.terms.load().reserve);
+        let moved = cursor.move_back(&past, context.settings.load().reserve);
         if moved.map_err(RewindError::Move)? {
             return Ok(Some(past));
         }

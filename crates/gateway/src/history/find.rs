@@ -132,9 +132,11 @@ pub(crate) fn find(
     let newest = &mut *lock(&newest);
     for id in fates.parked.iter().filter(|id| query.id.as_ref().is_none_or(|it| it == *id)) {
         // One whose file has just gone, or is damaged, is for `pmgate parked list` to explain.
-        let Ok((slip, len)) = parked.slip(id) else { continue };
-        if let Some(envelope) = Envelope::decode(&slip.envelope).ok().filter(|it| query.wants(it)) {
-            newest.add(BlobReport::new(id.clone(), &envelope, len, &slip.lane, "parked"));
+        let Ok((metadata, len)) = parked.metadata(id) else { continue };
+        if let Some(envelope) =
+            Envelope::decode(&metadata.envelope).ok().filter(|it| query.wants(it))
+        {
+            newest.add(BlobReport::new(id.clone(), &envelope, len, &metadata.lane, "parked"));
         }
     }
     Ok(FoundReport {

@@ -24,11 +24,11 @@ use crate::staging::Sealed;
 use crate::trace::Sender;
 
 /// How long a blob waits for its place in the log.
-const ROOM_PATIENCE: Duration = Duration::from_secs(3);
+const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
 /// A write that has lasted this long explains a wait, even in a full ring.
 const SLOW_WRITE: Duration = Duration::from_secs(1);
 /// How long a repeat waits for the first blob with its key to become durable.
-const KEY_PATIENCE: Duration = Duration::from_millis(500);
+const KEY_TIMEOUT: Duration = Duration::from_millis(500);
 /// A larger body is hashed off the threads that serve connections.
 const HASHED_IN_PLACE: u64 = 1 << 20;
 
@@ -136,7 +136,7 @@ impl Ingest {
     pub(super) async fn place(&self, blobs: &[Blob<'_>]) -> Result<Vec<Placement<'_>>, Refusal> {
         let first = &blobs[0];
         loop {
-            let copied = within(ROOM_PATIENCE, pin!(self.copy(blobs))).await;
+            let copied = within(ROOM_TIMEOUT, pin!(self.copy(blobs))).await;
             let outcomes = copied.ok_or_else(|| self.cause_of_wait(first))??;
             let placements = outcomes.into_iter().map(|outcome| match outcome {
                 Keyed::New(pending) => Ok(Placement::New(pending)),
@@ -145,7 +145,7 @@ impl Ingest {
                 Keyed::Conflict => Err(Refusal::KeyReused),
             });
             match placements.collect() {
-                Err(Refusal::KeyUnderWay) if first.arrived.elapsed() < KEY_PATIENCE => {
+                Err(Refusal::KeyUnderWay) if first.arrived.elapsed() < KEY_TIMEOUT => {
                     sleep(Duration::from_millis(2)).await
                 }
                 placements => return placements,

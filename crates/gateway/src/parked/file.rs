@@ -13,7 +13,7 @@ use crate::files::write_whole;
 const VERSION: u32 = 1;
 
 /// All about a parked blob but its bytes.
-pub(crate) struct Slip {
+pub(crate) struct ParkedMetadata {
     pub lane: String,
     pub reason: String,
     pub envelope: Vec<u8>,
@@ -33,7 +33,7 @@ fn invalid(problem: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, problem.to_string())
 }
 
-impl Slip {
+impl ParkedMetadata {
     fn checksum(&self, blob: &[u8]) -> u64 {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         [self.lane.as_bytes(), &self.envelope, blob]
@@ -74,16 +74,16 @@ impl Slip {
 
     /// With the size of the blob, which is not read.
     pub(super) fn read(path: &Path) -> io::Result<(Self, u64)> {
-        let (slip, _, mut file) = Self::open(path)?;
-        Ok((slip, file.get_ref().metadata()?.len() - io::Seek::stream_position(&mut file)?))
+        let (metadata, _, mut file) = Self::open(path)?;
+        Ok((metadata, file.get_ref().metadata()?.len() - io::Seek::stream_position(&mut file)?))
     }
 
     pub(super) fn read_with_blob(path: &Path) -> io::Result<(Self, Vec<u8>)> {
-        let (slip, checksum, mut file) = Self::open(path)?;
+        let (metadata, checksum, mut file) = Self::open(path)?;
         let mut blob = Vec::new();
         file.read_to_end(&mut blob)?;
-        if slip.checksum(&blob) == checksum {
-            Ok((slip, blob))
+        if metadata.checksum(&blob) == checksum {
+            Ok((metadata, blob))
         } else {
             Err(invalid("its file is damaged"))
         }

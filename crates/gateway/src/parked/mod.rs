@@ -25,7 +25,7 @@ use crate::files::{make_folder, sync_name, write_whole};
 use crate::staging::{self, Reserved, Sealed, Staging};
 use crate::{describe, lock};
 use copies::{Copies, File};
-pub(crate) use file::Slip;
+pub(crate) use file::ParkedMetadata;
 use undelivered::Undelivered;
 pub use undelivered::{Fate, Fates};
 
@@ -142,8 +142,8 @@ impl Parked {
     }
 
     /// The lane, the envelope and the size of a parked blob.
-    pub(crate) fn slip(&self, id: &str) -> io::Result<(Slip, u64)> {
-        Slip::read(&self.present_path(id)?)
+    pub(crate) fn metadata(&self, id: &str) -> io::Result<(ParkedMetadata, u64)> {
+        ParkedMetadata::read(&self.present_path(id)?)
     }
 
     /// A few of those parked last, newest first.
@@ -154,11 +154,11 @@ impl Parked {
     /// After the file at `path` has come or gone.
     fn note_latest(&self, path: &Path) {
         let id = id_of(path).to_owned();
-        let found = Slip::read(path);
+        let found = ParkedMetadata::read(path);
         let time = file_at(path).map_or(0, |file| file.time);
         let mut latest = lock(&self.latest);
         latest.retain(|other| other.id != id);
-        if let Ok((Slip { lane: topic, reason, .. }, bytes)) = found {
+        if let Ok((ParkedMetadata { lane: topic, reason, .. }, bytes)) = found {
             latest.insert(0, ParkedReport { id, topic, bytes, reason, time });
             latest.truncate(LATEST);
         }
@@ -213,8 +213,8 @@ impl Parked {
     }
 
     /// Durable when this returns.
-    pub(crate) fn park(&self, id: &str, slip: &Slip, blob: &[u8]) -> io::Result<()> {
-        self.add(id, blob.len(), |path| slip.write(path, blob))
+    pub(crate) fn park(&self, id: &str, metadata: &ParkedMetadata, blob: &[u8]) -> io::Result<()> {
+        self.add(id, blob.len(), |path| metadata.write(path, blob))
     }
 
     /// Parks what [`file_of`](Self::file_of) gave, here or at another gateway.
@@ -250,10 +250,10 @@ impl Parked {
     }
 
     pub(crate) fn list(&self) -> io::Result<Vec<Value>> {
-        let entry = |path: &PathBuf| match Slip::read(path) {
-            Ok((slip, bytes)) => {
-                let mut entry = describe(id_of(path), &slip.lane, &slip.envelope);
-                entry["reason"] = slip.reason.into();
+        let entry = |path: &PathBuf| match ParkedMetadata::read(path) {
+            Ok((metadata, bytes)) => {
+                let mut entry = describe(id_of(path), &metadata.lane, &metadata.envelope);
+                entry["reason"] = metadata.reason.into();
                 entry["bytes"] = bytes.into();
                 Some(entry)
             }
@@ -273,7 +273,7 @@ impl Parked {
     }
 
     pub(crate) fn blob(&self, id: &str) -> io::Result<Vec<u8>> {
-        Ok(Slip::read_with_blob(&self.present_path(id)?)?.1)
+        Ok(ParkedMetadata::read_with_blob(&self.present_path(id)?)?.1)
     }
 
     pub(crate) fn remove(&self, id: &str, log: &Log) -> io::Result<()> {
@@ -357,11 +357,11 @@ impl Parked {
     }
 
     async fn append(&self, path: &Path, log: &Log) -> io::Result<()> {
-        let (slip, mut blob) = Slip::read_with_blob(path)?;
-        let envelope = Envelope::decode(&slip.envelope).map_err(io::Error::other)?;
+        let (metadata, mut blob) = ParkedMetadata::read_with_blob(path)?;
+        let envelope = Envelope::decode(&metadata.envelope).map_err(io::Error::other)?;
         let mut envelope =
             Envelope { first_id: Some(id_of(path)), confirmation_id: None, ..envelope };
-        let lane = log.lane(&slip.lane).map_err(io::Error::other)?;
+        let lane = log.lane(&metadata.lane).map_err(io::Error::other)?;
         let staged = self.stage(&blob, &envelope, staging::number_of(lane, log))?;
         if let Some(file) = &staged {
             envelope.payload = file.payload();

@@ -42,8 +42,8 @@ impl Fate {
 
 pub(crate) struct Undelivered {
     folder: PathBuf,
-    /// The folder is tidied again when the log has reached this position.
-    tidy_at: AtomicU64,
+    /// The folder is pruned again when the log has reached this position.
+    prune_at: AtomicU64,
 }
 
 /// The fates of all such blobs, and of the parked ones, at one moment.
@@ -77,7 +77,7 @@ fn names_in(folder: &Path) -> io::Result<Vec<String>> {
 
 impl Undelivered {
     pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, tidy_at: 0.into() }
+        Self { folder, prune_at: 0.into() }
     }
 
     /// Speaks of the records that the log has by now. A failure is only a warning, since dropping
@@ -100,8 +100,8 @@ impl Undelivered {
         let status = log.status();
         let end = status.end.get();
         make_folder(&self.folder)?;
-        if end >= self.tidy_at.load(Ordering::Relaxed) {
-            self.tidy_at.store(end + status.capacity / 8, Ordering::Relaxed);
+        if end >= self.prune_at.load(Ordering::Relaxed) {
+            self.prune_at.store(end + status.capacity / 8, Ordering::Relaxed);
             let is_lapped =
                 |name: &&String| parse(name).is_some_and(|it| it.1 + status.capacity < end);
             let names = names_in(&self.folder)?;
@@ -116,7 +116,7 @@ impl Undelivered {
 impl Fates {
     /// Reads them from the folder of parked blobs, and from the one beside it.
     pub fn read(parked_dir: &Path) -> io::Result<Self> {
-        // In the order in which a blob passes through, so that none slips between the two.
+        // In the order in which a blob passes through, so that none is missed between the two.
         let files = names_in(parked_dir)?;
         let ids = files.iter().filter_map(|name| Some(name.split_once('.')?.0));
         let parked = ids.filter(|id| !id.is_empty()).map(str::to_owned).collect();

@@ -162,9 +162,9 @@ impl Replica {
     }
 
     /// The gateway is stopping, so what Kafka does not take at once is copied.
-    pub(crate) fn hurry(&self) {
+    pub(crate) fn begin_shutdown(&self) {
         if let Some(origin) = self.origin() {
-            origin.hurry();
+            origin.begin_shutdown();
         }
     }
 

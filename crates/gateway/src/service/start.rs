@@ -10,7 +10,7 @@ use super::ports::{AllBound, Sockets};
 use super::{Gateway, recovery};
 use crate::admin::{self, Admin, Report};
 use crate::confirmations::Confirmations;
-use crate::forward::{Forwarder, Neighbours};
+use crate::forward::{Dependencies, Forwarder};
 use crate::identity::Gate;
 use crate::ingest::{Ingest, Mqtt, Rules};
 use crate::listener::{Listener, Places};
@@ -50,7 +50,7 @@ pub(crate) fn read_files(settings: &Settings) -> Result<Gate, SettingsError> {
 }
 
 impl Gateway {
-    /// Whether the files that the settings name are sound. It opens no log and no socket.
+    /// Whether the files that the settings name are valid. It opens no log and no socket.
     pub fn check(settings: &Settings) -> Result<(), SettingsError> {
         read_files(settings).and(settings.open_stores()).map(drop)
     }
@@ -113,7 +113,7 @@ impl Gateway {
             Some(bucket) => Replica::start(bucket, &settings, &log, &parked, &confirmations),
             None => Replica::without_store(&log, &parked),
         });
-        let neighbours = Neighbours {
+        let dependencies = Dependencies {
             parked: Arc::clone(&parked),
             staging: Arc::clone(&staging),
             store: stores.blob.clone(),
@@ -121,7 +121,7 @@ impl Gateway {
             confirmations: Arc::clone(&confirmations),
             trace: Arc::clone(&trace),
         };
-        let forwarder = Forwarder::start(&log, forwarding.clone(), storage, &limits, neighbours)
+        let forwarder = Forwarder::start(&log, forwarding.clone(), storage, &limits, dependencies)
             .map_err(StartError::failed("start a lane"))?;
         if let Some(bucket) = bucket {
             forwarder

@@ -23,7 +23,7 @@ impl Gateway {
     /// Ends when an operator has ordered a drain, and nothing is left to deliver, unless the order is to stay.
     pub async fn drained(&self) {
         let Parts { log, ingest, drain, .. } = &*self.parts;
-        // In the order in which a blob passes through, so that none slips between two looks.
+        // In the order in which a blob passes through, so that none is missed between two checks.
         let is_empty = || ingest.inflight_bytes() == 0 && holds_nothing(&log.status());
         drain.ordered.cancelled().await;
         tracing::info!("draining, as ordered");
@@ -49,7 +49,7 @@ impl Gateway {
     pub async fn stop(self) -> Result<(), pmlog::MediaFailure> {
         let Parts { log, forwarder, replica, .. } = &*self.parts;
         forwarder.stop_rescues();
-        replica.hurry();
+        replica.begin_shutdown();
         if timeout(self.shutdown_grace(), self.close_to_vehicles()).await.is_err() {
             self.parts.ingest.cut();
             let _ = timeout(ANSWER_THE_CUT, self.close_to_vehicles()).await;

@@ -28,10 +28,10 @@ pub(crate) struct Staging {
     pub(super) log: u64,
     kept: Mutex<BTreeMap<usize, Kept>>,
     /// Files that nobody needs. Deleting a large one takes too long for a request's thread.
-    litter: Mutex<Vec<(String, Share)>>,
+    garbage: Mutex<Vec<(String, Share)>>,
     descriptors: Arc<Semaphore>,
     trouble: Mutex<Option<(String, Instant)>>,
-    pub(super) keeper: OnceLock<Thread>,
+    pub(super) sweeper: OnceLock<Thread>,
 }
 
 /// A file that is deleted unless it is [kept](Self::keep).
@@ -101,10 +101,10 @@ impl Staging {
             room,
             log,
             kept: Mutex::new(kept),
-            litter: Mutex::default(),
+            garbage: Mutex::default(),
             descriptors: Arc::new(Semaphore::new(host::room_for_staged_files() as usize)),
             trouble: Mutex::default(),
-            keeper: OnceLock::new(),
+            sweeper: OnceLock::new(),
         }))
     }
 
@@ -162,15 +162,15 @@ impl Staging {
     }
 
     pub(super) fn discard(&self, name: String, share: Share) {
-        lock(&self.litter).push((name, share));
-        self.keeper.get().into_iter().for_each(Thread::unpark);
+        lock(&self.garbage).push((name, share));
+        self.sweeper.get().into_iter().for_each(Thread::unpark);
     }
 
-    /// Deletes the litter, and the files that the lanes' `cursors` have passed, once `save` has made
+    /// Deletes the garbage, and the files that the lanes' `cursors` have passed, once `save` has made
     /// the cursors durable. No deletion is synced: a file that comes back goes again.
     pub(super) fn sweep(&self, cursors: &[u64], save: impl FnOnce() -> bool) {
-        let litter = std::mem::take(&mut *lock(&self.litter));
-        litter.into_iter().for_each(|(name, _share)| _ = self.delete(&name));
+        let garbage = std::mem::take(&mut *lock(&self.garbage));
+        garbage.into_iter().for_each(|(name, _share)| _ = self.delete(&name));
 
         let mut passed = Vec::new();
         for (&lane, kept) in lock(&self.kept).iter() {

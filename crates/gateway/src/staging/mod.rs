@@ -49,7 +49,7 @@ pub(crate) use uploads::{Held, Uploads};
 /// The folder of staged files, within the state directory.
 pub const STAGING_DIR: &str = "staging";
 const NOTES_DIR: &str = "uploads";
-/// Between two rounds of the keeper, while staging has files and while it has none.
+/// Between two rounds of the sweeper, while staging has files and while it has none.
 const BUSY_INTERVAL: Duration = Duration::from_millis(200);
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_UNPRUNED: Duration = Duration::from_secs(600);
@@ -74,8 +74,8 @@ pub(crate) fn open(
     )?;
     let uploads = Uploads::new(&staging, Arc::new(folder(NOTES_DIR)?), storage.upload_expiry)?;
     let parts = (Arc::downgrade(&staging), Arc::downgrade(&uploads), Arc::downgrade(log));
-    let keeper = thread::Builder::new().name("staging".into()).spawn(|| keep(parts))?;
-    staging.keeper.get_or_init(|| keeper.thread().clone());
+    let sweeper = thread::Builder::new().name("staging".into()).spawn(|| keep(parts))?;
+    staging.sweeper.get_or_init(|| sweeper.thread().clone());
     Ok((staging, uploads))
 }
 

@@ -38,7 +38,7 @@ struct Ledger {
 
 struct Reservation {
     bytes: u64,
-    lapses: Instant,
+    expires: Instant,
     bytes_a_second: f64,
 }
 
@@ -64,12 +64,12 @@ impl Ledger {
         now: Instant,
     ) -> Result<(), StagingError> {
         // Asking again must not keep alive the reservation of an upload that sends nothing.
-        let lapses = self.reservations.get(&id).map_or(now + GRACE, |it| it.lapses);
+        let expires = self.reservations.get(&id).map_or(now + GRACE, |it| it.expires);
         self.cancel(id);
         self.make_room(bytes, room.limit, now)?;
         let bytes_a_second = bytes.max(1) as f64 / room.body_timeout.as_secs_f64();
         self.reserved += bytes;
-        self.reservations.insert(id, Reservation { bytes, lapses, bytes_a_second });
+        self.reservations.insert(id, Reservation { bytes, expires, bytes_a_second });
         Ok(())
     }
 
@@ -77,7 +77,7 @@ impl Ledger {
     fn make_room(&mut self, bytes: u64, limit: u64, now: Instant) -> Result<(), StagingError> {
         let most = self.volume.map_or(limit, |volume| volume.min(limit));
         if self.used + self.reserved + bytes > most {
-            let lapsed = self.reservations.extract_if(|_, it| it.lapses <= now);
+            let lapsed = self.reservations.extract_if(|_, it| it.expires <= now);
             self.reserved -= lapsed.map(|(_, it)| it.bytes).sum::<u64>();
         }
         match self.used + self.reserved + bytes {
@@ -144,7 +144,7 @@ impl Share {
         }
         if let Some(own) = ledger.reservations.get_mut(&self.id) {
             let earned = Duration::from_secs_f64(bytes as f64 / own.bytes_a_second);
-            own.lapses = (own.lapses.max(now) + earned).min(now + GRACE);
+            own.expires = (own.expires.max(now) + earned).min(now + GRACE);
             own.bytes -= bytes;
         }
         ledger.reserved -= bytes;

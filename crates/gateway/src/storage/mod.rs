@@ -162,7 +162,7 @@ pub(crate) fn hangs(status: &Status) -> bool {
 }
 
 /// What a start would find at the log's path, or why it would be refused. It changes nothing.
-pub(crate) fn foresee_log(storage: &Storage) -> Result<&'static str, StorageError> {
+pub(crate) fn preview_open(storage: &Storage) -> Result<&'static str, StorageError> {
     let log = &storage.log;
     let paired = paired_log(&storage.state_dir)?;
     let is_device = fs::metadata(log).is_ok_and(|found| !found.is_file() && !found.is_dir());

@@ -21,7 +21,7 @@ use crate::forward::dispatch::ports::{Event, Lookup, Mailbox, Reach};
 use crate::kafka::Connector;
 use crate::lock;
 
-const MOST_ERRANDS: usize = 16;
+const MOST_PENDING_LOOKUPS: usize = 16;
 /// After a question that got no answer, the next gets longer, for brokers that are slow to give one.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -33,13 +33,13 @@ const IDLE_WAIT: Duration = Duration::from_secs(5);
 const MAKING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Directory {
-    desk: Arc<Desk>,
-    clerk: Thread,
+    shared: Arc<Shared>,
+    worker: Thread,
 }
 
-/// What the lanes share with the clerk. A lane has one question at a time.
+/// What the lanes share with the worker thread. A lane has one question at a time.
 #[derive(Default)]
-struct Desk {
+struct Shared {
     questions: Mutex<VecDeque<(Lookup, Mailbox)>>,
     reach: Mutex<Reach>,
     new_connector: Mutex<Option<Connector>>,
@@ -47,26 +47,26 @@ struct Desk {
 
 impl Directory {
     pub(super) fn start(connector: Connector) -> io::Result<Self> {
-        let desk = Arc::<Desk>::default();
-        let clerk = Clerk::new(connector);
-        let weak = Arc::downgrade(&desk);
-        let clerk =
-            thread::Builder::new().name("directory".into()).spawn(move || clerk.run(&weak))?;
-        Ok(Self { desk, clerk: clerk.thread().clone() })
+        let shared = Arc::<Shared>::default();
+        let worker = Worker::new(connector);
+        let weak = Arc::downgrade(&shared);
+        let worker =
+            thread::Builder::new().name("directory".into()).spawn(move || worker.run(&weak))?;
+        Ok(Self { shared, worker: worker.thread().clone() })
     }
 
     pub(super) fn look_up(&self, lookup: Lookup, mailbox: &Mailbox) {
-        lock(&self.desk.questions).push_back((lookup, mailbox.clone()));
-        self.clerk.unpark();
+        lock(&self.shared.questions).push_back((lookup, mailbox.clone()));
+        self.worker.unpark();
     }
 
     pub(super) fn set_connector(&self, connector: Connector) {
-        *lock(&self.desk.new_connector) = Some(connector);
-        self.clerk.unpark();
+        *lock(&self.shared.new_connector) = Some(connector);
+        self.worker.unpark();
     }
 
     pub(super) fn reach(&self) -> Reach {
-        lock(&self.desk.reach).clone()
+        lock(&self.shared.reach).clone()
     }
 }
 
@@ -88,17 +88,17 @@ impl Listener for Errors {
 }
 
 /// A question that is being asked. One with no mailbox only finds out whether a broker answers.
-struct Errand {
+struct PendingLookup {
     lookup: Lookup,
     mailbox: Option<Mailbox>,
     deadline: Instant,
     answer: Receiver<Option<Answer>>,
 }
 
-struct Clerk {
+struct Worker {
     connector: Connector,
     client: Option<(Arc<Native<Errors>>, Arc<Errors>)>,
-    errands: Vec<Errand>,
+    pending_lookups: Vec<PendingLookup>,
     timeout: Duration,
     /// Whether the client has had an answer since its last error.
     is_connected: bool,
@@ -110,14 +110,14 @@ struct Clerk {
     made_at: HashMap<String, Instant>,
 }
 
-impl Clerk {
+impl Worker {
     fn new(connector: Connector) -> Self {
         let timeout = FIRST_TIMEOUT;
         let probe_due = Instant::now();
         Self {
             connector,
             client: None,
-            errands: Vec::new(),
+            pending_lookups: Vec::new(),
             timeout,
             is_connected: false,
             trouble: None,
@@ -127,27 +127,27 @@ impl Clerk {
         }
     }
 
-    fn run(mut self, desk: &Weak<Desk>) {
-        while let Some(desk) = desk.upgrade() {
+    fn run(mut self, shared: &Weak<Shared>) {
+        while let Some(shared) = shared.upgrade() {
             let now = Instant::now();
-            let new_connector = lock(&desk.new_connector).take();
+            let new_connector = lock(&shared.new_connector).take();
             if let Some(connector) = new_connector {
                 self.connector = connector;
                 self.probe_due = now;
-                self.start_afresh(&desk);
+                self.start_afresh(&shared);
             }
             self.hear_errors(now);
-            self.collect_answers(&desk, now);
-            self.start_errands(&desk, now);
+            self.collect_answers(&shared, now);
+            self.start_lookups(&shared, now);
             match &self.trouble {
                 Some((reason, since)) if now >= *since + GRACE => {
-                    *lock(&desk.reach) = Reach::Down(reason.clone());
+                    *lock(&shared.reach) = Reach::Down(reason.clone());
                 }
-                None if self.is_connected => *lock(&desk.reach) = Reach::Up,
+                None if self.is_connected => *lock(&shared.reach) = Reach::Up,
                 _ => {}
             }
-            drop(desk);
-            let is_idle = self.is_connected && self.errands.is_empty();
+            drop(shared);
+            let is_idle = self.is_connected && self.pending_lookups.is_empty();
             thread::park_timeout(if is_idle { IDLE_WAIT } else { RETRY });
         }
         self.drop_client();
@@ -168,23 +168,25 @@ impl Clerk {
         self.is_connected = false;
     }
 
-    fn collect_answers(&mut self, desk: &Desk, now: Instant) {
+    fn collect_answers(&mut self, shared: &Shared, now: Instant) {
         let mut is_silent = false;
-        for errand in mem::take(&mut self.errands) {
-            match errand.answer.try_recv() {
-                Err(TryRecvError::Empty) if now < errand.deadline => self.errands.push(errand),
+        for pending in mem::take(&mut self.pending_lookups) {
+            match pending.answer.try_recv() {
+                Err(TryRecvError::Empty) if now < pending.deadline => {
+                    self.pending_lookups.push(pending)
+                }
                 Ok(Some(answer)) => {
                     self.trouble = None;
                     self.is_connected = true;
-                    if let Some(mailbox) = errand.mailbox {
-                        mailbox.post(Event::Topic(errand.lookup.topic, answer));
+                    if let Some(mailbox) = pending.mailbox {
+                        mailbox.post(Event::Topic(pending.lookup.topic, answer));
                     }
                 }
                 Ok(None) | Err(_) => {
-                    is_silent |= now + RETRY >= errand.deadline;
+                    is_silent |= now + RETRY >= pending.deadline;
                     self.is_connected = false;
                     self.probe_due = now + RETRY;
-                    put_back(desk, errand);
+                    put_back(shared, pending);
                 }
             }
         }
@@ -194,22 +196,22 @@ impl Clerk {
             };
             self.trouble = self.trouble.take().or_else(|| Some(silence()));
             self.timeout = LONGEST_TIMEOUT;
-            self.start_afresh(desk);
+            self.start_afresh(shared);
         }
     }
 
     /// The questions that are open go to a new client.
-    fn start_afresh(&mut self, desk: &Desk) {
+    fn start_afresh(&mut self, shared: &Shared) {
         self.is_connected = false;
-        self.errands.drain(..).for_each(|errand| put_back(desk, errand));
+        self.pending_lookups.drain(..).for_each(|pending| put_back(shared, pending));
         self.drop_client();
     }
 
-    fn start_errands(&mut self, desk: &Desk, now: Instant) {
-        if let Some((lookup, _)) = lock(&desk.questions).front() {
+    fn start_lookups(&mut self, shared: &Shared, now: Instant) {
+        if let Some((lookup, _)) = lock(&shared.questions).front() {
             self.probe_topic = Some(lookup.topic.clone());
         }
-        let is_probing = self.errands.iter().any(|errand| errand.mailbox.is_none());
+        let is_probing = self.pending_lookups.iter().any(|pending| pending.mailbox.is_none());
         if let Some(topic) = self.probe_topic.clone()
             && !self.is_connected
             && !is_probing
@@ -218,8 +220,8 @@ impl Clerk {
             self.start(Lookup { topic, makes_topic: false, wants_limits: false }, None, now);
         }
         self.made_at.retain(|_, &mut at| now - at < MAKING_INTERVAL);
-        while self.is_connected && self.errands.len() < MOST_ERRANDS {
-            let Some((mut lookup, mailbox)) = lock(&desk.questions).pop_front() else { break };
+        while self.is_connected && self.pending_lookups.len() < MOST_PENDING_LOOKUPS {
+            let Some((mut lookup, mailbox)) = lock(&shared.questions).pop_front() else { break };
             lookup.makes_topic &= !self.made_at.contains_key(&lookup.topic);
             if lookup.makes_topic {
                 self.made_at.insert(lookup.topic.clone(), now);
@@ -228,21 +230,26 @@ impl Clerk {
         }
     }
 
-    /// An errand that cannot start has no answer, like any other that fails.
+    /// A lookup that cannot start has no answer, like any other that fails.
     fn start(&mut self, lookup: Lookup, mailbox: Option<Mailbox>, now: Instant) {
         let (sender, answer) = mpsc::sync_channel(1);
         let question = lookup.clone();
         let timeout = self.timeout;
-        let clerk = thread::current();
-        self.errands.push(Errand { lookup, mailbox, deadline: now + timeout, answer });
+        let worker = thread::current();
+        self.pending_lookups.push(PendingLookup {
+            lookup,
+            mailbox,
+            deadline: now + timeout,
+            answer,
+        });
         let mut maker = self.connector.clone();
         maker.config.set("allow.auto.create.topics", "true");
         let started = self.client().map_err(Box::<dyn Error>::from).and_then(|native| {
-            let errand = move || {
+            let pending = move || {
                 let _ = sender.send(lookup::ask(&native, &question, &maker, timeout));
-                clerk.unpark();
+                worker.unpark();
             };
-            thread::Builder::new().name("lookup".into()).spawn(errand).map_err(Box::from)
+            thread::Builder::new().name("lookup".into()).spawn(pending).map_err(Box::from)
         });
         if let Err(reason) = started {
             self.note_trouble(format!("no producer: {reason}"), now);
@@ -270,8 +277,8 @@ impl Clerk {
     }
 }
 
-fn put_back(desk: &Desk, errand: Errand) {
-    if let Some(mailbox) = errand.mailbox {
-        lock(&desk.questions).push_back((errand.lookup, mailbox));
+fn put_back(shared: &Shared, pending: PendingLookup) {
+    if let Some(mailbox) = pending.mailbox {
+        lock(&shared.questions).push_back((pending.lookup, mailbox));
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn ask(
     let mut answer = describe(native, &lookup.topic, timeout)?;
     if lookup.makes_topic && matches!(answer, Err((Fault::NoTopic, _))) {
         // A client that lived on would have the topic made again whenever it is deleted.
-        if let Ok(maker) = Native::new(maker, Arc::<Deaf>::default())
+        if let Ok(maker) = Native::new(maker, Arc::<IgnoreErrors>::default())
             && let Some(Err(refusal)) = describe(&maker, &lookup.topic, spare_time())
         {
             answer = Err(refusal);
@@ -86,9 +86,9 @@ fn limits_of(
 
 /// Listens to a client whose errors show in its answers.
 #[derive(Default)]
-pub(super) struct Deaf(Sockets);
+pub(super) struct IgnoreErrors(Sockets);
 
-impl Listener for Deaf {
+impl Listener for IgnoreErrors {
     fn sockets(&self) -> &Sockets {
         &self.0
     }

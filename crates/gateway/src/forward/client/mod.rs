@@ -25,7 +25,7 @@ use super::dispatch::ports::{Cluster, Lookup, Mailbox, ProducerId, Reach, Role, 
 use crate::kafka::{Connector, Kafka, Tokens, client_config, producer_config};
 use crate::settings::Limits;
 use directory::Directory;
-use lookup::Deaf;
+use lookup::IgnoreErrors;
 use native::Native;
 use producer::{Producer, Shared};
 use worker::{Transactional, Worker};
@@ -37,7 +37,7 @@ const LONGEST_TIMEOUT: &str = "300000";
 const TRANSACTION_LINGER: Duration = Duration::from_millis(100);
 
 pub(super) struct Brokers {
-    terms: ArcSwap<(Kafka, Connector)>,
+    settings: ArcSwap<(Kafka, Connector)>,
     progress_topic: Option<String>,
     directory: Directory,
     opened: AtomicU64,
@@ -48,7 +48,7 @@ impl Brokers {
         let connector = Connector::start(&kafka);
         Ok(Self {
             directory: Directory::start(for_lookups(&connector))?,
-            terms: ArcSwap::from_pointee((kafka, connector)),
+            settings: ArcSwap::from_pointee((kafka, connector)),
             progress_topic,
             opened: AtomicU64::new(0),
         })
@@ -56,7 +56,7 @@ impl Brokers {
 
     /// For the lookups and the producers that begin from now on.
     pub(super) fn set_properties(&self, kafka: Kafka) {
-        let (_, before) = &**self.terms.load();
+        let (_, before) = &**self.settings.load();
         // The token stays if it can, since its issuer may be away.
         let connector = if before.tokens.source() == kafka.token_source.as_ref() {
             before.with(client_config(&kafka))
@@ -65,11 +65,11 @@ impl Brokers {
             Connector::start(&kafka)
         };
         self.directory.set_connector(for_lookups(&connector));
-        self.terms.store((kafka, connector).into());
+        self.settings.store((kafka, connector).into());
     }
 
     pub(super) fn tokens(&self) -> Tokens {
-        self.terms.load().1.tokens.clone()
+        self.settings.load().1.tokens.clone()
     }
 
     /// Whether a producer can be made at all. Only then does librdkafka read its certificates and
@@ -82,12 +82,12 @@ impl Brokers {
         let mut config = config_for(kafka, &spec, kafka.linger());
         config.remove("bootstrap.servers");
         let connector = Connector { config, tokens: Tokens::default() };
-        Native::new(&connector, Arc::<Deaf>::default()).map(drop)
+        Native::new(&connector, Arc::<IgnoreErrors>::default()).map(drop)
     }
 
     pub(super) fn tuning(&self, limits: &Limits) -> Tuning {
         let longest = self.progress_topic.as_ref().map_or(Duration::MAX, |_| TRANSACTION_LINGER);
-        let (kafka, _) = &**self.terms.load();
+        let (kafka, _) = &**self.settings.load();
         Tuning {
             generation: 0,
             batch_size: kafka.batch_size(),
@@ -141,7 +141,7 @@ impl Cluster for Brokers {
     type Producer = Producer;
 
     fn open(&self, spec: &Spec, topic: &str, linger: Duration) -> (ProducerId, Producer) {
-        let (kafka, connector) = &**self.terms.load();
+        let (kafka, connector) = &**self.settings.load();
         let id = ProducerId(self.opened.fetch_add(1, Ordering::Relaxed));
         let transactional = match (&spec.role, self.progress_topic.clone()) {
             (Role::Transactional { id, .. }, Some(progress_topic)) => {
@@ -175,7 +175,7 @@ impl Cluster for Brokers {
         match self.directory.reach() {
             // Connections that are open may outlive their token.
             Reach::Up => Reach::Up,
-            other => self.terms.load().1.tokens.shortage().map_or(other, Reach::Down),
+            other => self.settings.load().1.tokens.shortage().map_or(other, Reach::Down),
         }
     }
 }

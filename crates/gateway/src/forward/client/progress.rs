@@ -50,7 +50,8 @@ pub(super) struct ProgressAddress {
 }
 
 /// Finds the address and the last committed value of `key`. If there is no such topic, it makes it and
-/// calls `when_made` once that answers. The lane's own last transaction must have been committed or aborted.
+/// calls `when_made` once that answers. The lane's own last transaction must have been committed or
+/// aborted.
 pub(super) fn read(
     connector: &Connector,
     topic: &str,

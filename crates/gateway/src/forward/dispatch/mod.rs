@@ -17,8 +17,8 @@
 
 mod backoff;
 mod delivered;
-mod outlet;
-mod outlook;
+mod egress;
+mod output;
 mod pacer;
 mod parking;
 mod partition;
@@ -47,11 +47,11 @@ use std::time::{Duration, Instant};
 use crate::lock;
 use backoff::Backoff;
 pub(crate) use delivered::Delivered;
-pub(super) use outlet::{Outlet, Tuning};
-use outlook::Holdups;
-pub use outlook::Limit;
-pub(crate) use outlook::Outlook;
-pub(super) use outlook::{Notice, Output};
+pub(super) use egress::{Egress, Tuning};
+use output::Holdups;
+pub use output::Limit;
+pub(crate) use output::SendStatus;
+pub(super) use output::{Notice, Output};
 pub(super) use pacer::{Pacer, Share};
 use partition::Partition;
 use pool::LaneId;
@@ -99,7 +99,7 @@ impl ExactlyOnce {
 
 pub(super) struct Dispatcher<'a, B: Backlog, C: Cluster> {
     pub backlog: B,
-    outlet: &'a Outlet<C>,
+    egress: &'a Egress<C>,
     tuning: Tuning,
     lane: LaneId,
     mailbox: Mailbox,
@@ -146,17 +146,17 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
     /// `delivered` is what an earlier run [saved](Self::progress).
     pub(super) fn new(
         backlog: B,
-        outlet: &'a Outlet<C>,
+        egress: &'a Egress<C>,
         lane: LaneId,
         mailbox: Mailbox,
         delivered: Delivered,
         exactly_once: Option<ExactlyOnce>,
         now: Instant,
     ) -> Self {
-        let tuning = outlet.tuning();
+        let tuning = egress.tuning();
         Self {
             backlog,
-            outlet,
+            egress,
             tuning,
             lane,
             mailbox,
@@ -237,7 +237,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
     /// Whether the operator has changed the topic or the properties.
     fn is_outdated(&self, destination: Destination<'_>) -> bool {
         *self.topic.name != *destination.topic
-            || self.tuning.generation != self.outlet.tuning().generation
+            || self.tuning.generation != self.egress.tuning().generation
     }
 
     /// Whether a partition holds the cursor back, so that Kafka may have much that is beyond it.
@@ -273,7 +273,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
         let partitions = self.sorter.iter().flat_map(|sorter| &sorter.partitions);
         for flight in partitions.flat_map(|partition| &partition.flights) {
             if flight.blobs.iter().any(|blob| is_wanted(&blob.record)) {
-                lock(&self.outlet.pool).sever(flight.producer);
+                lock(&self.egress.pool).sever(flight.producer);
             }
         }
     }
@@ -298,10 +298,10 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
         let now = self.now;
         let Some(transactions) = &mut self.transactions else { return true };
         if let Some(spec) = transactions.wanted(batch_size, self.tuning.generation, now)
-            && self.outlet.cluster.reach() == Reach::Up
+            && self.egress.cluster.reach() == Reach::Up
         {
             let producer =
-                lock(&self.outlet.pool).open(&self.outlet.cluster, &spec, &self.topic.name, now);
+                lock(&self.egress.pool).open(&self.egress.cluster, &spec, &self.topic.name, now);
             transactions.resume(producer, spec, &self.mailbox, now);
         }
         let is_between = transactions.open_since().is_none();
@@ -325,7 +325,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
             Some(due) if due <= self.now => {
                 // Nothing is in flight while a topic is made, so nothing can overtake in it.
                 let makes_topic = destination.may_be_made && self.sorter.is_none() && is_urgent;
-                self.outlet.cluster.look_up(self.topic.ask(makes_topic, self.now), &self.mailbox);
+                self.egress.cluster.look_up(self.topic.ask(makes_topic, self.now), &self.mailbox);
             }
             Some(due) => self.wake_in(due - self.now),
             None => {}
@@ -338,7 +338,7 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
         if let Some(producer) = self.transactions.as_ref().and_then(Transactions::producer)
             && !is_committing
         {
-            lock(&self.outlet.pool).stop(producer, self.now);
+            lock(&self.egress.pool).stop(producer, self.now);
         }
         let partitions = self.sorter.iter().flat_map(|sorter| &sorter.partitions);
         let mut flights = partitions.flat_map(|partition| &partition.flights).peekable();
@@ -359,13 +359,13 @@ impl<'a, B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatc
         self.hog = None;
         self.must_rewind = false;
         self.backlog.rewind();
-        self.outlet.pacer.leave(&self.share);
+        self.egress.pacer.leave(&self.share);
         // The deliveries of this step went to the old topic, so the next step makes the change.
         if self.is_outdated(input.destination) && !self.output.deliveries.is_empty() {
             self.must_rewind = true;
             self.wake_in(Duration::ZERO);
         } else if self.is_outdated(input.destination) {
-            self.tuning = self.outlet.tuning();
+            self.tuning = self.egress.tuning();
             if let Some(transactions) = &mut self.transactions {
                 transactions.timeout = self.tuning.transaction_timeout;
                 transactions.backoff = None;

@@ -41,7 +41,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         if let Value::Lost(_) = blob.value {
             self.backlog.give_up(blob, refusal);
         } else if let Err((blob, reason)) = self.backlog.park(blob, refusal) {
-            self.refusals.reprieve(position);
+            self.refusals.retract_verdict(position);
             self.cannot_park = Some((position, reason.clone()));
             self.output.notices.push(Notice::Trouble(Trouble::NeedsOperator(reason)));
             return Err(blob);

@@ -124,18 +124,18 @@ impl<R> Queue<R> {
         self.vehicles.get(&vehicle)?.first_ready()
     }
 
-    /// Calls `amend` on the blob at `position`, if that waits here.
-    pub(super) fn amend(
+    /// Calls `update` on the blob at `position`, if that waits here.
+    pub(super) fn update(
         &mut self,
         vehicle: u32,
         position: Position,
-        amend: impl FnOnce(&mut Blob<R>),
+        update: impl FnOnce(&mut Blob<R>),
     ) {
         self.change(vehicle, |vehicle| {
             if let Ok(at) = vehicle.waiting.binary_search_by_key(&position, |blob| blob.position) {
                 let blob = &mut vehicle.waiting[at];
                 let others = vehicle.load - Load::of(blob);
-                amend(blob);
+                update(blob);
                 vehicle.load = others + Load::of(blob);
             }
         });

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::ports::{Backlog, Blob, BrokerId, Cluster, Producer, Read, Trouble};
 use super::refusals::Verdict;
 use super::rules::Rule;
-use super::sending::Urge;
+use super::sending::SendMode;
 use super::storing::is_too_much;
 use super::turn::Turn;
 use super::{Delivered, Dispatcher, Notice};
@@ -28,12 +28,12 @@ const PASSES_FOR_HOGS: usize = 4;
 #[derive(PartialEq, Eq)]
 enum Halt {
     /// None of its partitions could send more.
-    Sated,
+    LinksFull,
     /// It holds as much as it may.
-    Cramped,
+    BufferFull,
     End,
     /// It cannot read on, or the transaction takes no more.
-    Barred,
+    Blocked,
     /// It goes on in the next step.
     Later,
 }
@@ -64,30 +64,30 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             self.start_uploads();
         }
         let all = 0..self.sorter().partitions.len();
-        self.sweep(&mut turn, all, Urge::Full);
+        self.sweep(&mut turn, all, SendMode::Full);
 
         let mut branches = self.sorter().passes.branches();
         // Each pass is first in turn, since the first takes the room that the links have.
         let first = self.steps % branches.len();
         branches.rotate_left(first);
         let mut ended = Vec::new();
-        let mut cramped = Vec::new();
+        let mut at_buffer_limit = Vec::new();
         for branch in branches {
             let numbers = Vec::from_iter(self.sorter().passes.partitions_of(branch));
             let halt =
-                if is_paused { Halt::Barred } else { self.read(&mut turn, branch, &numbers) };
-            if !matches!(halt, Halt::Sated | Halt::Later) {
-                self.sweep(&mut turn, numbers.iter().copied(), Urge::Any);
+                if is_paused { Halt::Blocked } else { self.read(&mut turn, branch, &numbers) };
+            if !matches!(halt, Halt::LinksFull | Halt::Later) {
+                self.sweep(&mut turn, numbers.iter().copied(), SendMode::Any);
             }
             match halt {
                 Halt::End => ended.push(branch),
-                Halt::Cramped => cramped = numbers,
+                Halt::BufferFull => at_buffer_limit = numbers,
                 Halt::Later => self.wake_in(Duration::ZERO),
-                Halt::Sated | Halt::Barred => {}
+                Halt::LinksFull | Halt::Blocked => {}
             }
         }
         if !turn.is_paced {
-            self.outlet.pacer.leave(&self.share);
+            self.egress.pacer.leave(&self.share);
         }
         if self.transactions.is_some() {
             if !is_paused {
@@ -100,7 +100,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             sorter.merge_passes(&mut self.backlog, &ended, *first);
         }
         self.mark_hog_of_store();
-        self.relieve(&turn, &cramped);
+        self.unblock_pass(&turn, &at_buffer_limit);
         self.make_room_for_other_lanes(&turn, false);
         self.delivered.forget_before(self.sorter().passes.rearmost());
     }
@@ -127,9 +127,9 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 .is_some_and(|it| !it.has_room(partitions, turn.delay, self.now))
                 || self.transactions_await_store()
             {
-                break Halt::Barred;
+                break Halt::Blocked;
             } else if turn.is_over() || leaders.is_subset(&turn.full_links) {
-                break Halt::Sated;
+                break Halt::LinksFull;
             } else if work > STEP_BYTES {
                 break Halt::Later;
             } else if waiting.bytes >= most_bytes
@@ -137,7 +137,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 || is_too_much(held)
                 || (self.unsorted.is_empty() && !self.backlog.has_room())
             {
-                break Halt::Cramped;
+                break Halt::BufferFull;
             }
             let blob = match self
                 .unsorted
@@ -147,10 +147,10 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 Read::Blob(blob) => blob,
                 Read::End => break Halt::End,
                 Read::Later => break Halt::Later,
-                Read::Awaited => break Halt::Barred,
+                Read::Awaited => break Halt::Blocked,
                 Read::Failed(trouble) => {
                     self.note_unreadable(trouble);
-                    break Halt::Barred;
+                    break Halt::Blocked;
                 }
             };
             work += blob.size + RECORD_COST;
@@ -161,7 +161,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             };
             let before = loads(self);
             if self.sort(turn, branch, blob).is_some() {
-                self.send_batches(turn, number, Urge::Full);
+                self.send_batches(turn, number, SendMode::Full);
                 let after = loads(self);
                 waiting = waiting + after.0 - before.0;
                 held = held + after.1 - before.1;
@@ -273,21 +273,23 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         }
     }
 
-    /// Leaves behind what keeps the pass that serves `cramped` from reading on.
-    fn relieve(&mut self, turn: &Turn, cramped: &[usize]) {
+    /// Leaves behind what keeps the pass that serves `at_buffer_limit` from reading on.
+    fn unblock_pass(&mut self, turn: &Turn, at_buffer_limit: &[usize]) {
         let hog_before = self.hog.take();
-        if cramped.is_empty() || self.leave_stuck_behind(turn, false) {
+        if at_buffer_limit.is_empty() || self.leave_stuck_behind(turn, false) {
             return;
         }
         let Some(sorter) = &mut self.sorter else { return };
-        let share = sorter.waiting(cramped).bytes / 2;
-        let hog =
-            cramped.iter().find(|&&it| sorter.partitions[it].queue.ready_load().bytes > share);
+        let share = sorter.waiting(at_buffer_limit).bytes / 2;
+        let hog = at_buffer_limit
+            .iter()
+            .find(|&&it| sorter.partitions[it].queue.ready_load().bytes > share);
         let has_room = |number: &usize| {
             let leader = sorter.partitions[*number].leader;
             Some(number) != hog && leader.is_some_and(|leader| !turn.full_links.contains(&leader))
         };
-        let Some(&hog) = hog.filter(|_| !turn.is_paced && cramped.iter().any(has_room)) else {
+        let Some(&hog) = hog.filter(|_| !turn.is_paced && at_buffer_limit.iter().any(has_room))
+        else {
             return;
         };
         let since = hog_before.filter(|&(before, _)| before == hog).map_or(self.now, |(_, at)| at);

@@ -33,7 +33,7 @@ pub(super) struct Refusals {
     /// When a request of unknown size was too large.
     unexplained_at: Option<Instant>,
     /// Blobs that were in a refused batch, each with the fault and the reason if it failed alone.
-    accused: BTreeMap<Position, Option<(Fault, Arc<str>)>>,
+    suspects: BTreeMap<Position, Option<(Fault, Arc<str>)>>,
     /// The least size that failed alone, so that each such blob does not cost a producer.
     too_large: Option<(usize, Arc<str>, Instant)>,
 }
@@ -46,7 +46,7 @@ impl Refusals {
             told_limit: None,
             found_limit: None,
             unexplained_at: None,
-            accused: BTreeMap::new(),
+            suspects: BTreeMap::new(),
             too_large: None,
         }
     }
@@ -82,7 +82,7 @@ impl Refusals {
             Value::Unstored(_) => return Verdict::Send,
             Value::Lost(cause) => return Verdict::Park(cause.to_string()),
         };
-        match (self.accused.get(&blob.position), &self.too_large) {
+        match (self.suspects.get(&blob.position), &self.too_large) {
             (Some(Some((Fault::TooLarge, _))), _) if can_be_stored => Verdict::Store,
             (Some(Some((_, reason))), _) => Verdict::Park(reason.to_string()),
             (_, Some((size, ..))) if blob.size >= *size && can_be_stored => Verdict::Store,
@@ -98,17 +98,17 @@ impl Refusals {
 
     /// The blob was called invalid, but an old broker says so of all in its batch.
     pub(super) fn accuse(&mut self, position: Position) {
-        self.accused.entry(position).or_default();
+        self.suspects.entry(position).or_default();
     }
 
     /// The blob has left the lane, or goes as a reference now.
     pub(super) fn forget(&mut self, position: Position) {
-        self.accused.remove(&position);
+        self.suspects.remove(&position);
     }
 
     /// Takes back a verdict that could not be carried out, so that Kafka is asked again.
-    pub(super) fn reprieve(&mut self, position: Position) {
-        self.accused.insert(position, None);
+    pub(super) fn retract_verdict(&mut self, position: Position) {
+        self.suspects.insert(position, None);
         self.too_large = None;
     }
 
@@ -127,7 +127,7 @@ impl Refusals {
         }
         match (fault, blobs) {
             (Fault::Invalid | Fault::TooLarge, [blob]) if is_sole => {
-                self.accused.insert(blob.position, Some((fault, Arc::clone(reason))));
+                self.suspects.insert(blob.position, Some((fault, Arc::clone(reason))));
                 if fault == Fault::TooLarge && self.size_tells {
                     self.too_large = Some((blob.size, Arc::clone(reason), now));
                 }
@@ -138,7 +138,7 @@ impl Refusals {
                 self.found_limit = Some(((bytes / 2).min(self.batch_limit(now)), now));
             }
             // In a batch of several, the client calls a record with a wrong timestamp invalid.
-            (Fault::Timestamp, _) => self.accused.retain(|_, reason| reason.is_some()),
+            (Fault::Timestamp, _) => self.suspects.retain(|_, reason| reason.is_some()),
             _ => {}
         }
     }

@@ -68,7 +68,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             }
             None
         }));
-        let landing = lock(&self.outlet.pool).land(batch, worst.is_none(), now);
+        let landing = lock(&self.egress.pool).land(batch, worst.is_none(), now);
         match worst {
             Some((fault, reason)) => self.take_failure(number, &flight, &landing, fault, &reason),
             None => {
@@ -121,7 +121,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         self.refusals.learn(&flight.blobs, flight.is_sole, fault, reason, now);
         let cause = match fault {
             Fault::Bystander if !landing.was_overdue => {
-                lock(&self.outlet.pool).stop(flight.producer, now);
+                lock(&self.egress.pool).stop(flight.producer, now);
                 if let Some(transactions) = self.transactions.as_mut().filter(|_| !self.must_rewind)
                 {
                     transactions.note_failure(now);
@@ -161,7 +161,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
 
     /// Ends a producer after a failure, and with it the transaction.
     pub(super) fn fail(&mut self, producer: ProducerId, cause: String) {
-        lock(&self.outlet.pool).stop(producer, self.now);
+        lock(&self.egress.pool).stop(producer, self.now);
         if self.failed_producer.replace(producer) != Some(producer) {
             self.output.notices.push(Notice::Restart);
             if let Some(transactions) = &mut self.transactions {
@@ -179,11 +179,11 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             }
             self.timestamps.told_age = limits.timestamp_age;
         }
-        let mut pool = lock(&self.outlet.pool);
+        let mut pool = lock(&self.egress.pool);
         pool.meet(&metadata, self.now);
         if self.transactions.is_none() {
             let spec = self.spec(Role::Shared);
-            pool.prepare(&self.outlet.cluster, &spec, &self.topic.name, self.now);
+            pool.prepare(&self.egress.cluster, &spec, &self.topic.name, self.now);
         }
         drop(pool);
         if let Some(sorter) = &mut self.sorter {

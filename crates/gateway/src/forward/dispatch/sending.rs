@@ -31,7 +31,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Which batches go.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Urge {
+pub(super) enum SendMode {
     /// More blobs may come from the log, so only full ones.
     Full,
     Any,
@@ -47,19 +47,19 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         &mut self,
         turn: &mut Turn,
         numbers: impl Iterator<Item = usize>,
-        urge: Urge,
+        mode: SendMode,
     ) {
         for number in self.sorter().by_age(numbers, self.now) {
-            self.send_batches(turn, number, urge);
+            self.send_batches(turn, number, mode);
         }
     }
 
-    pub(super) fn send_batches(&mut self, turn: &mut Turn, number: usize, urge: Urge) {
-        while !turn.is_over() && self.send_batch(turn, number, urge).is_some() {}
+    pub(super) fn send_batches(&mut self, turn: &mut Turn, number: usize, mode: SendMode) {
+        while !turn.is_over() && self.send_batch(turn, number, mode).is_some() {}
     }
 
     /// `None` if the partition can send nothing now.
-    fn send_batch(&mut self, turn: &mut Turn, number: usize, urge: Urge) -> Option<()> {
+    fn send_batch(&mut self, turn: &mut Turn, number: usize, mode: SendMode) -> Option<()> {
         let now = self.now;
         let probation = self.partition(number).probation;
         let leader = self.partition(number).leader.filter(|it| !turn.full_links.contains(it))?;
@@ -78,15 +78,15 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let limit = self.fill_limit(turn, is_on_trial || turn.links[&leader].is_silent);
 
         let partition = &self.sorter().partitions[number];
-        let fill_time = match urge {
-            Urge::Full if turn.pace.is_some() => {
+        let fill_time = match mode {
+            SendMode::Full if turn.pace.is_some() => {
                 (turn.delay * PACED_FILL_ROUND_TRIPS).clamp(PACED_BATCH, LONGEST_FILL)
             }
             // No blob counts before the commit, so none gains from going early.
-            Urge::Full if self.transactions.is_some() => transactions::LONGEST,
-            Urge::Full => LONGEST_FILL,
-            Urge::Any if partition.flights.is_empty() => Duration::ZERO,
-            Urge::Any => (turn.delay / 4).max(SHORTEST_FILL),
+            SendMode::Full if self.transactions.is_some() => transactions::LONGEST,
+            SendMode::Full => LONGEST_FILL,
+            SendMode::Any if partition.flights.is_empty() => Duration::ZERO,
+            SendMode::Any => (turn.delay / 4).max(SHORTEST_FILL),
         };
         let due_at = |busy: &[u32]| {
             let (load, since) = partition.queue.available(busy)?;
@@ -112,7 +112,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             partition.flights.iter().filter_map(|it| due_at(&shape_for(it.producer)?.busy));
         let soonest = if wants_another { Some(now) } else { followers.chain(due_at(&[])).min() };
         if soonest.is_none_or(|at| at > now) {
-            if urge == Urge::Any {
+            if mode == SendMode::Any {
                 self.wait_for_more(number, soonest, limit);
             }
             return None;
@@ -137,7 +137,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             let shape = shape_for(producer).filter(|shape| is_due(&shape.busy))?;
             Some(if shape.is_behind_another() { 2 } else { u8::from(!shape.is_deep) })
         };
-        let chosen = lock(&self.outlet.pool).choose(&self.outlet.cluster, &request, rank, now);
+        let chosen = lock(&self.egress.pool).choose(&self.egress.cluster, &request, rank, now);
         let (id, producer) = match chosen {
             Ok(chosen) => chosen,
             Err(wait) => return self.note_wait(turn, leader, wait),
@@ -278,7 +278,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
 
         let timestamps =
             Vec::from_iter(blobs.iter().map(|it| self.timestamps.of(it.accepted, unix_now, now)));
-        let id = lock(&self.outlet.pool).launch(request, producer_id, size_of(&blobs), now);
+        let id = lock(&self.egress.pool).launch(request, producer_id, size_of(&blobs), now);
         let batch = Batch {
             id,
             topic: &self.topic.name,
@@ -290,14 +290,14 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let taken = producer.send(batch, &self.mailbox);
         if taken < blobs.len() {
             if !is_paid {
-                self.outlet.pacer.refund(&mut self.share, payload_of(&blobs[taken..]));
+                self.egress.pacer.refund(&mut self.share, payload_of(&blobs[taken..]));
             }
             blobs.drain(taken..).for_each(|blob| self.partition(number).queue.put_back(blob));
-            lock(&self.outlet.pool).shorten(id, size_of(&blobs), now);
+            lock(&self.egress.pool).shorten(id, size_of(&blobs), now);
         }
         if taken == 0 {
             // The producer has stopped since it was chosen.
-            lock(&self.outlet.pool).land(id, false, now);
+            lock(&self.egress.pool).land(id, false, now);
             self.wake_in(SHORTEST_FILL);
             return None;
         }
@@ -317,7 +317,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
 
     /// Returns whether the pace lets `bytes` go now.
     pub(super) fn pay(&mut self, turn: &mut Turn, bytes: u64) -> bool {
-        let Err(wait) = self.outlet.pacer.pay(&mut self.share, bytes, self.now) else {
+        let Err(wait) = self.egress.pacer.pay(&mut self.share, bytes, self.now) else {
             return true;
         };
         turn.is_paced = true;

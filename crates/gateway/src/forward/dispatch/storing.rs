@@ -105,20 +105,20 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         Some(())
     }
 
-    /// Calls `amend` on a blob that the lane holds and has not sent, if this is one.
-    fn amend(
+    /// Calls `update` on a blob that the lane holds and has not sent, if this is one.
+    fn update(
         &mut self,
         vehicle: u32,
         position: Position,
-        amend: impl FnOnce(&mut B, &mut Blob<B::Record>),
+        update: impl FnOnce(&mut B, &mut Blob<B::Record>),
     ) {
         if let Ok(at) = self.unsorted.binary_search_by_key(&position, |blob| blob.position) {
-            amend(&mut self.backlog, &mut self.unsorted[at]);
+            update(&mut self.backlog, &mut self.unsorted[at]);
         } else if let Some(sorter) = &mut self.sorter {
             let number = vehicle as usize % sorter.partitions.len();
             sorter.partitions[number]
                 .queue
-                .amend(vehicle, position, |blob| amend(&mut self.backlog, blob));
+                .update(vehicle, position, |blob| update(&mut self.backlog, blob));
         }
     }
 
@@ -130,7 +130,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         while !self.storing.wanted.is_empty() && self.storing.has_room() {
             let Some((position, vehicle)) = self.storing.wanted.pop_first() else { break };
             let mut upload = None;
-            self.amend(vehicle, position, |backlog, blob| {
+            self.update(vehicle, position, |backlog, blob| {
                 if let Value::Unstored(copied) = blob.value {
                     backlog.store(blob, mailbox);
                     upload = Some(Upload { vehicle, copied, since });
@@ -142,7 +142,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
 
     pub(super) fn take_stored(&mut self, position: Position, value: Value) {
         let Some(Upload { vehicle, .. }) = self.storing.under_way.remove(&position) else { return };
-        self.amend(vehicle, position, |_, blob| blob.set_value(value.clone()));
+        self.update(vehicle, position, |_, blob| blob.set_value(value.clone()));
         self.storing.answers.insert(position, value);
     }
 

@@ -48,9 +48,9 @@ impl Turn {
 
 impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<'_, B, C> {
     pub(super) fn begin_turn(&self) -> Turn {
-        let pace = self.outlet.pacer.rate();
+        let pace = self.egress.pacer.rate();
         let mut links = BTreeMap::new();
-        let pool = lock(&self.outlet.pool);
+        let pool = lock(&self.egress.pool);
         for leader in self.sorter().partitions.iter().filter_map(|partition| partition.leader) {
             links.entry(leader).or_insert_with(|| pool.view(leader, self.lane, pace, self.now));
         }

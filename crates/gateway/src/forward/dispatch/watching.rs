@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::ports::{Backlog, Cluster, Producer, Reach};
-use super::{Dispatcher, Input, Limit, Outlook};
+use super::{Dispatcher, Input, Limit, SendStatus};
 use crate::lock;
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -22,7 +22,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         }
         self.watched_at = Some(self.now);
         let overdue = self.find_overdue();
-        let reach = self.outlet.cluster.reach();
+        let reach = self.egress.cluster.reach();
         self.watch_transactions(&reach);
 
         let partitions = self.sorter.iter().flat_map(|sorter| &sorter.partitions);
@@ -39,7 +39,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
                 (Reach::Up | Reach::Unknown, _) => {}
             }
         }
-        self.output.outlook = Some(self.outlook(input.is_paused, &reach));
+        self.output.send_status = Some(self.send_status(input.is_paused, &reach));
     }
 
     /// Whether a lane with nothing to send could send if it had.
@@ -49,7 +49,7 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
 
     /// Marks the batches that are overdue. If there are any, returns what there is to say about them.
     fn find_overdue(&mut self) -> Option<Option<String>> {
-        let mut pool = lock(&self.outlet.pool);
+        let mut pool = lock(&self.egress.pool);
         pool.watch(self.now);
         let mut longest = None;
         for (number, partition) in
@@ -84,19 +84,22 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             && transactions.open_since().is_none();
     }
 
-    fn outlook(&self, is_paused: bool, reach: &Reach) -> Outlook {
+    fn send_status(&self, is_paused: bool, reach: &Reach) -> SendStatus {
         let next = self.unsorted.front().map(|blob| blob.accepted);
-        let mut outlook =
-            Outlook { in_flight_bytes: self.in_flight_bytes, oldest: next, ..Outlook::default() };
+        let mut send_status = SendStatus {
+            in_flight_bytes: self.in_flight_bytes,
+            oldest: next,
+            ..SendStatus::default()
+        };
         let is_cut_off = matches!(reach, Reach::Down(_)) && !is_paused && self.has_blobs();
         let Some(sorter) = &self.sorter else {
-            return Outlook { limit: is_cut_off.then_some(Limit::Link), ..outlook };
+            return SendStatus { limit: is_cut_off.then_some(Limit::Link), ..send_status };
         };
         let turn = self.begin_turn();
-        outlook.oldest = sorter.oldest().or(next);
-        outlook.round_trip = turn.known_delay();
+        send_status.oldest = sorter.oldest().or(next);
+        send_status.round_trip = turn.known_delay();
         if is_paused || !self.has_blobs() {
-            return outlook;
+            return send_status;
         }
         let partitions = sorter.partitions.iter();
         let stuck = partitions.clone().position(|it| {
@@ -107,7 +110,9 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
         let mut flights = partitions.clone().flat_map(|it| &it.flights);
         let is_slow = flights.any(|it| self.now - it.sent_at > SLOW + self.tuning.linger);
         let fullest = || (0..).zip(partitions.clone()).max_by_key(|(_, it)| it.queue.load().bytes);
-        (outlook.limit, outlook.partition) = match self.holdups.limit(turn.is_throttled(), self.now)
+        (send_status.limit, send_status.partition) = match self
+            .holdups
+            .limit(turn.is_throttled(), self.now)
         {
             _ if is_link_silent || (is_cut_off && self.in_flight_bytes == 0) => {
                 (Some(Limit::Link), None)
@@ -120,6 +125,6 @@ impl<B: Backlog, C: Cluster<Producer: Producer<Record = B::Record>>> Dispatcher<
             Some(Limit::Partition) => (Some(Limit::Partition), fullest().map(|(number, _)| number)),
             limit => (limit, None),
         };
-        outlook
+        send_status
     }
 }

@@ -7,9 +7,9 @@ use pmlog::ExcerptName;
 
 use crate::replica::store::Segments;
 
-/// What the lane has to tell its mission.
+/// What the lane has to tell the rescue.
 #[derive(Default)]
-pub(super) struct Tidings {
+pub(super) struct Feedback {
     /// Each record before this ordinal is in Kafka, parked in the store, or among the `losses`.
     pub passed: u64,
     pub losses: Vec<Loss>,
@@ -33,5 +33,5 @@ pub(super) struct Assignment {
     pub ordinals: Range<u64>,
     /// Whether an earlier rescuer may have passed lost records without a commit that lists them.
     pub follows_loss: bool,
-    pub tidings: Mutex<Tidings>,
+    pub feedback: Mutex<Feedback>,
 }

@@ -126,7 +126,7 @@ impl<'a> ReplicaBacklog<'a> {
     }
 
     fn publish(&self) {
-        lock(&self.lane.tidings).passed = self.cursor().ordinal;
+        lock(&self.lane.feedback).passed = self.cursor().ordinal;
     }
 
     /// The next record that is neither damaged nor on loan.
@@ -208,7 +208,7 @@ impl<'a> ReplicaBacklog<'a> {
             };
             let ordinals = lost.start..end.min(ordinal);
             lost.start = ordinals.end;
-            lock(&self.lane.tidings).losses.push(Loss { ordinals, cause, damaged });
+            lock(&self.lane.feedback).losses.push(Loss { ordinals, cause, damaged });
         }
     }
 
@@ -319,7 +319,7 @@ impl Backlog for ReplicaBacklog<'_> {
     fn give_up(&mut self, blob: Blob<Record>, cause: &str) {
         let ordinal = blob.record.ordinal();
         let cause = format!("{cause}, which had the blob {}", name_of(&blob.record).id);
-        lock(&self.lane.tidings).losses.push(Loss {
+        lock(&self.lane.feedback).losses.push(Loss {
             ordinals: ordinal..ordinal + 1,
             cause,
             damaged: None,
@@ -332,8 +332,8 @@ impl Backlog for ReplicaBacklog<'_> {
         let name = name_of(&blob.record);
         let topic = self.lane.redirected_to.as_ref().unwrap_or(&self.lane.topic);
         let what = format!("the blob {} of {} bytes for {topic}", name.id, blob.len());
-        let (slip, payload) = blobs::slip_of(&blob, &self.lane.topic, refusal);
-        let file = [&slip.first_line(payload)[..], payload].concat();
+        let (metadata, payload) = blobs::metadata_of(&blob, &self.lane.topic, refusal);
+        let file = [&metadata.first_line(payload)[..], payload].concat();
         if let Err(error) =
             store::block_on(self.folder.put(&Object::Parked(name.id.clone()), file.into()))
         {

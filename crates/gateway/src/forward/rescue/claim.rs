@@ -19,11 +19,12 @@ pub(super) struct HeldClaim {
 }
 
 impl HeldClaim {
-    /// Waits for another's claim to end. Without `outwaits`, it returns `None` once that is seen to be renewed.
+    /// Waits for another's claim to end. Without `keeps_waiting`, it returns `None` once that is
+    /// seen to be renewed.
     pub(super) async fn take(
         folder: &Folder,
         holder: &str,
-        outwaits: bool,
+        keeps_waiting: bool,
     ) -> Result<Option<Self>, StoreError> {
         let mut watched = None;
         loop {
@@ -38,10 +39,10 @@ impl HeldClaim {
                 Some((term, stamp, Some(other))) => {
                     let since = match watched.take() {
                         Some((seen, since)) if seen == (term, stamp.clone()) => since,
-                        Some(_) if !outwaits => return Ok(None),
+                        Some(_) if !keeps_waiting => return Ok(None),
                         Some(_) => Instant::now(),
                         None => {
-                            if outwaits {
+                            if keeps_waiting {
                                 tracing::info!(
                                     "waiting for the claim of {other:?} to end or expire"
                                 );

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::Rescuer;
-use super::mission::Mission;
+use super::log_rescue::LogRescue;
 use super::round::Ending;
 use super::survey::Survey;
 use crate::blob_store::StoreError;
@@ -138,30 +138,30 @@ impl Rescue {
     }
 
     /// Delivers a log's backlog, for as long as that takes or until `stop`. Its parked blobs go to the
-    /// log `heir`, whose gateway adopts them.
+    /// log `adopter`, whose gateway adopts them.
     ///
     /// # Errors
     /// If the store has no such log, or cannot be used.
     pub fn deliver(
         &self,
         log: &str,
-        heir: Option<&str>,
+        adopter: Option<&str>,
         stop: &CancellationToken,
     ) -> Result<RescueReport, StoreError> {
-        heir.map(|heir| self.survey_of(heir)).transpose()?;
+        adopter.map(|adopter| self.survey_of(adopter)).transpose()?;
         if self.survey_of(log)?.has_staged_backlog() && self.rescuer.blob_store.is_none() {
             return Err(StoreError(format!(
                 "the log {log} has large blobs, which need --blob-store"
             )));
         }
-        let mut mission = Mission::new(&self.rescuer, self.folder(log), stop);
-        mission.heir = heir.filter(|&heir| heir != log);
-        let ending = mission.run().map_err(|error| self.failed(error))?;
-        let standing = std::mem::take(&mut *lock(&self.rescuer.standing));
+        let mut log_rescue = LogRescue::new(&self.rescuer, self.folder(log), stop);
+        log_rescue.adopter = adopter.filter(|&adopter| adopter != log);
+        let ending = log_rescue.run().map_err(|error| self.failed(error))?;
+        let status = std::mem::take(&mut *lock(&self.rescuer.status));
         Ok(RescueReport {
-            delivered_records: standing.delivered.records,
-            delivered_bytes: standing.delivered.bytes,
-            lost_records: standing.lost,
+            delivered_records: status.delivered.records,
+            delivered_bytes: status.delivered.bytes,
+            lost_records: status.lost,
             parked_records: if let Ending::Done(parked) = ending { parked as u64 } else { 0 },
             is_finished: matches!(ending, Ending::Done(_)),
         })

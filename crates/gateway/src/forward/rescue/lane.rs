@@ -14,7 +14,7 @@ use super::backlog::ReplicaBacklog;
 use crate::forward::client::Brokers;
 use crate::forward::dispatch::ports::{Mailbox, Trouble};
 use crate::forward::dispatch::{
-    Delivered, Destination, Dispatcher, ExactlyOnce, Input, Notice, Outlet,
+    Delivered, Destination, Dispatcher, Egress, ExactlyOnce, Input, Notice,
 };
 use crate::forward::uploader::Uploader;
 use crate::replica::store::Folder;
@@ -33,7 +33,7 @@ type RescueDispatcher<'a> = Dispatcher<'a, ReplicaBacklog<'a>, Brokers>;
 pub(super) struct RescuedLane<'a> {
     pub rescuer: &'a Rescuer,
     pub folder: &'a Folder,
-    pub outlet: &'a Outlet<Brokers>,
+    pub egress: &'a Egress<Brokers>,
     pub uploader: &'a Arc<Uploader>,
     pub is_exactly_once: bool,
     pub may_be_made: bool,
@@ -64,7 +64,7 @@ impl RescuedLane<'_> {
         let mailbox = Mailbox::new(waker);
         let mut dispatcher = Dispatcher::new(
             backlog,
-            self.outlet,
+            self.egress,
             self.lane.number,
             mailbox,
             Delivered::default(),
@@ -90,12 +90,12 @@ impl RescuedLane<'_> {
         while !dispatcher.has_stopped() && Instant::now() < deadline {
             self.step(&mut dispatcher, true);
         }
-        lock(&self.lane.tidings).trouble = None;
+        lock(&self.lane.feedback).trouble = None;
     }
 
     /// Steps and sleeps. Returns whether it has delivered blobs, and whether a producer has failed.
     fn step(&self, dispatcher: &mut RescueDispatcher<'_>, is_stopping: bool) -> (bool, bool) {
-        let Assignment { topic, redirected_to, tidings, .. } = self.lane;
+        let Assignment { topic, redirected_to, feedback, .. } = self.lane;
         let topic = redirected_to.as_ref().unwrap_or(topic);
         let output = dispatcher.step(Input {
             now: Instant::now(),
@@ -123,15 +123,15 @@ impl RescuedLane<'_> {
         }
         if delivered.records > 0 {
             kill_point("rescue-delivered");
-            let mut standing = lock(&self.rescuer.standing);
-            standing.delivered = standing.delivered + delivered;
+            let mut status = lock(&self.rescuer.status);
+            status.delivered = status.delivered + delivered;
         }
         let mut has_failed = false;
         for notice in output.notices {
             match notice {
-                Notice::Progress => lock(tidings).trouble = None,
+                Notice::Progress => lock(feedback).trouble = None,
                 Notice::Trouble(Trouble::Passing(error) | Trouble::NeedsOperator(error)) => {
-                    lock(tidings).trouble = Some(format!("cannot deliver to {topic}: {error}"));
+                    lock(feedback).trouble = Some(format!("cannot deliver to {topic}: {error}"));
                 }
                 Notice::Restart => has_failed = true,
                 Notice::Warning(warning) => tracing::warn!("rescuing blobs for {topic}: {warning}"),

@@ -12,7 +12,7 @@ mod backlog;
 mod claim;
 mod command;
 mod lane;
-mod mission;
+mod log_rescue;
 mod round;
 mod survey;
 mod watch;
@@ -38,19 +38,19 @@ pub(crate) struct Rescuer {
     bucket: Bucket,
     /// What its claims call it.
     name: String,
-    terms: ArcSwap<(Kafka, Limits)>,
+    settings: ArcSwap<(Kafka, Limits)>,
     /// For a log whose heartbeat is lost.
     progress_topic: Option<String>,
     blob_store: Option<BlobStore>,
     pacer: Arc<Pacer>,
     budget: Arc<Budget>,
     trace: Arc<Trace>,
-    standing: Mutex<Standing>,
+    status: Mutex<RescuerStatus>,
 }
 
 /// What a rescuer is doing, and has done since it was made.
 #[derive(Clone, Default)]
-pub(crate) struct Standing {
+pub(crate) struct RescuerStatus {
     pub log: Option<String>,
     pub trouble: Option<String>,
     pub delivered: Tally,
@@ -69,22 +69,22 @@ impl Rescuer {
         Self {
             bucket,
             name: format!("{} {:08x}", host::name(), fastrand::u32(..)),
-            terms: ArcSwap::from_pointee((settings.kafka().clone(), settings.limits)),
+            settings: ArcSwap::from_pointee((settings.kafka().clone(), settings.limits)),
             progress_topic: settings.forwarding.progress_topic.clone(),
             blob_store,
             pacer,
             budget,
             trace,
-            standing: Mutex::default(),
+            status: Mutex::default(),
         }
     }
 
     /// For the rescues that begin from now on.
     pub(super) fn reconfigure(&self, kafka: &Kafka, limits: &Limits) {
-        self.terms.store((kafka.clone(), *limits).into());
+        self.settings.store((kafka.clone(), *limits).into());
     }
 
-    pub(crate) fn standing(&self) -> Standing {
-        lock(&self.standing).clone()
+    pub(crate) fn status(&self) -> RescuerStatus {
+        lock(&self.status).clone()
     }
 }

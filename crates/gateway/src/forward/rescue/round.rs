@@ -14,7 +14,7 @@ use super::lane::RescuedLane;
 use super::survey::{Survey, Surveyed};
 use crate::blob_store::StoreError;
 use crate::forward::client::Brokers;
-use crate::forward::dispatch::Outlet;
+use crate::forward::dispatch::Egress;
 use crate::forward::uploader::Uploader;
 use crate::log_throttle::LogThrottle;
 use crate::replica::store::{Folder, Notes, Object, Rescued, block_on};
@@ -95,7 +95,7 @@ impl<'a> Round<'a> {
             segments: lane.segments.clone(),
             ordinals: lane.left.clone(),
             follows_loss: notes.rescued.get(&number).is_some_and(|it| it.lost > 0),
-            tidings: Default::default(),
+            feedback: Default::default(),
         })
     }
 
@@ -113,7 +113,7 @@ impl<'a> Round<'a> {
 
     fn deliver(&mut self, lanes: &[Assignment]) -> Result<Option<Ending>, StoreError> {
         let Self { rescuer, folder, stop, .. } = *self;
-        let (kafka, limits) = &**rescuer.terms.load();
+        let (kafka, limits) = &**rescuer.settings.load();
         let heartbeat = self.survey.notes.heartbeat.as_ref();
         let progress_topic =
             heartbeat.map_or(&rescuer.progress_topic, |it| &it.progress_topic).clone();
@@ -129,8 +129,8 @@ impl<'a> Round<'a> {
         let no_thread = |error| StoreError(format!("cannot start a thread: {error}"));
         let brokers = Brokers::new(kafka.clone(), progress_topic).map_err(no_thread)?;
         let tuning = brokers.tuning(limits);
-        let outlet = Arc::new(Outlet::with_pacer(brokers, tuning, Arc::clone(&rescuer.pacer)));
-        let uploader = Arc::new(Uploader::new(rescuer.blob_store.clone(), None, &outlet));
+        let egress = Arc::new(Egress::with_pacer(brokers, tuning, Arc::clone(&rescuer.pacer)));
+        let uploader = Arc::new(Uploader::new(rescuer.blob_store.clone(), None, &egress));
         let records = self.survey.backlog_records();
         tracing::info!("rescuing {records} blobs of the log {}", folder.log);
 
@@ -144,7 +144,7 @@ impl<'a> Round<'a> {
                 let lane = RescuedLane {
                     rescuer,
                     folder,
-                    outlet: &outlet,
+                    egress: &egress,
                     uploader: &uploader,
                     is_exactly_once,
                     may_be_made,
@@ -157,7 +157,7 @@ impl<'a> Round<'a> {
             Ok(self.supervise(lanes, &uploader, || threads.iter().all(|it| it.is_finished())))
         });
         uploader.stop();
-        outlet.close();
+        egress.close();
         ending
     }
 
@@ -180,7 +180,7 @@ impl<'a> Round<'a> {
                 Ok(ending) => return ending,
                 Err(error) => Some(format!("cannot use {}: {error}", self.folder.bucket.url())),
             };
-            let of_lanes = lanes.iter().find_map(|lane| lock(&lane.tidings).trouble.clone());
+            let of_lanes = lanes.iter().find_map(|lane| lock(&lane.feedback).trouble.clone());
             self.note_trouble(of_store.or(uploader.trouble()).or(of_lanes));
             if self.is_unattended && self.moved_at.elapsed() > STALL {
                 return Some(Ending::Stalled);
@@ -196,7 +196,7 @@ impl<'a> Round<'a> {
         {
             tracing::warn!("{trouble}");
         }
-        lock(&self.rescuer.standing).trouble = trouble;
+        lock(&self.rescuer.status).trouble = trouble;
     }
 
     /// Reports what is lost, notes what is passed, and only then deletes the passed objects.
@@ -204,9 +204,9 @@ impl<'a> Round<'a> {
         let folder = self.folder;
         let mut passed = Vec::new();
         for lane in lanes {
-            let mut tidings = lock(&lane.tidings);
-            passed.push((lane.number, tidings.passed));
-            self.losses.extend(tidings.losses.drain(..).map(|loss| (lane.number, loss)));
+            let mut feedback = lock(&lane.feedback);
+            passed.push((lane.number, feedback.passed));
+            self.losses.extend(feedback.losses.drain(..).map(|loss| (lane.number, loss)));
         }
         // The notes are read after the losses are taken, so that the notes explain each object
         // which someone else has deleted.
@@ -260,7 +260,7 @@ impl<'a> Round<'a> {
             folder.log
         );
         self.held.claim.lanes.entry(lane).or_default().lost += count;
-        lock(&self.rescuer.standing).lost += count;
+        lock(&self.rescuer.status).lost += count;
     }
 
     /// A segment goes only if the claim names it or a later one, which is what an origin goes by.

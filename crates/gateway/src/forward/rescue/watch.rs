@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Rescuer;
-use super::mission::Mission;
+use super::log_rescue::LogRescue;
 use super::round::Ending;
 use crate::blob_store::StoreError;
 use crate::lock;
@@ -84,11 +84,11 @@ impl Watch<'_> {
 
     fn rescue(&self, log: String, after_rescue: impl Fn()) {
         let folder = Folder { bucket: self.rescuer.bucket.clone(), log: log.clone() };
-        let mut mission = Mission::new(self.rescuer, folder, self.stop);
-        mission.is_unattended = true;
-        mission.heir = Some(self.own_log);
-        let ending = mission.run();
-        if !mission.has_claimed() && ending.is_ok() {
+        let mut log_rescue = LogRescue::new(self.rescuer, folder, self.stop);
+        log_rescue.is_unattended = true;
+        log_rescue.adopter = Some(self.own_log);
+        let ending = log_rescue.run();
+        if !log_rescue.has_claimed() && ending.is_ok() {
             return;
         }
         after_rescue();
@@ -113,6 +113,6 @@ impl Watch<'_> {
     }
 
     fn set_trouble(&self, trouble: Option<String>) {
-        lock(&self.rescuer.standing).trouble = trouble;
+        lock(&self.rescuer.status).trouble = trouble;
     }
 }

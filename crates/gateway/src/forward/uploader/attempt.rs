@@ -212,7 +212,7 @@ async fn request<T>(
     call: impl Future<Output = object_store::Result<T>>,
 ) -> Result<T, StoreError> {
     let began = Instant::now();
-    let limit = uploader.patience.limit();
+    let limit = uploader.timeout.limit();
     let mut call = pin!(call);
     let mut answer = timeout(SLOW, &mut call).await;
     if answer.is_err() {
@@ -220,10 +220,10 @@ async fn request<T>(
         answer = timeout(limit - SLOW, call).await;
     }
     let Ok(answer) = answer else {
-        uploader.patience.note_timeout(limit);
+        uploader.timeout.note_timeout(limit);
         return Err(StoreError::silent_for(limit));
     };
     let answer = answer?;
-    uploader.patience.note_answer(began.elapsed());
+    uploader.timeout.note_answer(began.elapsed());
     Ok(answer)
 }

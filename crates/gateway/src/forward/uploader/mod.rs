@@ -20,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::client::Brokers;
 use super::dispatch::ports::{Event, Mailbox, Position, Reference, Value};
-use super::dispatch::{Outlet, Share};
-use crate::blob_store::{BlobStore, PART, Patience, StoreUrl};
+use super::dispatch::{Egress, Share};
+use crate::blob_store::{AdaptiveTimeout, BlobStore, PART, StoreUrl};
 use crate::envelope::Summary;
 use crate::files::make_folder;
 use crate::log_throttle::LogThrottle;
@@ -74,13 +74,13 @@ pub(crate) struct Uploader {
     /// `None` in a rescue.
     home: Option<Home>,
     stopped: CancellationToken,
-    outlet: Arc<Outlet<Brokers>>,
+    egress: Arc<Egress<Brokers>>,
     /// All uploads together have one share of the pace, as a lane has, and those of priority
     /// lanes another.
     shares: [tokio::sync::Mutex<Share>; 2],
     turns: Semaphore,
     memory: Arc<Semaphore>,
-    patience: Patience,
+    timeout: AdaptiveTimeout,
     condition: Mutex<Condition>,
 }
 
@@ -96,17 +96,17 @@ impl Uploader {
     pub(super) fn new(
         store: Option<BlobStore>,
         home: Option<Home>,
-        outlet: &Arc<Outlet<Brokers>>,
+        egress: &Arc<Egress<Brokers>>,
     ) -> Self {
         Self {
             store,
             home,
             stopped: CancellationToken::new(),
-            outlet: Arc::clone(outlet),
+            egress: Arc::clone(egress),
             shares: [Share::new().into(), Share::new().into()],
             turns: Semaphore::new(AT_ONCE),
             memory: Arc::new(Semaphore::new(MEMORY)),
-            patience: Patience::default(),
+            timeout: AdaptiveTimeout::default(),
             condition: Mutex::default(),
         }
     }
@@ -218,7 +218,7 @@ impl Uploader {
 
     /// Returns when `--forward-rate` lets `bytes` go.
     async fn pay(&self, mut bytes: u64, is_priority: bool) {
-        let pacer = &self.outlet.pacer;
+        let pacer = &self.egress.pacer;
         while let Some(rate) = pacer.rate().filter(|_| bytes > 0) {
             let step = bytes.min(1 + (rate as f64 * PACED_STEP.as_secs_f64()) as u64);
             let mut share = self.shares[usize::from(is_priority)].lock().await;

@@ -69,7 +69,7 @@ impl Messages {
         if let Some(message) = self.small_message() {
             // Few messages find the memory spent, so only those are looked into.
             return ingest.whole(message.clone(), false).or_else(|refusal| {
-                let is_priority = foresee(ingest, &message, sender);
+                let is_priority = peek_sender(ingest, &message, sender);
                 if is_priority { ingest.whole(message, true) } else { Err(refusal) }
             });
         }
@@ -113,7 +113,7 @@ impl Messages {
                 upload.wait(self.has_more()).await??;
             }
             let start = &self.unread[..missing.min(self.unread.len())];
-            upload.set_priority(foresee(ingest, start, sender));
+            upload.set_priority(peek_sender(ingest, start, sender));
         }
         upload.announce(Some(missing as u64))?;
         while missing > 0 {
@@ -134,7 +134,7 @@ impl Messages {
 
 /// Notes whose message begins with `start`, and returns whether its stream has priority. Encoders
 /// write the fields in the order of their numbers, so the vehicle and the stream come first.
-fn foresee(ingest: &Ingest, mut start: &[u8], sender: &mut Sender) -> bool {
+fn peek_sender(ingest: &Ingest, mut start: &[u8], sender: &mut Sender) -> bool {
     let mut field = |number: u8| {
         let mut rest = start.strip_prefix(&[number << 3 | 2])?;
         let len = prost::decode_length_delimiter(&mut rest).ok()?;

@@ -40,7 +40,7 @@ pub(super) fn routes(ingest: &Arc<Ingest>) -> Router<Arc<Ingest>> {
         .route(APPEND, post(append))
         .route(APPEND_STREAM, post(append_stream))
         .merge(standard::routes(ingest))
-        .route_layer(map_request_with_state(Arc::clone(ingest), insist_on_grpc))
+        .route_layer(map_request_with_state(Arc::clone(ingest), require_grpc))
 }
 
 fn is_grpc(head: &Parts) -> bool {
@@ -50,7 +50,7 @@ fn is_grpc(head: &Parts) -> bool {
 }
 
 /// gRPC refuses under the status 200, which any other client would take for a receipt.
-async fn insist_on_grpc(
+async fn require_grpc(
     State(ingest): State<Arc<Ingest>>,
     request: Request,
 ) -> Result<Request, Response> {

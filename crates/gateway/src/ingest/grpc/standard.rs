@@ -59,7 +59,7 @@ pub(super) fn routes(ingest: &Arc<Ingest>) -> Router<Arc<Ingest>> {
         let builder = Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let sound = "the descriptors are the compiler's";
+    let why_valid = "the descriptors are the compiler's";
     Router::new()
         .route_service(
             "/grpc.health.v1.Health/{method}",
@@ -68,11 +68,14 @@ pub(super) fn routes(ingest: &Arc<Ingest>) -> Router<Arc<Ingest>> {
         .route_layer(map_request(refresh))
         .route_service(
             "/grpc.reflection.v1.ServerReflection/{method}",
-            reflection().build_v1().expect(sound).max_decoding_message_size(LARGEST_MESSAGE),
+            reflection().build_v1().expect(why_valid).max_decoding_message_size(LARGEST_MESSAGE),
         )
         .route_service(
             "/grpc.reflection.v1alpha.ServerReflection/{method}",
-            reflection().build_v1alpha().expect(sound).max_decoding_message_size(LARGEST_MESSAGE),
+            reflection()
+                .build_v1alpha()
+                .expect(why_valid)
+                .max_decoding_message_size(LARGEST_MESSAGE),
         )
         .route_layer(map_request_with_state(ingest.limits().read_timeout, bound_body))
 }

@@ -129,7 +129,7 @@ impl<'a> Reader<'a> {
 
     /// HTTP/2 holds what the client sends meanwhile, so this counts as an upload that is silent.
     async fn wait_for_slot(&mut self) -> Result<AnswerSlot<'a>, Refusal> {
-        let patience = self.ingest.limits().read_timeout;
+        let read_timeout = self.ingest.limits().read_timeout;
         let mut unread = self.ingest.budget.open();
         unread.become_slow(Instant::now(), HTTP2_WINDOW.into())?;
         loop {
@@ -137,11 +137,11 @@ impl<'a> Reader<'a> {
                 biased;
                 refusal = unread.shed() => return Err(refusal),
                 slot = self.outbox.reserve() => return Ok(slot.ok()),
-                () = sleep(patience) => {}
+                () = sleep(read_timeout) => {}
             }
             // While receipts are due, it is the client that waits for us.
             if self.receipts_due.load(Relaxed) == 0 {
-                return Err(Refusal::unread_answers(patience));
+                return Err(Refusal::unread_answers(read_timeout));
             }
         }
     }
@@ -154,7 +154,7 @@ impl Tag for AnswerSlot<'_> {
         false
     }
 
-    fn patience(&self) -> Duration {
+    fn retry_timeout(&self) -> Duration {
         Duration::ZERO
     }
 }

@@ -11,7 +11,7 @@ use super::MqttCount;
 use super::ending::{Cutoff, code, ends_any_connection, final_code};
 use super::output::{Output, PUBACK, PUBCOMP, PUBREC};
 use super::packet::{Qos, Version};
-use super::publisher::{PATIENCE, Publisher};
+use super::publisher::{Publisher, RETRY_TIMEOUT};
 use super::unreleased::Exchange;
 use crate::ingest::pipeline::{Answers, Tag};
 use crate::ingest::receipt::Receipt;
@@ -19,7 +19,7 @@ use crate::ingest::{Refusal, Via};
 use crate::listener::GRACE;
 
 /// A packet that waits for its answer.
-pub(super) enum Owed {
+pub(super) enum PendingAnswer {
     Publish {
         qos: Qos,
         version: Version,
@@ -34,7 +34,7 @@ pub(super) enum Owed {
     Ping,
 }
 
-impl Tag for Owed {
+impl Tag for PendingAnswer {
     const VIA: Via = Via::Mqtt;
 
     fn goes_on_after(&self, refusal: &Refusal) -> bool {
@@ -47,10 +47,10 @@ impl Tag for Owed {
         }
     }
 
-    fn patience(&self) -> Duration {
+    fn retry_timeout(&self) -> Duration {
         match self {
             Self::Publish { qos: Qos::AtMostOnce, .. } => Duration::ZERO,
-            _ => PATIENCE,
+            _ => RETRY_TIMEOUT,
         }
     }
 
@@ -81,11 +81,11 @@ fn acknowledgement(qos: Qos) -> Option<(u8, u16)> {
 }
 
 impl Writer<'_> {
-    fn accept(&mut self, owed: Owed, receipt: Option<Receipt>) {
+    fn accept(&mut self, owed: PendingAnswer, receipt: Option<Receipt>) {
         let mqtt = self.publisher.mqtt;
         let grants = || mqtt.settings.load().grants_subscriptions;
         match owed {
-            Owed::Publish { qos, exchange, .. } => {
+            PendingAnswer::Publish { qos, exchange, .. } => {
                 if receipt.is_none() {
                     mqtt.count(MqttCount::Empty);
                 }
@@ -96,15 +96,15 @@ impl Writer<'_> {
                     self.output.acknowledge(kind, id);
                 }
             }
-            Owed::Repeat(id, original) if original.is_stored() => {
+            PendingAnswer::Repeat(id, original) if original.is_stored() => {
                 self.output.acknowledge(PUBREC, id)
             }
             // The connection has outlived that refusal, so it was final and the version is 5.
-            Owed::Repeat(id, _) => {
+            PendingAnswer::Repeat(id, _) => {
                 self.output.refuse(PUBREC, id, code::NOT_ACCEPTED, "it repeats a refused publish")
             }
             // Paho releases a refused publish too, and reports only this answer.
-            Owed::Release(id, exchange)
+            PendingAnswer::Release(id, exchange)
                 if self.publisher.version == Version::V5
                     && !exchange.as_ref().is_some_and(|it| it.is_stored()) =>
             {
@@ -115,21 +115,25 @@ impl Writer<'_> {
                     "the session has no such publish",
                 )
             }
-            Owed::Release(id, _) => self.output.acknowledge(PUBCOMP, id),
-            Owed::Subscribe(id, asked) => self.output.answer_subscribe(id, asked, grants()),
-            Owed::Unsubscribe(id, filters) => self.output.answer_unsubscribe(id, filters, grants()),
-            Owed::Ping => self.output.answer_ping(),
+            PendingAnswer::Release(id, _) => self.output.acknowledge(PUBCOMP, id),
+            PendingAnswer::Subscribe(id, asked) => {
+                self.output.answer_subscribe(id, asked, grants())
+            }
+            PendingAnswer::Unsubscribe(id, filters) => {
+                self.output.answer_unsubscribe(id, filters, grants())
+            }
+            PendingAnswer::Ping => self.output.answer_ping(),
         }
     }
 
     /// Ends the connection without a word. What it has stored meanwhile is still noted in the session,
     /// so that a repeat under QoS 2 is not stored again.
-    fn withhold(&mut self, owed: Owed, outcome: Result<Option<Receipt>, Refusal>) {
+    fn withhold(&mut self, owed: PendingAnswer, outcome: Result<Option<Receipt>, Refusal>) {
         let unreplicated = match &outcome {
             Err(Refusal::Unreplicated(id)) => Some(id),
             _ => None,
         };
-        if let Owed::Publish { exchange: Some(exchange), .. } = owed {
+        if let PendingAnswer::Publish { exchange: Some(exchange), .. } = owed {
             if let Some(id) = unreplicated {
                 exchange.unreplicated.get_or_init(|| id.clone());
             }
@@ -141,10 +145,10 @@ impl Writer<'_> {
         }
     }
 
-    fn refuse(&mut self, owed: Owed, refusal: Refusal) -> Result<(), Refusal> {
+    fn refuse(&mut self, owed: PendingAnswer, refusal: Refusal) -> Result<(), Refusal> {
         let mqtt = self.publisher.mqtt;
         let goes_on = owed.goes_on_after(&refusal);
-        let Owed::Publish { qos, exchange, .. } = owed else { return Err(refusal) };
+        let PendingAnswer::Publish { qos, exchange, .. } = owed else { return Err(refusal) };
         if let Some(exchange) = exchange {
             exchange.set_outcome(false);
         }
@@ -164,10 +168,10 @@ impl Writer<'_> {
     }
 }
 
-impl Answers<Owed> for Writer<'_> {
+impl Answers<PendingAnswer> for Writer<'_> {
     fn answer(
         &mut self,
-        owed: Owed,
+        owed: PendingAnswer,
         outcome: Result<Option<Receipt>, Refusal>,
     ) -> Result<(), Refusal> {
         if self.unreplicated.is_some() || matches!(outcome, Err(Refusal::Unreplicated(_))) {

@@ -25,10 +25,10 @@ pub(super) struct Connection<'a> {
 
 impl Connection<'_> {
     /// Returns once all that it has read is stored and answered, or refused.
-    pub(super) async fn converse(&mut self) -> Ending {
+    pub(super) async fn serve_packets(&mut self) -> Ending {
         let Self { publisher, reader, output, place } = self;
         let publisher = &*publisher;
-        let cutoff = &Cutoff::new(reader.session.ousted().child_token());
+        let cutoff = &Cutoff::new(reader.session.evicted().child_token());
         let watching = async {
             cutoff.cut(publisher.until_invalid().await);
             std::future::pending().await
@@ -92,7 +92,7 @@ impl Connection<'_> {
             if delay > 0 {
                 session.detach(expiry);
                 let waiting = stop.run_until_cancelled(sleep(Duration::from_secs(delay.into())));
-                session.ousted().run_until_cancelled(waiting).await;
+                session.evicted().run_until_cancelled(waiting).await;
             }
             if let Some(will) = will.filter(|_| delay == 0 || !session.is_resumed()) {
                 Box::pin(publisher.store_will(*will)).await;

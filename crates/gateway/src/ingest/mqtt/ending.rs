@@ -65,7 +65,7 @@ pub(super) fn ends_any_connection(refusal: &Refusal) -> bool {
 #[derive(Debug)]
 pub(super) enum Ending {
     /// The client sent a DISCONNECT.
-    Goodbye,
+    Disconnected,
     /// The link closed between two packets.
     Hangup,
     KeepAlive,
@@ -93,7 +93,7 @@ impl Ending {
     /// Its place in [`REASONS`](Self::REASONS).
     pub(super) fn reason(&self) -> usize {
         match self {
-            Self::Goodbye => 0,
+            Self::Disconnected => 0,
             Self::Hangup | Self::Refused(Refusal::BrokenLink(_)) => 1,
             Self::KeepAlive => 2,
             Self::TakenOver => 3,
@@ -141,7 +141,8 @@ impl From<Fault> for Ending {
     }
 }
 
-/// Ends a connection's waits for its client, even within a packet. What it has read is still stored or refused.
+/// Ends a connection's waits for its client, even within a packet. What it has read is still stored
+/// or refused.
 pub(super) struct Cutoff {
     token: CancellationToken,
     cause: Mutex<Option<Refusal>>,

@@ -122,7 +122,7 @@ impl Protocol for Mqtt {
 
     async fn serve(&self, client: Client) {
         let Some(mut connection) = Box::pin(opening::open(self, client)).await else { return };
-        let ending = connection.converse().await;
+        let ending = connection.serve_packets().await;
         Box::pin(connection.end(ending)).await;
     }
 }

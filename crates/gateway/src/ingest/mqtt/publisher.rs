@@ -18,7 +18,7 @@ use crate::settings::{DEFAULT_STREAM, Destination};
 use crate::trace::Sender;
 
 /// How long a message waits for a refusal that may pass. Its connection is not read meanwhile.
-pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const RETRY_TIMEOUT: Duration = Duration::from_secs(3);
 /// A credential is judged again at least this often, in case the clock has been set.
 const LONGEST_UNREVIEWED: Duration = Duration::from_secs(3600);
 const SHORTEST_UNREVIEWED: Duration = Duration::from_millis(100);
@@ -109,7 +109,7 @@ impl<'a> Publisher<'a> {
             // Nobody is there to be acknowledged.
             blob.ack = Ack::default();
             blob.metadata.passed_on.push(("mqtt-will".into(), b"1".into()));
-            patiently(ingest, PATIENCE, || ingest.allow(&blob, payload.len() as u64)).await?;
+            retry(ingest, RETRY_TIMEOUT, || ingest.allow(&blob, payload.len() as u64)).await?;
             // The connection has had this memory all along, and a whole fleet's wills can come at once.
             let body = Whole { parts: vec![payload.into()], charge: ingest.budget.open() };
             ingest.append(blob, body).await?.receipt().await?;
@@ -150,9 +150,9 @@ impl<'a> Publisher<'a> {
 }
 
 /// Repeats `attempt` while its refusal may pass.
-pub(super) async fn patiently<T>(
+pub(super) async fn retry<T>(
     ingest: &Ingest,
-    patience: Duration,
+    retry_timeout: Duration,
     attempt: impl Fn() -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
     let mut deadline = None;
@@ -162,7 +162,7 @@ pub(super) async fn patiently<T>(
             Err(refusal) => refusal,
         };
         ingest
-            .wait_out(refusal, *deadline.get_or_insert_with(|| Instant::now() + patience))
+            .wait_out(refusal, *deadline.get_or_insert_with(|| Instant::now() + retry_timeout))
             .await?;
     }
 }

@@ -7,12 +7,12 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::MqttCount;
-use super::answers::Owed;
+use super::answers::PendingAnswer;
 use super::ending::{Cutoff, Ending};
 use super::input::Input;
 use super::packet::fields::Fault;
 use super::packet::{self, Message, Packet, Publish, Qos, Will};
-use super::publisher::{Publisher, patiently};
+use super::publisher::{Publisher, retry};
 use super::sessions::Session;
 use super::unreleased::Fingerprint;
 use crate::ingest::Ingest;
@@ -47,7 +47,7 @@ impl Reader<'_> {
         &mut self,
         publisher: &Publisher<'a>,
         cutoff: &Cutoff,
-    ) -> Option<Step<'a, Owed>> {
+    ) -> Option<Step<'a, PendingAnswer>> {
         let step = cutoff.bound(self.read(publisher)).await;
         step.unwrap_or_else(|| Err(cutoff.ending())).unwrap_or_else(|ending| {
             if self.is_within_qos0 {
@@ -61,7 +61,7 @@ impl Reader<'_> {
     async fn read<'a>(
         &mut self,
         publisher: &Publisher<'a>,
-    ) -> Result<Option<Step<'a, Owed>>, Ending> {
+    ) -> Result<Option<Step<'a, PendingAnswer>>, Ending> {
         if self.stop.is_cancelled() {
             return Err(Ending::Stopping);
         }
@@ -73,10 +73,12 @@ impl Reader<'_> {
         let parse = |bytes: &[u8]| packet::parse(bytes, version, mqtt.largest_publish());
         let tag = match self.input.packet(mqtt.ingest.limits().read_timeout, parse).await? {
             Packet::Publish(publish) => return self.publish(publisher, publish).await.map(Some),
-            Packet::Release(id) => Owed::Release(id, self.session.unreleased().release(id)),
-            Packet::Subscribe(id, asked) => Owed::Subscribe(id, asked),
-            Packet::Unsubscribe(id, filters) => Owed::Unsubscribe(id, filters),
-            Packet::Ping => Owed::Ping,
+            Packet::Release(id) => {
+                PendingAnswer::Release(id, self.session.unreleased().release(id))
+            }
+            Packet::Subscribe(id, asked) => PendingAnswer::Subscribe(id, asked),
+            Packet::Unsubscribe(id, filters) => PendingAnswer::Unsubscribe(id, filters),
+            Packet::Ping => PendingAnswer::Ping,
             Packet::Disconnect { keeps_will, session_expiry } => {
                 if self.session_expiry == 0 && session_expiry > Some(0) {
                     return Err(
@@ -85,7 +87,7 @@ impl Reader<'_> {
                 }
                 self.session_expiry = session_expiry.unwrap_or(self.session_expiry);
                 self.will.take_if(|_| !keeps_will);
-                return Err(Ending::Goodbye);
+                return Err(Ending::Disconnected);
             }
         };
         Ok(Some(Step { tag, sender: Sender::default(), blob: Ok(None) }))
@@ -95,7 +97,7 @@ impl Reader<'_> {
         &mut self,
         publisher: &Publisher<'a>,
         Publish { qos, mut message, alias, payload_len }: Publish,
-    ) -> Result<Step<'a, Owed>, Ending> {
+    ) -> Result<Step<'a, PendingAnswer>, Ending> {
         match alias {
             Some(alias) if message.topic.is_empty() => {
                 let topic =
@@ -107,7 +109,7 @@ impl Reader<'_> {
         }
         self.input.expect_payload(payload_len);
         self.is_within_qos0 = qos == Qos::AtMostOnce;
-        let mut tag = Owed::Publish { qos, version: publisher.version, exchange: None };
+        let mut tag = PendingAnswer::Publish { qos, version: publisher.version, exchange: None };
         let mut sender = publisher.sender();
         let blob = match self.blob(publisher, message, payload_len, &mut tag, &mut sender).await {
             Ok(blob) => Ok(blob),
@@ -135,38 +137,43 @@ impl Reader<'_> {
         publisher: &Publisher<'a>,
         message: Message,
         len: usize,
-        tag: &mut Owed,
+        tag: &mut PendingAnswer,
         sender: &mut Sender,
     ) -> Result<Option<(Admitted, Whole<'a>)>, Ending> {
         let ingest = &*publisher.mqtt.ingest;
-        let patience = tag.patience();
+        let retry_timeout = tag.retry_timeout();
         let exactly_once = match *tag {
-            Owed::Publish { qos: Qos::ExactlyOnce(id), .. } => Some((id, message.topic.clone())),
+            PendingAnswer::Publish { qos: Qos::ExactlyOnce(id), .. } => {
+                Some((id, message.topic.clone()))
+            }
             _ => None,
         };
         let mut blob = publisher.vet(message, len, sender)?;
-        blob.ack.replicated &= !matches!(tag, Owed::Publish { qos: Qos::AtMostOnce, .. });
+        blob.ack.replicated &= !matches!(tag, PendingAnswer::Publish { qos: Qos::AtMostOnce, .. });
         // A repeat needs neither room nor rate, and only its payload shows that it is one.
         let may_repeat =
             exactly_once.as_ref().is_some_and(|(id, _)| self.session.unreleased().has(*id));
         let allow = || if len == 0 { Ok(()) } else { ingest.allow(&blob, len as u64) };
         if !may_repeat {
-            patiently(ingest, patience, allow).await?;
+            retry(ingest, retry_timeout, allow).await?;
         }
-        let body = self.payload(ingest, &blob, len, patience).await?;
+        let body = self.payload(ingest, &blob, len, retry_timeout).await?;
         if let Some((id, topic)) = exactly_once {
             let fingerprint = Fingerprint::of(&topic, &body.parts);
             if let Some(original) = self.session.unreleased().original(id, fingerprint) {
-                *tag = Owed::Repeat(id, original);
+                *tag = PendingAnswer::Repeat(id, original);
                 return Ok(None);
             }
             if may_repeat {
-                patiently(ingest, patience, allow).await?;
+                retry(ingest, retry_timeout, allow).await?;
             }
             let shares = &publisher.mqtt.shared_packet_ids;
             let exchange = Some(self.session.unreleased().begin(id, fingerprint, shares)?);
-            *tag =
-                Owed::Publish { qos: Qos::ExactlyOnce(id), version: publisher.version, exchange };
+            *tag = PendingAnswer::Publish {
+                qos: Qos::ExactlyOnce(id),
+                version: publisher.version,
+                exchange,
+            };
         }
         Ok((len > 0).then_some((blob, body)))
     }
@@ -176,10 +183,10 @@ impl Reader<'_> {
         ingest: &'a Ingest,
         blob: &Admitted,
         len: usize,
-        patience: Duration,
+        retry_timeout: Duration,
     ) -> Result<Whole<'a>, Ending> {
         if let Some(payload) = self.input.small_payload().await {
-            return Ok(patiently(ingest, patience, || {
+            return Ok(retry(ingest, retry_timeout, || {
                 ingest.whole(payload.clone(), blob.route.is_priority)
             })
             .await?);
@@ -188,7 +195,7 @@ impl Reader<'_> {
             let mut upload = ingest.upload(blob);
             upload.announce(Some(len as u64)).map(|()| upload)
         };
-        let upload = patiently(ingest, patience, announce).await?;
+        let upload = retry(ingest, retry_timeout, announce).await?;
         Box::pin(self.input.receive(upload)).await
     }
 }

@@ -57,7 +57,7 @@ struct State {
 
 #[derive(Default)]
 struct Holder {
-    ousted: CancellationToken,
+    evicted: CancellationToken,
     is_resumed: AtomicBool,
 }
 
@@ -90,7 +90,7 @@ impl Table {
             let surplus = self.by_rank.values().next().filter(|_| self.by_rank.len() > most);
             let key = expired.map(|(_, key)| key).or(surplus).cloned();
             let Some(entry) = key.and_then(|key| self.remove(&key)) else { return };
-            entry.holder.ousted.cancel();
+            entry.holder.evicted.cancel();
         }
     }
 }
@@ -106,12 +106,12 @@ impl Sessions {
         table.entries.len()
     }
 
-    /// `None` if the last connection has not let go within `patience`, as when the disk hangs.
+    /// `None` if the last connection has not let go within `longest_wait`, as when the disk hangs.
     pub(super) async fn attach(
         &self,
         key: Arc<str>,
         clean_start: bool,
-        patience: Duration,
+        longest_wait: Duration,
     ) -> Option<Session<'_>> {
         let holder = Arc::<Holder>::default();
         let state = {
@@ -119,13 +119,13 @@ impl Sessions {
             let mut entry = table.remove(&key).unwrap_or_default();
             let last = std::mem::replace(&mut entry.holder, Arc::clone(&holder));
             last.is_resumed.store(!clean_start, Ordering::SeqCst);
-            last.ousted.cancel();
+            last.evicted.cancel();
             let state = Arc::clone(&entry.state);
             table.entries.insert(Arc::clone(&key), entry);
             table.trim(self.most_detached);
             state
         };
-        let Ok(mut state) = timeout(patience, state.lock_owned()).await else {
+        let Ok(mut state) = timeout(longest_wait, state.lock_owned()).await else {
             self.leave(
                 &key,
                 &holder,
@@ -163,8 +163,8 @@ impl Session<'_> {
     }
 
     /// Cancelled when a newcomer wants the session, or once it is detached, when it ends.
-    pub(super) fn ousted(&self) -> &CancellationToken {
-        &self.holder.ousted
+    pub(super) fn evicted(&self) -> &CancellationToken {
+        &self.holder.evicted
     }
 
     /// Whether a newcomer is to go on with it.
@@ -209,7 +209,7 @@ mod tests {
             session.detach(HOUR);
         }
         assert_eq!(sessions.count(), 4);
-        assert!(!connected.ousted().is_cancelled());
+        assert!(!connected.evicted().is_cancelled());
         for (key, is_kept) in [("with an id", true), ("older", true), ("oldest", false)] {
             assert_eq!(resume(&sessions, key).await.is_present, is_kept, "{key}");
         }
@@ -221,7 +221,7 @@ mod tests {
         let mut holder = resume(&sessions, "car").await;
         assert!(sessions.attach("car".into(), false, HOUR).await.is_none());
         let mut next = Box::pin(resume(&sessions, "car"));
-        assert!(poll!(&mut next).is_pending() && holder.ousted().is_cancelled());
+        assert!(poll!(&mut next).is_pending() && holder.evicted().is_cancelled());
         holder.detach(HOUR);
         drop(holder);
         assert!(next.await.is_present);

@@ -1,4 +1,4 @@
-//! A bounded queue between two futures of one task, which polls the giver and then the taker.
+//! A bounded queue between two futures of one task, which polls the sender and then the receiver.
 //!
 //! So the taker needs no waking. A channel would have the task wake itself for each blob, and
 //! disturb the runtime's other threads.
@@ -18,12 +18,12 @@ pub(super) struct Handover<T> {
 struct State<T> {
     items: VecDeque<T>,
     is_closed: bool,
-    waiting_giver: Option<Waker>,
+    waiting_sender: Option<Waker>,
 }
 
 impl<T> Handover<T> {
     pub(super) fn new(capacity: usize) -> Self {
-        let state = State { items: VecDeque::new(), is_closed: false, waiting_giver: None };
+        let state = State { items: VecDeque::new(), is_closed: false, waiting_sender: None };
         Self { capacity, state: Mutex::new(state) }
     }
 
@@ -34,7 +34,7 @@ impl<T> Handover<T> {
             if state.items.len() < self.capacity {
                 return Poll::Ready(self.capacity - state.items.len());
             }
-            state.waiting_giver = Some(context.waker().clone());
+            state.waiting_sender = Some(context.waker().clone());
             Poll::Pending
         })
         .await
@@ -56,8 +56,8 @@ impl<T> Handover<T> {
             let Some(item) = state.items.pop_front() else {
                 return if state.is_closed { Poll::Ready(None) } else { Poll::Pending };
             };
-            if let Some(giver) = state.waiting_giver.take() {
-                giver.wake();
+            if let Some(sender) = state.waiting_sender.take() {
+                sender.wake();
             }
             Poll::Ready(Some(item))
         })

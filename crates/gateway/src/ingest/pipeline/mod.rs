@@ -40,7 +40,7 @@ pub(super) trait Tag {
     fn goes_on_after(&self, refusal: &Refusal) -> bool;
 
     /// How long its blob waits for a refusal to pass.
-    fn patience(&self) -> Duration;
+    fn retry_timeout(&self) -> Duration;
 
     /// For a step without a blob: the id of an earlier one, whose second copy its answer needs.
     fn needs_copy_of(&self) -> Option<&str> {
@@ -185,7 +185,7 @@ impl<'a, T: Tag> Batch<'a, T> {
                 Ok(true) => {
                     let mut placed = Ok(());
                     if placements.len() == 0 {
-                        let placing = place(ingest, blobs.as_slice(), tag.patience()).await;
+                        let placing = place(ingest, blobs.as_slice(), tag.retry_timeout()).await;
                         placed = placing.map(|more| placements = more.into_iter());
                     }
                     let blob = blobs.next().zip(placements.next());
@@ -206,9 +206,9 @@ impl<'a, T: Tag> Batch<'a, T> {
 async fn place<'a>(
     ingest: &'a Ingest,
     blobs: &[Blob<'_>],
-    patience: Duration,
+    retry_timeout: Duration,
 ) -> Result<Vec<Placement<'a>>, Refusal> {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + retry_timeout;
     loop {
         match ingest.place(blobs).await {
             Err(refusal) => ingest.wait_out(refusal, deadline).await?,

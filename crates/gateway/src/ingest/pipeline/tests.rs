@@ -18,7 +18,7 @@ impl Tag for bool {
         *self
     }
 
-    fn patience(&self) -> Duration {
+    fn retry_timeout(&self) -> Duration {
         Duration::ZERO
     }
 }

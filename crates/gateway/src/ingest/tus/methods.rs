@@ -14,7 +14,7 @@ use crate::background;
 use crate::ingest::{Ingest, Refusal};
 use crate::staging::{Held, StagingError};
 
-pub(super) enum Order {
+pub(super) enum Operation {
     /// With the new upload's location.
     Create(Held, String, Option<Chunk>),
     Unfinished(Held, Verb),
@@ -35,7 +35,7 @@ pub(super) struct Target {
     pub id: String,
 }
 
-impl Order {
+impl Operation {
     /// Waits until an earlier request has let go of the upload.
     pub(super) async fn about(ingest: &Ingest, target: Target, verb: Verb) -> Self {
         match ingest.uploads.hold(&target.vehicle, &target.stream, &target.id).await {

@@ -30,7 +30,7 @@ use crate::trace::Sender;
 use crate::unix_millis;
 use answers::{Rejection, VERSION};
 use head::Chunk;
-use methods::{Order, Target, Verb};
+use methods::{Operation, Target, Verb};
 
 const PREFIX: &str = "/v1/uploads";
 const EXTENSIONS: &str = "creation,creation-with-upload,expiration,checksum,termination";
@@ -73,12 +73,12 @@ async fn route(
     }
     let peer = sender.peer;
     let method = method_of(&head);
-    let order = match (&method, upload) {
+    let operation = match (&method, upload) {
         (&Method::POST, None) => create(ingest, &head, &body, path),
         (&Method::HEAD | &Method::PATCH | &Method::DELETE, Some((owner, id))) => {
             match order_for(ingest, &head, &body, &method, owner, id) {
                 // Not in the task, so that a request whose client has left waits no longer.
-                Ok((target, verb)) => Ok(Order::about(ingest, target, verb).await),
+                Ok((target, verb)) => Ok(Operation::about(ingest, target, verb).await),
                 Err(rejection) => Err(rejection),
             }
         }
@@ -95,8 +95,8 @@ async fn route(
             });
         }
     };
-    let order = match order {
-        Ok(order) => order,
+    let operation = match operation {
+        Ok(operation) => operation,
         Err(rejection) => {
             discard_unread(ingest, &head, body);
             return Err(rejection);
@@ -107,7 +107,7 @@ async fn route(
     // It keeps a read buffer alive.
     drop(head);
     let task = tokio::spawn(async move {
-        let answer = order.carry_out(&ingest, peer, &mut body, version).await;
+        let answer = operation.carry_out(&ingest, peer, &mut body, version).await;
         if let Err(rejection) = &answer {
             discard_rest(&ingest, body, version, &rejection.refusal);
         }
@@ -139,7 +139,7 @@ fn owner(ingest: &Ingest, head: &Parts, path: &str) -> Result<(String, String), 
     Ok((ingest.identify(caller(head), vehicle)?, stream.into_owned()))
 }
 
-fn create(ingest: &Ingest, head: &Parts, body: &Body, path: &str) -> Result<Order, Rejection> {
+fn create(ingest: &Ingest, head: &Parts, body: &Body, path: &str) -> Result<Operation, Rejection> {
     let (vehicle, stream) = owner(ingest, head, path)?;
     ingest.check_not_draining()?;
     // The request's own type is that of a chunk.
@@ -166,7 +166,7 @@ fn create(ingest: &Ingest, head: &Parts, body: &Body, path: &str) -> Result<Orde
     let held = ingest.uploads.admit(terms, unix_millis()).map_err(|error| ingest.failed(error))?;
     let stream = if path.contains('/') { String::new() } else { format!("/{DEFAULT_STREAM}") };
     let location = format!("{PREFIX}/{path}{stream}/{}", held.id);
-    Ok(Order::Create(held, location, chunk))
+    Ok(Operation::Create(held, location, chunk))
 }
 
 fn order_for(

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::Origin;
 use super::copier::Copier;
-use super::inventory::{LaneBooks, Task};
+use super::inventory::{LaneInventory, Task};
 use crate::lock;
 use crate::replica::store;
 
@@ -27,13 +27,13 @@ impl Origin {
             let lanes = self.log.status().lanes;
             for (number, lane) in lanes.iter().enumerate() {
                 let cursor = lane.passed.records;
-                let mut books = lock(&self.inventory.books);
-                let LaneBooks { shelf, lag, fetcher, .. } = books.lane(number);
-                let safe = shelf.last_copied(cursor).map_or(cursor, |last| last.ordinals().end);
+                let mut state = lock(&self.inventory.state);
+                let LaneInventory { stored, lag, fetcher, .. } = state.lane(number);
+                let safe = stored.last_copied(cursor).map_or(cursor, |last| last.ordinals().end);
                 lag.sample(cursor + lane.backlog.records, safe, since, now, after);
                 fetcher.forget_before(cursor);
                 let is_behind = cursor < lag.overdue;
-                drop(books);
+                drop(state);
 
                 let signal = self.signal(lane.lane);
                 signal.is_behind.store(is_behind, Ordering::SeqCst);
@@ -51,7 +51,7 @@ impl Origin {
                 self.early_beat.notify_one();
             }
             if self.parked.copies.has_uncopied() {
-                self.inventory.chores.notify_one();
+                self.inventory.wake_reconciler.notify_one();
             }
             since = now;
             sleep((after / 10).clamp(SHORTEST_TICK, LONGEST_TICK)).await;

@@ -91,7 +91,7 @@ impl Copier {
             };
             if let Some(first) = upload.first.filter(|_| self.in_flight.load(Ordering::SeqCst) == 0)
             {
-                lock(&self.origin.inventory.books).lane(self.number).next = Some(first);
+                lock(&self.origin.inventory.state).lane(self.number).next = Some(first);
             }
             mark = ReadMark {
                 last: Some(upload.name()),
@@ -153,10 +153,10 @@ impl Copier {
             let bytes = copied.as_ref().map_or(0, |it| it.bytes);
             *mark = ReadMark { last: copied.map(|it| it.last), bytes };
         }
-        let mut books = lock(&self.origin.inventory.books);
-        let may_copy = books.may_copy(self.number);
-        let overdue = books.lane(self.number).lag.overdue;
-        drop(books);
+        let mut state = lock(&self.origin.inventory.state);
+        let may_copy = state.may_copy(self.number);
+        let overdue = state.lane(self.number).lag.overdue;
+        drop(state);
 
         let read = Tally {
             records: mark.last.map_or(0, |last| last.ordinals().end).max(lane.passed.records),
@@ -185,6 +185,6 @@ impl Copier {
     fn skip_gap(&self) -> bool {
         let cursor = self.origin.log.status().lanes[self.number].passed.records;
         self.in_flight.load(Ordering::SeqCst) == 0
-            && lock(&self.origin.inventory.books).lane(self.number).shelf.skip_gap(cursor)
+            && lock(&self.origin.inventory.state).lane(self.number).stored.skip_gap(cursor)
     }
 }

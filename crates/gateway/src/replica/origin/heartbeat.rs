@@ -28,7 +28,7 @@ impl Origin {
         let _turn = self.beating.lock().await;
         let Some(heartbeat) = self.next_heartbeat() else { return Ok(()) };
         self.folder.put_heartbeat(&heartbeat).await?;
-        lock(&self.inventory.books).announced =
+        lock(&self.inventory.state).announced =
             heartbeat.lanes.iter().map(|lane| lane.released).collect();
         Ok(())
     }
@@ -39,16 +39,16 @@ impl Origin {
         // A cursor may have passed a parked blob whose only second copy is still in a segment.
         let are_cursors_safe = !self.parked.copies.has_uncopied();
         let end = self.log.bookmark_end().to_string();
-        let mut books = lock(&self.inventory.books);
-        if !books.is_own {
+        let mut state = lock(&self.inventory.state);
+        if !state.is_own {
             return None;
         }
         let lanes = lanes.into_iter().enumerate().map(|(number, lane)| {
-            let before = books.announced.get(number).copied().unwrap_or(0);
+            let before = state.announced.get(number).copied().unwrap_or(0);
             LaneNote {
                 // A rewind moves a cursor back, and Kafka has had those records all the same.
                 released: if are_cursors_safe { lane.passed.records.max(before) } else { before },
-                copied: books.lane(number).shelf.segments.end(),
+                copied: state.lane(number).stored.segments.end(),
                 redirected_to: Some(lane.note).filter(|topic| !topic.is_empty()),
                 topic: lane.name,
             }

@@ -10,21 +10,21 @@ use pmlog::{ExcerptName, Fetched, LaneStatus, Overflow, Tally};
 use tokio::sync::Notify;
 
 use super::lag::Lag;
-use super::shelf::Shelf;
+use super::stored::StoredObjects;
 use crate::log_throttle::LogThrottle;
 use crate::replica::store::{Fetch, Fetcher, Folder, Object};
 use crate::{lock, unix_millis};
 
 pub(in crate::replica) struct Inventory {
     folder: Folder,
-    pub(super) books: Mutex<Books>,
-    /// Wakes the keeper.
-    pub(super) chores: Notify,
+    pub(super) state: Mutex<InventoryState>,
+    /// Wakes the reconciler.
+    pub(super) wake_reconciler: Notify,
 }
 
 #[derive(Default)]
-pub(super) struct Books {
-    lanes: Vec<LaneBooks>,
+pub(super) struct InventoryState {
+    lanes: Vec<LaneInventory>,
     /// Whether a survey has found nothing in the folder that another log has written.
     pub is_own: bool,
     /// Surveys are asked for and answered by number, so that one which began earlier does not count.
@@ -43,8 +43,8 @@ pub(super) struct Books {
 }
 
 #[derive(Default)]
-pub(super) struct LaneBooks {
-    pub shelf: Shelf,
+pub(super) struct LaneInventory {
+    pub stored: StoredObjects,
     pub lag: Lag,
     pub fetcher: Fetcher,
     pub next: Option<Uncopied>,
@@ -62,7 +62,7 @@ pub(super) struct Uncopied {
 /// In the order in which their troubles explain each other's.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Task {
-    Keeper,
+    Reconciler,
     Heartbeat,
     Copier(usize),
 }
@@ -84,15 +84,15 @@ pub(crate) struct Usage {
     pub trouble: Option<String>,
 }
 
-impl Books {
-    pub(super) fn lane(&mut self, number: usize) -> &mut LaneBooks {
+impl InventoryState {
+    pub(super) fn lane(&mut self, number: usize) -> &mut LaneInventory {
         if self.lanes.len() <= number {
-            self.lanes.resize_with(number + 1, LaneBooks::default);
+            self.lanes.resize_with(number + 1, LaneInventory::default);
         }
         &mut self.lanes[number]
     }
 
-    pub(super) fn lanes(&mut self) -> impl Iterator<Item = (usize, &mut LaneBooks)> {
+    pub(super) fn lanes(&mut self) -> impl Iterator<Item = (usize, &mut LaneInventory)> {
         self.lanes.iter_mut().enumerate()
     }
 
@@ -104,28 +104,29 @@ impl Books {
 
 impl Inventory {
     pub(super) fn new(folder: Folder) -> Self {
-        let books = Books { surveys_asked: 1, awaited_survey: 1, ..Books::default() };
-        Self { folder, books: books.into(), chores: Notify::new() }
+        let state =
+            InventoryState { surveys_asked: 1, awaited_survey: 1, ..InventoryState::default() };
+        Self { folder, state: state.into(), wake_reconciler: Notify::new() }
     }
 
     pub(in crate::replica) fn usage(&self) -> Usage {
-        let books = lock(&self.books);
-        let of_lanes: u64 = books.lanes.iter().map(|lane| lane.shelf.bytes).sum();
+        let state = lock(&self.state);
+        let of_lanes: u64 = state.lanes.iter().map(|lane| lane.stored.bytes).sum();
         Usage {
-            bytes: of_lanes + books.parked_bytes.values().sum::<u64>(),
-            written_bytes: books.written_bytes,
-            trouble: books.troubles.values().next().cloned(),
+            bytes: of_lanes + state.parked_bytes.values().sum::<u64>(),
+            written_bytes: state.written_bytes,
+            trouble: state.troubles.values().next().cloned(),
         }
     }
 
     /// `None` if the store has nothing that the lane's cursor is at.
     pub(in crate::replica) fn copied(&self, number: usize, lane: &LaneStatus) -> Option<Copied> {
-        let mut books = lock(&self.books);
-        let LaneBooks { shelf, lag, next, .. } = books.lane(number);
-        let last = shelf.last_copied(lane.passed.records)?;
+        let mut state = lock(&self.state);
+        let LaneInventory { stored, lag, next, .. } = state.lane(number);
+        let last = stored.last_copied(lane.passed.records)?;
         let end = last.ordinals().end;
         let next = next.filter(|next| next.before.records == end);
-        let known = [shelf.tally, lane.passed].into_iter().chain(next.map(|it| it.before));
+        let known = [stored.tally, lane.passed].into_iter().chain(next.map(|it| it.before));
         let bytes = known.filter(|tally| tally.records <= end).map(|tally| tally.bytes).max();
         let since_accepted =
             next.and_then(|it| it.accepted).map(|time| unix_millis().saturating_sub(time));
@@ -136,41 +137,41 @@ impl Inventory {
 
     /// The store has confirmed a segment or a staged blob. `tally` is the lane's after a segment.
     pub(super) fn note_put(&self, lane: usize, object: Object, size: u64, tally: Option<Tally>) {
-        let mut books = lock(&self.books);
-        books.written_bytes += size;
-        if let Some(added) = &mut books.added {
+        let mut state = lock(&self.state);
+        state.written_bytes += size;
+        if let Some(added) = &mut state.added {
             added.push((object.clone(), size));
         }
-        let shelf = &mut books.lane(lane).shelf;
-        shelf.insert(object, size);
-        shelf.tally = tally.unwrap_or(shelf.tally);
+        let stored = &mut state.lane(lane).stored;
+        stored.insert(object, size);
+        stored.tally = tally.unwrap_or(stored.tally);
     }
 
     /// Whether there is no use in waiting for a copy.
     pub(super) fn is_store_failing(&self) -> bool {
-        let books = lock(&self.books);
-        books.troubles.keys().any(|&task| task != Task::Keeper || !books.is_own)
+        let state = lock(&self.state);
+        state.troubles.keys().any(|&task| task != Task::Reconciler || !state.is_own)
     }
 
     pub(in crate::replica) fn ask_for_survey(&self) {
-        lock(&self.books).surveys_asked += 1;
-        self.chores.notify_one();
+        lock(&self.state).surveys_asked += 1;
+        self.wake_reconciler.notify_one();
     }
 
     pub(super) fn set_trouble(&self, task: Task, trouble: Option<String>) {
-        let mut books = lock(&self.books);
+        let mut state = lock(&self.state);
         let Some(trouble) = trouble else {
-            books.troubles.remove(&task);
-            let has_ended = books.troubles.is_empty() && books.log_throttle.reset();
-            drop(books);
+            state.troubles.remove(&task);
+            let has_ended = state.troubles.is_empty() && state.log_throttle.reset();
+            drop(state);
             if has_ended {
                 tracing::info!("the replica store takes second copies again");
             }
             return;
         };
-        books.troubles.insert(task, trouble.clone());
-        if books.log_throttle.allow() {
-            drop(books);
+        state.troubles.insert(task, trouble.clone());
+        if state.log_throttle.allow() {
+            drop(state);
             tracing::warn!("what Kafka lacks may have no second copy: {trouble}");
         }
     }
@@ -178,30 +179,30 @@ impl Inventory {
 
 impl Overflow for Inventory {
     fn has(&self, lane: usize, ordinals: Range<u64>) -> bool {
-        lock(&self.books).lane(lane).shelf.covers(ordinals)
+        lock(&self.state).lane(lane).stored.covers(ordinals)
     }
 
     fn fetch(&self, lane: usize, ordinal: u64, waker: &Waker) -> Fetched {
-        let mut books = lock(&self.books);
-        let is_surveyed = books.surveys_answered >= books.awaited_survey;
-        let trouble = books.troubles.get(&Task::Keeper).cloned();
-        let LaneBooks { shelf, fetcher, .. } = books.lane(lane);
-        let Some(name) = shelf.segments.with(ordinal) else {
-            return match shelf.segments.at_or_after(ordinal) {
-                _ if ordinal < shelf.rescued_until() => Fetched::Released(shelf.rescued_until()),
+        let mut state = lock(&self.state);
+        let is_surveyed = state.surveys_answered >= state.awaited_survey;
+        let trouble = state.troubles.get(&Task::Reconciler).cloned();
+        let LaneInventory { stored, fetcher, .. } = state.lane(lane);
+        let Some(name) = stored.segments.with(ordinal) else {
+            return match stored.segments.at_or_after(ordinal) {
+                _ if ordinal < stored.rescued_until() => Fetched::Released(stored.rescued_until()),
                 _ if !is_surveyed => Fetched::Later(trouble),
                 next => Fetched::Missing(next.map_or(u64::MAX, |name| name.ordinals().start)),
             };
         };
-        match fetcher.poll(&self.folder, &shelf.segments, name, waker) {
+        match fetcher.poll(&self.folder, &stored.segments, name, waker) {
             Fetch::Done(excerpt) => Fetched::Excerpt(excerpt),
             Fetch::UnderWay(trouble) => Fetched::Later(trouble),
             // A rescuer may have delivered it, and then its claim says so by now.
             Fetch::NotFound => {
-                shelf.remove(Object::Segment(name));
-                books.surveys_asked += 1;
-                books.awaited_survey = books.surveys_asked;
-                self.chores.notify_one();
+                stored.remove(Object::Segment(name));
+                state.surveys_asked += 1;
+                state.awaited_survey = state.surveys_asked;
+                self.wake_reconciler.notify_one();
                 Fetched::Later(None)
             }
         }

@@ -3,7 +3,7 @@
 //! - [`clock`] finds the lanes that Kafka has fallen behind on.
 //! - A [`copier`] for each of those puts its records into the store.
 //! - [`heartbeat`] says that the gateway lives, and what is released.
-//! - [`keeper`] surveys the store, copies [`parked`] blobs, and deletes what is released.
+//! - [`reconciler`] surveys the store, copies [`parked`] blobs, and deletes what is released.
 //!
 //! None of them holds up an append or a lane, whatever the store does.
 
@@ -11,10 +11,10 @@ mod clock;
 mod copier;
 mod heartbeat;
 mod inventory;
-mod keeper;
 mod lag;
 mod parked;
-mod shelf;
+mod reconciler;
+mod stored;
 mod upload;
 
 use std::collections::HashMap;
@@ -37,7 +37,7 @@ use crate::staging::STAGING_DIR;
 use crate::{host, lock};
 use inventory::Inventory;
 pub(crate) use inventory::Usage;
-use keeper::Keeper;
+use reconciler::Reconciler;
 
 /// For the segments that are on their way.
 const MEMORY: u64 = 96 << 20;
@@ -66,7 +66,7 @@ pub(super) struct Origin {
     beating: tokio::sync::Mutex<()>,
     /// Asks for one ahead of its time.
     early_beat: Notify,
-    keeper: tokio::sync::Mutex<Keeper>,
+    reconciler: tokio::sync::Mutex<Reconciler>,
 }
 
 /// What tells a lane's copier to look at its lane.
@@ -115,7 +115,7 @@ impl Origin {
             staged_parts: Arc::new(Semaphore::new(STAGED_PARTS)),
             beating: Default::default(),
             early_beat: Notify::new(),
-            keeper: Default::default(),
+            reconciler: Default::default(),
         })
     }
 
@@ -125,7 +125,7 @@ impl Origin {
         let origin = Arc::clone(self);
         let stopped = CancellationToken::new();
         let tasks = async move {
-            tokio::join!(origin.run_clock(), origin.run_heartbeat(), origin.run_keeper())
+            tokio::join!(origin.run_clock(), origin.run_heartbeat(), origin.run_reconciler())
         };
         store::spawn(stopped.clone().run_until_cancelled_owned(tasks)).detach();
         stopped.drop_guard()
@@ -135,7 +135,7 @@ impl Origin {
         Arc::clone(lock(&self.signals).entry(lane).or_default())
     }
 
-    pub(super) fn hurry(&self) {
+    pub(super) fn begin_shutdown(&self) {
         let mut after = lock(&self.after);
         *after = LAST_CHANCE.min(*after);
     }
@@ -148,8 +148,9 @@ impl Origin {
         }
         if !self.inventory.is_store_failing() {
             // The first round copies parked blobs, and the second deletes what the heartbeat releases.
-            let mut keeper = self.keeper.lock().await;
-            let _ = (keeper.round(&self).await, self.beat().await, keeper.round(&self).await);
+            let mut reconciler = self.reconciler.lock().await;
+            let _ =
+                (reconciler.round(&self).await, self.beat().await, reconciler.round(&self).await);
         }
     }
 

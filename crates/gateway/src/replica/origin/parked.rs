@@ -16,15 +16,15 @@ use crate::replica::store::{self, Object};
 #[derive(Default)]
 pub(super) struct ParkedCopies {
     /// In the store and not here: a rescuer has parked them, or brought them from another log.
-    strangers: BTreeSet<String>,
+    only_in_store: BTreeSet<String>,
     /// Dropped or replayed, each with a position after the record of its replay.
     leaving: BTreeMap<String, Position>,
 }
 
 impl ParkedCopies {
     pub(super) fn note_listing(&mut self, origin: &Origin, listed: BTreeSet<String>) {
-        self.strangers = origin.parked.copies.note_listing(listed);
-        self.strangers.retain(|id| !self.leaving.contains_key(id));
+        self.only_in_store = origin.parked.copies.note_listing(listed);
+        self.only_in_store.retain(|id| !self.leaving.contains_key(id));
     }
 
     /// A file that cannot be read holds up no other.
@@ -34,9 +34,9 @@ impl ParkedCopies {
             let parked = Arc::clone(&origin.parked);
             let name = id.clone();
             let read = store::on_disk(move || {
-                parked.file_of(&name).map(|file| (file, parked.slip(&name)))
+                parked.file_of(&name).map(|file| (file, parked.metadata(&name)))
             });
-            let (file, slip) = match read.await {
+            let (file, metadata) = match read.await {
                 Ok(read) => read,
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 Err(error) => {
@@ -47,27 +47,26 @@ impl ParkedCopies {
             let size = file.len() as u64;
             origin.folder.put(&Object::Parked(id.clone()), file.into()).await?;
             origin.parked.copies.note_copied(&id);
-            let mut books = lock(&origin.inventory.books);
-            books.written_bytes += size;
-            books.parked_bytes.insert(id, size);
-            drop(books);
-            if let Some(confirmation_id) = slip
-                .ok()
-                .and_then(|(slip, _)| Envelope::decode(&slip.envelope).ok()?.confirmation_id)
-            {
+            let mut state = lock(&origin.inventory.state);
+            state.written_bytes += size;
+            state.parked_bytes.insert(id, size);
+            drop(state);
+            if let Some(confirmation_id) = metadata.ok().and_then(|(metadata, _)| {
+                Envelope::decode(&metadata.envelope).ok()?.confirmation_id
+            }) {
                 origin.confirmations.note_copied(confirmation_id);
             }
         }
         outcome
     }
 
-    pub(super) async fn tidy(&mut self, origin: &Origin) -> Result<(), StoreError> {
+    pub(super) async fn reconcile(&mut self, origin: &Origin) -> Result<(), StoreError> {
         let gone = origin.parked.copies.take_gone();
-        if gone.is_empty() && self.strangers.is_empty() && self.leaving.is_empty() {
+        if gone.is_empty() && self.only_in_store.is_empty() && self.leaving.is_empty() {
             return Ok(());
         }
         let status = origin.log.status();
-        let has_news = !gone.is_empty() || !self.strangers.is_empty();
+        let has_news = !gone.is_empty() || !self.only_in_store.is_empty();
         self.leaving.extend(gone.into_iter().map(|id| (id, status.end)));
         if has_news {
             self.look_up_fates(origin, status.end).await?;
@@ -79,19 +78,20 @@ impl ParkedCopies {
         let ids = Vec::from_iter(ids);
         origin.folder.delete(&Vec::from_iter(ids.iter().cloned().map(Object::Parked))).await?;
         for id in ids {
-            lock(&origin.inventory.books).parked_bytes.remove(&id);
+            lock(&origin.inventory.state).parked_bytes.remove(&id);
             self.leaving.remove(&id);
         }
         self.adopt(origin).await
     }
 
-    /// A stranger may have left here before a crash, and one that was dropped can go at once.
+    /// A blob that is only in the store may have left here before a crash, and one that was dropped
+    /// can go at once.
     async fn look_up_fates(&mut self, origin: &Origin, end: Position) -> Result<(), StoreError> {
         let parked = Arc::clone(&origin.parked);
         let fates = store::on_disk(move || parked.fates()).await;
         let fates =
             fates.map_err(|error| StoreError(format!("cannot list the parked blobs: {error}")))?;
-        let left = self.strangers.extract_if(.., |id| fates.latest(id).is_some());
+        let left = self.only_in_store.extract_if(.., |id| fates.latest(id).is_some());
         self.leaving.extend(left.map(|id| (id, end)));
         for (id, end) in &mut self.leaving {
             if fates.latest(id) == Some(Fate::Dropped) {
@@ -101,9 +101,9 @@ impl ParkedCopies {
         Ok(())
     }
 
-    /// Parks the strangers here, where an operator can replay or drop them.
+    /// Parks here the blobs that are only in the store, where an operator can replay or drop them.
     async fn adopt(&mut self, origin: &Origin) -> Result<(), StoreError> {
-        while let Some(id) = self.strangers.first().cloned() {
+        while let Some(id) = self.only_in_store.first().cloned() {
             if let Some(file) = origin.folder.get(&Object::Parked(id.clone())).await? {
                 let parked = Arc::clone(&origin.parked);
                 let name = id.clone();
@@ -123,7 +123,7 @@ impl ParkedCopies {
                     ),
                 }
             }
-            self.strangers.remove(&id);
+            self.only_in_store.remove(&id);
         }
         Ok(())
     }

@@ -128,11 +128,11 @@ impl Upload {
 }
 
 impl Staged {
-    /// Returns the blob's confirmation id if the store has the blob. A file that is delivered or lost holds
-    /// up nothing.
+    /// Returns the blob's confirmation id if the store has the blob. A file that is delivered or
+    /// lost holds up nothing.
     async fn copy(self, origin: &Origin, lane: usize) -> Result<Option<u64>, StoreError> {
         let object = Object::Staged { lane, ordinal: self.ordinal };
-        if lock(&origin.inventory.books).lane(lane).shelf.has_object(object.clone()) {
+        if lock(&origin.inventory.state).lane(lane).stored.has_object(object.clone()) {
             return Ok(self.confirmation_id);
         }
         match self.put(origin, &object).await {

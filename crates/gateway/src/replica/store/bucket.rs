@@ -11,7 +11,7 @@ use object_store::path::Path;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tokio::time::timeout;
 
-use crate::blob_store::{BlobStore, Patience, StoreError, StoreUrl, within};
+use crate::blob_store::{AdaptiveTimeout, BlobStore, StoreError, StoreUrl, within};
 
 pub(super) const HEARTBEATS: &str = "logs";
 pub(super) const CLAIMS: &str = "claims";
@@ -23,7 +23,7 @@ pub(super) const SHORT_REQUEST: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub(crate) struct Bucket {
     store: BlobStore,
-    patience: Arc<Patience>,
+    timeout: Arc<AdaptiveTimeout>,
     /// Counts the heartbeats and claims that the store has taken.
     pub(super) notes_written: Arc<AtomicU64>,
 }
@@ -52,7 +52,7 @@ pub(super) fn if_found<T>(answer: object_store::Result<T>) -> object_store::Resu
 
 impl Bucket {
     pub(crate) fn new(store: BlobStore) -> Self {
-        Self { store, patience: Arc::default(), notes_written: Arc::default() }
+        Self { store, timeout: Arc::default(), notes_written: Arc::default() }
     }
 
     pub(crate) fn url(&self) -> &StoreUrl {
@@ -74,7 +74,7 @@ impl Bucket {
     /// The logs that may have objects with blobs.
     pub(crate) async fn logs_with_blobs(&self) -> Result<Vec<String>, StoreError> {
         let prefix = self.store.path_of(BLOBS);
-        let listed = self.patiently(self.objects().list_with_delimiter(Some(&prefix))).await?;
+        let listed = self.with_timeout(self.objects().list_with_delimiter(Some(&prefix))).await?;
         let names = listed.common_prefixes.iter().filter_map(Path::filename);
         Ok(names.filter(|name| Self::is_log_id(name)).map(str::to_owned).collect())
     }
@@ -121,21 +121,21 @@ impl Bucket {
 
     /// For a request whose time depends on the link. The next gets longer only if notes have got through
     /// meanwhile. Otherwise a long outage would be followed by as long a wait for a request that it swallowed.
-    pub(super) async fn patiently<T>(
+    pub(super) async fn with_timeout<T>(
         &self,
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, StoreError> {
         let began = Instant::now();
-        let limit = self.patience.limit();
+        let limit = self.timeout.limit();
         let notes_before = self.notes_written.load(Ordering::Relaxed);
         let Ok(answer) = timeout(limit, request).await else {
             if self.notes_written.load(Ordering::Relaxed) > notes_before {
-                self.patience.note_timeout(limit);
+                self.timeout.note_timeout(limit);
             }
             return Err(StoreError::silent_for(limit));
         };
         let answer = answer?;
-        self.patience.note_answer(began.elapsed());
+        self.timeout.note_answer(began.elapsed());
         Ok(answer)
     }
 }
@@ -147,15 +147,15 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_slow_link_earns_more_time_and_an_outage_does_not() {
         let bucket = Bucket::new(BlobStore::open(&"file:///unused".parse().unwrap()).unwrap());
-        let first = bucket.patience.limit();
-        bucket.patiently::<()>(std::future::pending()).await.unwrap_err();
-        assert_eq!(bucket.patience.limit(), first);
+        let first = bucket.timeout.limit();
+        bucket.with_timeout::<()>(std::future::pending()).await.unwrap_err();
+        assert_eq!(bucket.timeout.limit(), first);
 
         let beside_a_heartbeat = async {
             bucket.notes_written.fetch_add(1, Ordering::Relaxed);
             std::future::pending().await
         };
-        bucket.patiently::<()>(beside_a_heartbeat).await.unwrap_err();
-        assert_eq!(bucket.patience.limit(), 2 * first);
+        bucket.with_timeout::<()>(beside_a_heartbeat).await.unwrap_err();
+        assert_eq!(bucket.timeout.limit(), 2 * first);
     }
 }

@@ -37,20 +37,20 @@ impl Folder {
 
     pub(crate) async fn put(&self, object: &Object, content: PutPayload) -> Result<(), StoreError> {
         self.bucket
-            .patiently(self.bucket.objects().put(&self.path(object), content))
+            .with_timeout(self.bucket.objects().put(&self.path(object), content))
             .await
             .map(drop)
     }
 
     pub(crate) async fn put_in_parts(&self, object: &Object) -> Result<Parts, StoreError> {
         let path = self.path(object);
-        let upload = self.bucket.patiently(self.bucket.objects().put_multipart(&path)).await?;
+        let upload = self.bucket.with_timeout(self.bucket.objects().put_multipart(&path)).await?;
         Ok(Parts { bucket: self.bucket.clone(), upload: Some(upload) })
     }
 
     /// `None` if the object is not there.
     pub(crate) async fn get(&self, object: &Object) -> Result<Option<Bytes>, StoreError> {
-        self.bucket.patiently(self.bucket.get(&self.path(object))).await
+        self.bucket.with_timeout(self.bucket.get(&self.path(object))).await
     }
 
     /// Likewise.
@@ -64,7 +64,7 @@ impl Folder {
         object: &Object,
         range: Range<u64>,
     ) -> Result<Bytes, StoreError> {
-        self.bucket.patiently(self.bucket.objects().get_range(&self.path(object), range)).await
+        self.bucket.with_timeout(self.bucket.objects().get_range(&self.path(object), range)).await
     }
 
     /// Gives an object to another log.
@@ -72,7 +72,7 @@ impl Folder {
         let from = self.path(object);
         let to = other.path(object);
         self.bucket
-            .patiently(async { if_found(self.bucket.objects().copy(&from, &to).await) })
+            .with_timeout(async { if_found(self.bucket.objects().copy(&from, &to).await) })
             .await?;
         self.delete(std::slice::from_ref(object)).await
     }
@@ -80,7 +80,7 @@ impl Folder {
     /// Keeps a copy of a damaged object where nothing deletes it, and says where.
     pub(crate) async fn set_aside(&self, object: &Object) -> Result<String, StoreError> {
         let to = self.bucket.path(DAMAGED, &self.log).join(object.to_string());
-        self.bucket.patiently(self.bucket.objects().copy(&self.path(object), &to)).await?;
+        self.bucket.with_timeout(self.bucket.objects().copy(&self.path(object), &to)).await?;
         Ok(format!("{}/{DAMAGED}/{}/", self.bucket.url(), self.log))
     }
 
@@ -90,7 +90,7 @@ impl Folder {
         let mut deleted = self.bucket.objects().delete_stream(stream::iter(paths).boxed());
         while self
             .bucket
-            .patiently(async { deleted.next().await.map(if_found).transpose() })
+            .with_timeout(async { deleted.next().await.map(if_found).transpose() })
             .await?
             .is_some()
         {}
@@ -110,11 +110,11 @@ impl Parts {
     ) -> impl Future<Output = Result<(), StoreError>> + use<> {
         let bucket = self.bucket.clone();
         let sending = self.upload().put_part(part.into());
-        async move { bucket.patiently(sending).await }
+        async move { bucket.with_timeout(sending).await }
     }
 
     pub(crate) async fn complete(mut self) -> Result<(), StoreError> {
-        self.bucket.clone().patiently(self.upload().complete()).await?;
+        self.bucket.clone().with_timeout(self.upload().complete()).await?;
         self.upload = None;
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! The replica store: what lies where, and the requests for it.
 //!
 //! ```text
-//! logs/LOG                     the origin's heartbeat
-//! claims/LOG/TERM              a rescuer's claim, with what it has delivered
-//! blobs/LOG/….seg              consecutive records of a lane, in the format of the spill
-//! blobs/LOG/LANE-ORDINAL.staged the large blob that the record with this ordinal names
-//! blobs/LOG/ID.parked          the file of a parked blob
-//! damaged/LOG/….seg            a segment in which a rescuer has found damage
+//! logs/LOG                       the origin's heartbeat
+//! claims/LOG/TERM                a rescuer's claim, with what it has delivered
+//! blobs/LOG/….seg                consecutive records of a lane, in the format of the spill
+//! blobs/LOG/LANE-ORDINAL.staged  the large blob that the record with this ordinal names
+//! blobs/LOG/ID.parked            the file of a parked blob
+//! damaged/LOG/….seg              a segment in which a rescuer has found damage
 //! ```
 //!
 //! Invariants, which the model in `crates/rescue-model` checks:

@@ -39,7 +39,7 @@ impl Bucket {
             upload.complete().await
         };
         // A new bucket may have to be given its disks first.
-        let in_parts = self.patiently(in_parts).await;
+        let in_parts = self.with_timeout(in_parts).await;
         in_parts.map_err(|error| Shortcoming::Cannot("put an object in parts", error))?;
         if attempt("read an object", self.get(path)).await?.as_deref() != Some(CONTENT) {
             return Err(wrong("read an object", "it did not come back as it was put"));

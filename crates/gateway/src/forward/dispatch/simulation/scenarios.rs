@@ -76,7 +76,7 @@ fn a_frozen_broker_gets_no_more_than_the_window_and_costs_few_steps() {
             "{} steps",
             run.world.steps - steps_before
         );
-        assert_eq!(run.world.lanes[0].outlook.limit, Some(Limit::Link));
+        assert_eq!(run.world.lanes[0].send_status.limit, Some(Limit::Link));
         run.drain().unwrap();
     });
 }
@@ -89,8 +89,8 @@ fn a_partition_without_a_leader_holds_up_no_other_and_is_named() {
     world.run(|run| {
         run.pass(Duration::from_secs(60)).unwrap();
         assert_eq!(run.world.network.borrow().brokers.history.len(), 15_000);
-        let outlook = run.world.lanes[0].outlook;
-        assert_eq!((outlook.limit, outlook.partition), (Some(Limit::Partition), Some(5)));
+        let send_status = run.world.lanes[0].send_status;
+        assert_eq!((send_status.limit, send_status.partition), (Some(Limit::Partition), Some(5)));
     });
 }
 
@@ -202,7 +202,7 @@ fn brokers_that_are_away_from_the_start_count_as_the_link() {
     let until = world.now() + Duration::from_secs(60);
     world.network.borrow_mut().weather.away_until = Some(until);
     world.run(|run| run.pass(Duration::from_secs(1))).unwrap();
-    assert_eq!(world.lanes[0].outlook.limit, Some(Limit::Link));
+    assert_eq!(world.lanes[0].send_status.limit, Some(Limit::Link));
 }
 
 #[test]
@@ -226,7 +226,7 @@ fn a_slow_link_is_the_limit_even_if_the_window_holds_the_whole_backlog() {
     let mut world = far_world(1, 5e5, 0);
     (0..60).for_each(|_| world.append(0, 7, BLOB, false));
     world.run(|run| run.pass(Duration::from_secs(10))).unwrap();
-    assert_eq!(world.lanes[0].outlook.limit, Some(Limit::Link));
+    assert_eq!(world.lanes[0].send_status.limit, Some(Limit::Link));
 }
 
 fn delivered(world: &World) -> usize {
@@ -242,7 +242,7 @@ fn a_blob_that_waits_for_the_store_holds_up_only_its_vehicle() {
     world.run(|run| {
         run.pass(Duration::from_secs(50)).unwrap();
         assert_eq!(delivered(run.world), 1800, "more than the lane reads ahead waits behind it");
-        assert_eq!(run.world.lanes[0].outlook.limit, Some(Limit::Store));
+        assert_eq!(run.world.lanes[0].send_status.limit, Some(Limit::Store));
         run.drain().unwrap();
     });
     assert_eq!(delivered(&world), 2001);

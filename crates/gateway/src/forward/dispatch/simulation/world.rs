@@ -17,7 +17,7 @@ use super::record::{Record, Staged};
 use super::store::Store;
 use crate::forward::dispatch::ports::Mailbox;
 use crate::forward::dispatch::{Delivered, Destination, Dispatcher, EARLIEST_PLAUSIBLE};
-use crate::forward::dispatch::{ExactlyOnce, Input, Outlet, Outlook, Tuning};
+use crate::forward::dispatch::{Egress, ExactlyOnce, Input, SendStatus, Tuning};
 
 /// What a step takes, so that a dispatcher that spins moves the clock and is counted.
 const STEP_TIME: Duration = Duration::from_micros(50);
@@ -48,7 +48,7 @@ pub(super) struct Lane {
     pub stored: Rc<RefCell<Stored>>,
     pub topic: String,
     pub is_paused: bool,
-    pub outlook: Outlook,
+    pub send_status: SendStatus,
     hints: Delivered,
     checker: Checker,
     alarm: Arc<Alarm>,
@@ -95,7 +95,7 @@ impl World {
                 })),
                 topic,
                 is_paused: false,
-                outlook: Outlook::default(),
+                send_status: SendStatus::default(),
                 hints: Delivered::default(),
                 checker,
                 alarm: Arc::default(),
@@ -186,7 +186,7 @@ impl World {
             max_inline: 1_000_000,
             has_store: self.setup.has_store,
         };
-        let outlet = Outlet::new(ModelCluster(Rc::clone(&self.network)), tuning, pace);
+        let egress = Egress::new(ModelCluster(Rc::clone(&self.network)), tuning, pace);
         let now = self.now();
         let dispatchers = Vec::from_iter(self.lanes.iter().enumerate().map(|(number, lane)| {
             let backlog = ModelBacklog::new(Rc::clone(&lane.stored), budget, self.random.fork());
@@ -194,7 +194,7 @@ impl World {
             let mode =
                 ExactlyOnce { transactional_id: format!("lane-{number}"), ring_capacity: 1 << 30 };
             let mode = is_exactly_once.then_some(mode);
-            (Dispatcher::new(backlog, &outlet, number, mailbox, lane.hints.clone(), mode, now), now)
+            (Dispatcher::new(backlog, &egress, number, mailbox, lane.hints.clone(), mode, now), now)
         }));
         let result = life(&mut Run { world: self, dispatchers, is_stopping: false });
 
@@ -251,8 +251,8 @@ impl Run<'_> {
 
     /// As a reload does that has found other properties.
     pub(super) fn reconfigure(&mut self) {
-        let outlet = self.dispatchers[0].0.outlet;
-        outlet.reconfigure(|_| outlet.tuning());
+        let egress = self.dispatchers[0].0.egress;
+        egress.reconfigure(|_| egress.tuning());
     }
 
     fn step(&mut self, number: usize) -> Verdict {
@@ -272,7 +272,7 @@ impl Run<'_> {
             is_stopping: self.is_stopping,
         });
         *due = now + output.wait;
-        lane.outlook = output.outlook.unwrap_or(lane.outlook);
+        lane.send_status = output.send_status.unwrap_or(lane.send_status);
         self.world.steps += 1;
         let mut network = self.world.network.borrow_mut();
         network.now += STEP_TIME;

@@ -134,7 +134,7 @@ impl<'a> Fields<'a> {
                 return Err(Fault::Forbidden("a property comes twice"));
             }
             let value = fields.value(id).map_err(|fault| match fault {
-                // No further bytes of the packet can mend that.
+                // No further bytes of the packet can fix that.
                 Fault::CutOff => Fault::Malformed("a property is cut off"),
                 fault => fault,
             })?;

@@ -13,20 +13,27 @@ use crate::blob_store::StoreError;
 use crate::lock;
 use crate::replica::store::{Folder, block_on};
 
-pub(super) struct Mission<'a> {
+pub(super) struct LogRescue<'a> {
     rescuer: &'a Rescuer,
     folder: Folder,
     /// Without an operator, it yields to an origin that wakes and to another rescuer.
     pub is_unattended: bool,
     /// The log that is to adopt the parked blobs.
-    pub heir: Option<&'a str>,
+    pub adopter: Option<&'a str>,
     stop: &'a CancellationToken,
     has_claimed: Cell<bool>,
 }
 
-impl<'a> Mission<'a> {
+impl<'a> LogRescue<'a> {
     pub(super) fn new(rescuer: &'a Rescuer, folder: Folder, stop: &'a CancellationToken) -> Self {
-        Self { rescuer, folder, is_unattended: false, heir: None, stop, has_claimed: false.into() }
+        Self {
+            rescuer,
+            folder,
+            is_unattended: false,
+            adopter: None,
+            stop,
+            has_claimed: false.into(),
+        }
     }
 
     pub(super) fn has_claimed(&self) -> bool {
@@ -40,10 +47,10 @@ impl<'a> Mission<'a> {
         if let Some(held) = held {
             block_on(held.give_up(&self.folder));
         }
-        let mut standing = lock(&self.rescuer.standing);
-        standing.log = None;
+        let mut status = lock(&self.rescuer.status);
+        status.log = None;
         if !matches!(ending, Ok(Ending::Stalled)) {
-            standing.trouble = None;
+            status.trouble = None;
         }
         ending
     }
@@ -59,7 +66,7 @@ impl<'a> Mission<'a> {
                 return Ok(Ending::OriginLives);
             }
             let parked = survey.parked().count();
-            if !survey.has_work() && (parked == 0 || self.heir.is_none()) {
+            if !survey.has_work() && (parked == 0 || self.adopter.is_none()) {
                 return Ok(Ending::Done(parked));
             }
             let Some(claim) = held else {
@@ -70,7 +77,7 @@ impl<'a> Mission<'a> {
                     Some(taken) => taken,
                 };
                 self.has_claimed.set(true);
-                lock(&self.rescuer.standing).log = Some(self.folder.log.clone());
+                lock(&self.rescuer.status).log = Some(self.folder.log.clone());
                 continue;
             };
             self.hand_over_parked(&survey, claim)?;
@@ -98,11 +105,11 @@ impl<'a> Mission<'a> {
     }
 
     fn hand_over_parked(&self, survey: &Survey, held: &mut HeldClaim) -> Result<(), StoreError> {
-        let Some(heir) = self.heir else { return Ok(()) };
-        let heir = Folder { log: heir.to_owned(), ..self.folder.clone() };
+        let Some(adopter) = self.adopter else { return Ok(()) };
+        let adopter = Folder { log: adopter.to_owned(), ..self.folder.clone() };
         let mut renewed_at = Instant::now();
         for object in survey.parked().take_while(|_| !self.stop.is_cancelled()) {
-            block_on(self.folder.move_to(&heir, object))?;
+            block_on(self.folder.move_to(&adopter, object))?;
             if renewed_at.elapsed() > RENEWAL {
                 block_on(held.renew(&self.folder))?;
                 renewed_at = Instant::now();

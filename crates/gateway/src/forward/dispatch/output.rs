@@ -37,7 +37,7 @@ impl Limit {
 
 /// How a lane's sending goes at present.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Outlook {
+pub(crate) struct SendStatus {
     pub limit: Option<Limit>,
     /// Which one, if the limit is a partition.
     pub partition: Option<usize>,
@@ -62,7 +62,7 @@ pub(crate) enum Notice {
 pub(crate) struct Output {
     pub deliveries: Vec<Delivery>,
     pub notices: Vec<Notice>,
-    pub outlook: Option<Outlook>,
+    pub send_status: Option<SendStatus>,
     /// When the next step is due, unless an event or a new record comes first.
     pub wait: Duration,
 }

@@ -15,7 +15,7 @@ use crate::parked::Parked;
 use crate::staging::Staging;
 use crate::trace::Trace;
 
-pub(super) struct Surroundings {
+pub(super) struct LaneContext {
     pub log: Arc<Log>,
     pub parked: Arc<Parked>,
     pub staging: Arc<Staging>,
@@ -24,7 +24,7 @@ pub(super) struct Surroundings {
     pub uploader: Arc<Uploader>,
     pub budget: Arc<Budget>,
     pub trace: Arc<Trace>,
-    pub terms: ArcSwap<Terms>,
+    pub settings: ArcSwap<LaneSettings>,
     pub hints_folder: PathBuf,
     /// With one, delivery is exactly once.
     pub progress_topic: Option<String>,
@@ -34,7 +34,7 @@ pub(super) struct Surroundings {
 
 /// What a reload can change for all lanes.
 #[derive(Clone, Copy)]
-pub(super) struct Terms {
+pub(super) struct LaneSettings {
     pub lending: Policy,
     /// What the operator has said about making topics on demand, if anything.
     pub may_make_topics: Option<bool>,

@@ -9,15 +9,15 @@ use crate::lock;
 const SHORTEST: Duration = Duration::from_secs(30);
 const LONGEST: Duration = Duration::from_secs(2 * 3600);
 
-pub(crate) struct Patience(Mutex<Duration>);
+pub(crate) struct AdaptiveTimeout(Mutex<Duration>);
 
-impl Default for Patience {
+impl Default for AdaptiveTimeout {
     fn default() -> Self {
         Self(Mutex::new(SHORTEST))
     }
 }
 
-impl Patience {
+impl AdaptiveTimeout {
     pub(crate) fn limit(&self) -> Duration {
         *lock(&self.0)
     }
@@ -41,19 +41,19 @@ mod tests {
 
     #[test]
     fn the_store_timeout_grows_until_a_slow_link_fits_and_shrinks_on_a_quick_one() {
-        let patience = Patience::default();
+        let timeout = AdaptiveTimeout::default();
         let part = Duration::from_secs(200);
         let mut rounds = 0;
-        while patience.limit() < part {
-            let limit = patience.limit();
-            (0..6).for_each(|_| patience.note_timeout(limit));
+        while timeout.limit() < part {
+            let limit = timeout.limit();
+            (0..6).for_each(|_| timeout.note_timeout(limit));
             rounds += 1;
         }
-        assert_eq!((rounds, patience.limit()), (3, 8 * SHORTEST));
-        patience.note_answer(part);
-        (0..10).for_each(|_| patience.note_answer(Duration::ZERO));
-        assert!(patience.limit() > part, "small requests between the parts");
-        (0..100).for_each(|_| patience.note_answer(Duration::ZERO));
-        assert_eq!(patience.limit(), SHORTEST);
+        assert_eq!((rounds, timeout.limit()), (3, 8 * SHORTEST));
+        timeout.note_answer(part);
+        (0..10).for_each(|_| timeout.note_answer(Duration::ZERO));
+        assert!(timeout.limit() > part, "small requests between the parts");
+        (0..100).for_each(|_| timeout.note_answer(Duration::ZERO));
+        assert_eq!(timeout.limit(), SHORTEST);
     }
 }

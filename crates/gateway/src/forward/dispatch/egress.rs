@@ -32,14 +32,14 @@ impl Tuning {
 }
 
 /// What the dispatchers of all lanes share.
-pub(in crate::forward) struct Outlet<C: Cluster> {
+pub(in crate::forward) struct Egress<C: Cluster> {
     pub cluster: C,
     pub pacer: Arc<Pacer>,
     pub(super) pool: Mutex<Pool<C::Producer>>,
     tuning: Mutex<Tuning>,
 }
 
-impl<C: Cluster> Outlet<C> {
+impl<C: Cluster> Egress<C> {
     pub(in crate::forward) fn new(cluster: C, tuning: Tuning, rate: Option<u64>) -> Self {
         Self::with_pacer(cluster, tuning, Pacer::new(rate).into())
     }

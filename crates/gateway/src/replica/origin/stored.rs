@@ -8,7 +8,7 @@ use pmlog::ExcerptName;
 use crate::replica::store::{Object, Segments};
 
 #[derive(Default)]
-pub(super) struct Shelf {
+pub(super) struct StoredObjects {
     /// With their sizes, by the ordinal at which each is needed no more.
     objects: BTreeMap<(u64, Object), u64>,
     pub bytes: u64,
@@ -26,7 +26,7 @@ fn key_of(object: Object) -> (u64, Object) {
     (object.needed_until().map_or(0, |(_, ordinal)| ordinal), object)
 }
 
-impl Shelf {
+impl StoredObjects {
     pub(super) fn insert(&mut self, object: Object, size: u64) {
         if let Object::Segment(name) = object
             && name.size() == size
