@@ -1,7 +1,7 @@
 """Accepting on a plain file, against what the disk takes.
 
 A block's first write costs more than its later ones, since the file system, and under it perhaps a
-virtual disk, must note that it is in use. So the first lap of a ring is held against a new file, and
+virtual disk, must note that it is in use. So a ring's first lap is held against a new file, and
 the laps after it against a file that is overwritten.
 """
 
@@ -48,7 +48,8 @@ def _gateway(bench: Bench, load: Load, is_new: bool) -> float:
 
 def _fio(bench: Bench, load: Load, is_new: bool) -> float:
     """With `overwrite`, it first writes the file whole, and does not time that."""
-    how = f"--name=ring --rw=write --ioengine=psync --direct=1 --sync=dsync --overwrite={not is_new:d}"
+    how = "--name=ring --rw=write --ioengine=psync --direct=1 --sync=dsync"
+    how += " --overwrite=0" if is_new else " --overwrite=1"
     size = [f"--bs={WRITE}", f"--size={load.count * BLOB // WRITE * WRITE}"]
     with scratch(bench.disk) as folder:
         command = ["fio", *how.split(), *size, f"--directory={folder}", "--output-format=json"]

@@ -2,7 +2,7 @@
 
 It is TLS 1.3 with P-256 for all keys and for the key exchange, and the vehicle's certificate is
 under an intermediate, which the vehicle sends. One certificate stands for the whole fleet. That
-flatters no side, since neither remembers a vehicle's certificate from one full handshake to the next.
+flatters no side, since neither remembers that certificate from one full handshake to the next.
 """
 
 from contextlib import ExitStack
