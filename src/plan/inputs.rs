@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
 use super::figures::{FIGURES, Figure, GATEWAY, OF_LARGE_BLOBS};
-use super::large::{REFERENCE_BYTES, STAGING_BUFFER};
+use super::sizes::{REFERENCE_BYTES, STAGING_BUFFER};
 use super::units::Unit;
 
 /// 10 Mbit/s, since the default `--upload-time` suits only a small blob.

@@ -3,18 +3,15 @@
 //! Such a blob takes neither memory nor the log, and Kafka gets only a reference. Its file stays in
 //! staging until Kafka has that reference, so an outage of either Kafka or the store fills staging.
 
-use bytesize::{GIB, KIB, MIB};
+use bytesize::{GIB, MIB};
 use serde::Serialize;
 
 use super::inputs::Inputs;
-use super::model::{Load, Need, tidy};
+use super::load::{Load, Need};
+use super::sizes::{REFERENCE_BYTES, round_for_flag};
 use super::units::Unit;
 
 pub(super) const LARGEST_BLOB: f64 = (64 * GIB) as f64;
-/// An object's URI with its headers, in Kafka, or a file's name with them, in the log.
-pub(super) const REFERENCE_BYTES: f64 = 512.0;
-/// What one blob holds of the memory on its way into staging, at most: one write and a window of HTTP/2.
-pub(super) const STAGING_BUFFER: f64 = (384 * KIB) as f64;
 /// Of all uploads to the store together.
 pub(super) const STORE_MEMORY: f64 = (48 * MIB) as f64;
 pub(super) const PART_BYTES: f64 = (8 * MIB) as f64;
@@ -40,7 +37,7 @@ impl LargeBlobs {
     /// `None` if the blobs go to Kafka themselves.
     pub(super) fn new(it: &Inputs, load: &Load, gateways: f64, drain: f64) -> Option<Self> {
         let staged_bytes = staged_bytes(it, load, drain);
-        let staging = tidy((staged_bytes / gateways / it.utilization).max(it.size));
+        let staging = round_for_flag((staged_bytes / gateways / it.utilization).max(it.size));
         let requests = store_requests(it.size);
         it.is_large().then_some(Self {
             reference_bytes: REFERENCE_BYTES,

@@ -7,8 +7,10 @@ mod drain;
 mod figures;
 mod inputs;
 mod large;
+mod load;
 mod model;
 mod replica;
+mod sizes;
 #[cfg(test)]
 mod tests;
 mod text;

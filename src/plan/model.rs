@@ -5,22 +5,23 @@
 //! due to be gone, so a buffer lowers the brokers towards the usual load and never below it.
 
 use anyhow::ensure;
-use bytesize::{GIB, KIB, MIB};
+use bytesize::{KIB, MIB};
 use serde::Serialize;
 
 use super::cpu::Cores;
 use super::drain::Drain;
 use super::inputs::Inputs;
 use super::large::{self, LargeBlobs};
+use super::load::{Backlog, Load, Need};
 use super::replica::ReplicaStore;
+use super::sizes::{RECORD_OVERHEAD, round_for_flag, round_up};
 use super::units::{self, Unit};
 
 /// The process itself, with a lane's records in flight and the spill's buffers.
 const BASE_MEMORY: f64 = (200 * MIB) as f64;
 /// The bound that `scripts/bench idle` holds a connection to.
 pub(super) const CONNECTION_MEMORY: f64 = (30 * KIB) as f64;
-/// A record's header and the usual metadata. Records start at multiples of `RECORD_ALIGNMENT`.
-pub(super) const RECORD_OVERHEAD: f64 = 192.0;
+/// Records start at multiples of this.
 const RECORD_ALIGNMENT: f64 = 256.0;
 /// The rest of a log is its index of idempotency keys.
 const RING_SHARE: f64 = 31.0 / 32.0;
@@ -52,36 +53,6 @@ pub(super) struct Plan {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Load {
-    pub usual_blobs_per_second: f64,
-    pub usual_bytes_per_second: f64,
-    pub peak_blobs_per_second: f64,
-    pub peak_bytes_per_second: f64,
-    /// Under way at once, in the peak.
-    pub uploads: f64,
-    pub connections: f64,
-    /// What a blob takes in the ring or the spill.
-    pub record_bytes: f64,
-    /// What arrives while Kafka is away.
-    pub outage_bytes: f64,
-    /// The part of the peak that the outage does not cover.
-    pub rest_of_peak_seconds: f64,
-    /// The least drain that empties the backlog in time.
-    pub needed_drain_bytes_per_second: f64,
-    pub cores: Cores,
-}
-
-#[derive(Debug, Serialize)]
-pub(super) struct Need {
-    pub resource: &'static str,
-    pub fleet_needs: f64,
-    pub gateway_has: f64,
-    pub gateways: f64,
-    #[serde(skip)]
-    pub unit: Unit,
-}
-
-#[derive(Debug, Serialize)]
 pub(super) struct Gateway {
     pub memory_bytes: u64,
     pub inflight_bytes: u64,
@@ -100,12 +71,6 @@ pub(super) struct Brokers {
     pub without_gateway: u64,
     /// For the usual load alone. No buffer goes below this.
     pub floor: u64,
-}
-
-#[derive(Debug, Serialize)]
-pub(super) struct Backlog {
-    pub backlog_bytes: f64,
-    pub drain_seconds: f64,
 }
 
 impl Need {
@@ -264,11 +229,13 @@ impl Gateway {
         let memory = base_memory(it) + inflight + connections * CONNECTION_MEMORY;
 
         let stored = load.worst_backlog(drain).backlog_bytes / it.size * load.record_bytes;
-        let log = tidy((with_margin(stored) / RING_SHARE).max(least_log(it))).min(it.max_log);
-        let spill = tidy((with_margin(stored) - log * RING_SHARE).max(0.0)).min(it.max_spill);
+        let log =
+            round_for_flag((with_margin(stored) / RING_SHARE).max(least_log(it))).min(it.max_log);
+        let spill =
+            round_for_flag((with_margin(stored) - log * RING_SHARE).max(0.0)).min(it.max_spill);
         Self {
             memory_bytes: memory.ceil() as u64,
-            inflight_bytes: tidy(inflight) as u64,
+            inflight_bytes: round_for_flag(inflight) as u64,
             connections: connections as u64,
             stored_bytes: stored / gateways,
             log_bytes: log as u64,
@@ -334,13 +301,4 @@ fn refuse_the_impossible(it: &Inputs) -> anyhow::Result<()> {
 /// Machines for `count`, at least one. An error of rounding buys no further machine.
 fn whole(count: f64) -> f64 {
     (count * (1.0 - 1e-12)).ceil().max(1.0)
-}
-
-pub(super) fn round_up(value: f64, step: f64) -> f64 {
-    (value / step).ceil() * step
-}
-
-/// Rounds up to a size that one would write in a flag.
-pub(super) fn tidy(bytes: f64) -> f64 {
-    round_up(bytes, if bytes > (10 * GIB) as f64 { GIB } else { MIB } as f64)
 }

@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use super::inputs::Inputs;
 use super::large::{DAY, PART_BYTES};
-use super::model::{Backlog, Load, RECORD_OVERHEAD, round_up};
+use super::load::{Backlog, Load};
+use super::sizes::{RECORD_OVERHEAD, round_up};
 
 pub(super) const HEARTBEAT_SECONDS: f64 = 5.0;
 /// How often a gateway checks what the store has of its log, by two listings and one read.

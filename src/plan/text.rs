@@ -5,7 +5,8 @@ use std::fmt::{Display, Formatter, Result};
 use super::Report;
 use super::drain::IDLE_ROUND_TRIPS;
 use super::large::LargeBlobs;
-use super::model::{Backlog, CONNECTION_MEMORY, base_memory, forward_rate};
+use super::load::Backlog;
+use super::model::{CONNECTION_MEMORY, base_memory, forward_rate};
 use super::replica::{
     Copying, HEARTBEAT_SECONDS, Period, Requests, SURVEY_REQUESTS, SURVEY_SECONDS, WATCH_SECONDS,
 };
