@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
 use clap::value_parser;
-use gateway::settings::parse;
+use gateway::settings::{InvalidValue, parse};
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 use tokio::time::{Instant, interval_at, sleep};
@@ -56,14 +56,15 @@ pub(crate) struct Args {
     json: bool,
 }
 
-fn blob_size(text: &str) -> Result<u64, String> {
+fn blob_size(text: &str) -> Result<u64, InvalidValue> {
     let size = Some(parse::size(text)?).filter(|size| (1..=1 << 30).contains(size));
-    size.ok_or_else(|| "is not from 1 byte to 1GiB".to_owned())
+    size.ok_or_else(|| InvalidValue::new("is not from 1 byte to 1GiB"))
 }
 
-fn rate(text: &str) -> Result<f64, &'static str> {
+fn rate(text: &str) -> Result<f64, InvalidValue> {
     let rate = text.trim().trim_end_matches("/s").trim().parse().ok();
-    rate.filter(|rate| (0.001..=1e9).contains(rate)).ok_or("is not a rate such as 500 or 500/s")
+    rate.filter(|rate| (0.001..=1e9).contains(rate))
+        .ok_or_else(|| InvalidValue::new("is not a rate such as 500 or 500/s"))
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, anyhow, ensure};
+use gateway::settings::InvalidValue;
 use serde::Serialize;
 
 use super::cluster::Cluster;
@@ -76,9 +77,9 @@ impl Machine {
 }
 
 impl FromStr for Machine {
-    type Err = String;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        Self::parse(text).map_err(|error| format!("{error:#}"))
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        Self::parse(text).map_err(|error| InvalidValue::new(format!("{error:#}")))
     }
 }

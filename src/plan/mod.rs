@@ -21,7 +21,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use clap::error::ErrorKind;
-use gateway::settings::{defaults, parse};
+use gateway::settings::{InvalidValue, defaults, parse};
 use serde::Serialize;
 
 use cluster::Cluster;
@@ -75,7 +75,7 @@ struct ServeDefaults {
 }
 
 impl ServeDefaults {
-    fn parse() -> Result<Self, String> {
+    fn parse() -> Result<Self, InvalidValue> {
         Ok(Self {
             max_connections: parse::count(defaults::MAX_CONNECTIONS)?,
             max_inflight: parse::size(defaults::MAX_INFLIGHT)?,
@@ -87,8 +87,8 @@ impl ServeDefaults {
     }
 }
 
-fn measured(path: &str) -> Result<Given, String> {
-    Given::measured(Path::new(path)).map_err(|error| format!("{error:#}"))
+fn measured(path: &str) -> Result<Given, InvalidValue> {
+    Given::measured(Path::new(path)).map_err(|error| InvalidValue::new(format!("{error:#}")))
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {

@@ -52,12 +52,6 @@ pub(crate) enum ReadTextError {
     NotUtf8,
 }
 
-impl From<ReadTextError> for String {
-    fn from(error: ReadTextError) -> Self {
-        error.to_string()
-    }
-}
-
 /// A file that a person wrote, without the mark that some editors put first.
 pub(crate) fn read_text(path: &Path) -> Result<String, ReadTextError> {
     let bytes = fs::read(path).map_err(ReadTextError::Io)?;

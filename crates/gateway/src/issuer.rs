@@ -41,12 +41,6 @@ impl From<reqwest::Error> for RequestError {
     }
 }
 
-impl From<RequestError> for String {
-    fn from(error: RequestError) -> Self {
-        error.to_string()
-    }
-}
-
 /// The error does not repeat `text`, which may hold a password.
 pub(crate) fn parse_url(text: &str) -> Result<Url, UrlError> {
     let url = Url::parse(text).map_err(UrlError::Malformed)?;

@@ -47,7 +47,7 @@ pub use forward::{
 };
 pub use history::{BlobReport, FoundReport, RewindReport};
 pub use host::{NumaError, pin_to_node};
-pub use identity::{certificates_in, tokens_in, vehicles_of};
+pub use identity::{InvalidFile, certificates_in, tokens_in, vehicles_of};
 pub use ingest::mqtt_fields;
 pub use kafka::{Connector, Supplied, TokenError, Tokens};
 pub use measure::DROPPED_LOG_LINES;

@@ -7,6 +7,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, TrustAnchor};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::x509::X509Version;
 
+use super::error::InvalidFile;
 use super::pem::{self, Kind};
 use super::source::Source;
 use super::x509::{self, Name};
@@ -33,13 +34,13 @@ pub(crate) struct Authority {
 }
 
 /// The certificates of a PEM file, of which there is at least one, whatever else it has.
-pub fn certificates_in(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+pub fn certificates_in(path: &Path) -> Result<Vec<CertificateDer<'static>>, InvalidFile> {
     read_certificates(&mut Source::new(path, Vec::new(), true))
 }
 
 pub(super) fn read_certificates(
     source: &mut Source<'_>,
-) -> Result<Vec<CertificateDer<'static>>, String> {
+) -> Result<Vec<CertificateDer<'static>>, InvalidFile> {
     let mut found = Vec::new();
     pem::for_each_block(pem::open(source.path)?, |block, body| {
         if block.kind() != Kind::Certificate {
@@ -47,12 +48,12 @@ pub(super) fn read_certificates(
         }
         let der = pem::content(body)?;
         if x509::parse(&der).is_none_or(|it| it.as_raw().len() != der.len()) {
-            return Err("it is not one well-formed certificate".into());
+            return Err(InvalidFile::new("it is not one well-formed certificate"));
         }
         found.push(der.into());
         Ok(())
     })?;
-    if found.is_empty() { Err("it has no certificate in PEM".into()) } else { Ok(found) }
+    if found.is_empty() { Err(InvalidFile::new("it has no certificate in PEM")) } else { Ok(found) }
 }
 
 /// Parses what [`read_certificates`] returned, all of which is well formed.
@@ -77,14 +78,15 @@ impl std::fmt::Display for Authority {
 }
 
 impl Authorities {
-    pub(super) fn read(source: &mut Source<'_>, now: u64) -> Result<Self, String> {
+    pub(super) fn read(source: &mut Source<'_>, now: u64) -> Result<Self, InvalidFile> {
         let certificates = read_certificates(source)?;
         let mut anchors = Vec::new();
         let mut summaries = Vec::new();
         for (der, certificate) in certificates.iter().zip(parse_all(&certificates)) {
             let authority = Authority::of(&certificate);
-            let anchor = webpki::anchor_from_trusted_cert(der)
-                .map_err(|error| format!("{authority} cannot be used: {error}"))?;
+            let anchor = webpki::anchor_from_trusted_cert(der).map_err(|error| {
+                InvalidFile::new(format!("{authority} cannot be used: {error}"))
+            })?;
             for flaw in flaws_of(&certificate, now) {
                 source.warn(format!("{authority} {flaw}"));
             }

@@ -147,13 +147,13 @@ impl Verifier {
         path: &VerifiedPath<'_>,
         now: u64,
         warning: &mut Option<String>,
-    ) -> Result<(), String> {
+    ) -> Result<(), Flaw> {
         let Some(revocations) = &self.revocations else { return Ok(()) };
         let issuer = self.issuers_on(path).next().and_then(|it| revocations.issuer(&it));
         let Some(issuer) = issuer.filter(|it| !it.covers_vehicles) else { return Ok(()) };
         let lack = "has no revocation list for its vehicles in --tls-crl";
         if self.requires_list {
-            return Err(format!("{} {lack} (--tls-crl-required)", authority(&issuer.name)));
+            return Err(format!("{} {lack} (--tls-crl-required)", authority(&issuer.name)).into());
         }
         if issuer.is_due_a_reminder(now) {
             *warning = Some(format!(

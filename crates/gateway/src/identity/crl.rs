@@ -14,7 +14,7 @@ use x509_parser::time::ASN1Time;
 use x509_parser::x509::{ReasonCode, X509Name};
 
 use super::der::{SEQUENCE, content_of, enter_sequence, fields_of, read_element, read_header};
-use super::signature::{Message, Signature};
+use super::signature::{Message, Signature, UnsupportedAlgorithm};
 use super::x509::{self, Name};
 
 const INTEGER: u8 = 0x02;
@@ -52,6 +52,8 @@ pub(super) enum Error {
     CriticalExtension(String),
     #[error("{0}")]
     Unreadable(String),
+    #[error(transparent)]
+    Algorithm(#[from] UnsupportedAlgorithm),
 }
 
 impl From<io::Error> for Error {
@@ -112,7 +114,7 @@ impl List {
             algorithm = read_element(&mut signed)?;
         }
         let message = &mut signed.get_mut().message;
-        message.set_algorithm(content(&algorithm, SEQUENCE)?).map_err(Error::Unreadable)?;
+        message.set_algorithm(content(&algorithm, SEQUENCE)?)?;
         let issuer = Name::of(&parse::<X509Name<'_>>(&read_element(&mut signed)?)?);
         let this_update = x509::unix_seconds(parse(&read_element(&mut signed)?)?);
 

@@ -6,7 +6,9 @@ use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
 use serde::Deserialize;
 use serde_json::Value;
+use thiserror::Error;
 
+use super::error::InvalidFile;
 use super::source::Source;
 use super::x509::unsupported_modulus;
 use crate::files::read_text;
@@ -31,16 +33,19 @@ struct File {
 }
 
 impl KeySet {
-    pub(super) fn read(source: &mut Source<'_>) -> Result<Self, String> {
+    pub(super) fn read(source: &mut Source<'_>) -> Result<Self, InvalidFile> {
         let (set, warnings) = Self::parse(&read_text(source.path)?)?;
         warnings.into_iter().for_each(|warning| source.warn(warning));
         Ok(set)
     }
 
     /// A provider's set may well have keys for other purposes, so those are only warned of.
-    pub(super) fn parse(text: &str) -> Result<(Self, Vec<String>), String> {
+    pub(super) fn parse(text: &str) -> Result<(Self, Vec<String>), InvalidFile> {
         let file: File = serde_json::from_str(text).map_err(|error| {
-            format!("not a JWKS: {}", printable(&error.to_string().replace('"', "'")))
+            InvalidFile::new(format!(
+                "not a JWKS: {}",
+                printable(&error.to_string().replace('"', "'"))
+            ))
         })?;
         let mut warnings = Vec::new();
         let mut set = Self { keys: Vec::new(), unused: Vec::new() };
@@ -56,7 +61,7 @@ impl KeySet {
                 Ok(key) => set.keys.push(key),
                 Err(reason) => {
                     notes.push(format!("{name} is not used: {reason}"));
-                    set.unused.extend(id.map(|id| (id.to_owned(), reason)));
+                    set.unused.extend(id.map(|id| (id.to_owned(), reason.0)));
                 }
             }
         }
@@ -65,7 +70,7 @@ impl KeySet {
             let mut notes =
                 Vec::from_iter(notes.iter().take(10).map(|it| it.chars().take(300).collect()));
             notes.insert(0, String::from("it has no RSA, EC or Ed25519 public key for signatures"));
-            return Err(notes.join("; "));
+            return Err(InvalidFile::new(notes.join("; ")));
         }
         warnings.extend(notes);
         Ok((set, warnings))
@@ -77,48 +82,67 @@ impl KeySet {
     }
 }
 
+/// Why one key of a set is passed over.
+#[derive(Debug, Error)]
+#[error("{0}")]
+struct UnusableKey(String);
+
+impl UnusableKey {
+    fn new(reason: impl Into<String>) -> Self {
+        Self(reason.into())
+    }
+}
+
 impl Key {
-    fn parse(entry: &Value) -> Result<Self, String> {
+    fn parse(entry: &Value) -> Result<Self, UnusableKey> {
         let operations = entry["key_ops"].as_array().filter(|all| !all.is_empty());
         let signs = |operation: &Value| operation == "verify" || operation == "sign";
         if entry["use"] == "enc" || operations.is_some_and(|all| !all.iter().any(signs)) {
-            return Err("it is not for signatures".into());
+            return Err(UnusableKey::new("it is not for signatures"));
         }
         let mut algorithms = algorithms_for(entry)?;
         if let Some(only) = entry["alg"].as_str() {
             algorithms.retain(|it| only.parse::<Algorithm>().is_ok_and(|only| only == *it));
             if algorithms.is_empty() {
-                return Err(format!("the algorithm {only:?} is not supported with such a key"));
+                return Err(UnusableKey::new(format!(
+                    "the algorithm {only:?} is not supported with such a key"
+                )));
             }
         }
-        let jwk = Jwk::deserialize(entry).map_err(|error| format!("it is malformed: {error}"))?;
-        let key =
-            DecodingKey::from_jwk(&jwk).map_err(|error| format!("it is malformed: {error}"))?;
+        let jwk = Jwk::deserialize(entry)
+            .map_err(|error| UnusableKey::new(format!("it is malformed: {error}")))?;
+        let key = DecodingKey::from_jwk(&jwk)
+            .map_err(|error| UnusableKey::new(format!("it is malformed: {error}")))?;
         Ok(Self { id: jwk.common.key_id, algorithms, key })
     }
 }
 
 /// jsonwebtoken takes any bytes for a key, and then finds every signature wrong. So this checks them.
-fn algorithms_for(entry: &Value) -> Result<Vec<Algorithm>, String> {
-    let text = |name: &str| entry[name].as_str().ok_or_else(|| format!("it has no `{name}`"));
+fn algorithms_for(entry: &Value) -> Result<Vec<Algorithm>, UnusableKey> {
+    let text = |name: &str| {
+        entry[name].as_str().ok_or_else(|| UnusableKey::new(format!("it has no `{name}`")))
+    };
     let bytes = |name: &str| {
         let decoded = BASE64_URL_SAFE_NO_PAD.decode(text(name)?);
-        decoded.map_err(|_| format!("its `{name}` is not Base64url without padding"))
+        decoded
+            .map_err(|_| UnusableKey::new(format!("its `{name}` is not Base64url without padding")))
     };
-    let point = || Ok::<_, String>([vec![4], bytes("x")?, bytes("y")?].concat());
+    let point = || Ok::<_, UnusableKey>([vec![4], bytes("x")?, bytes("y")?].concat());
     let on_curve = |algorithm, curve: &'static dyn VerificationAlgorithm, key: Vec<u8>| {
         let parsed = ParsedPublicKey::new(curve, key);
-        parsed.map(|_| vec![algorithm]).map_err(|_| "it is not a point of its curve".to_owned())
+        parsed
+            .map(|_| vec![algorithm])
+            .map_err(|_| UnusableKey::new("it is not a point of its curve"))
     };
     match text("kty")? {
         "RSA" => {
             for name in ["n", "e"] {
                 if bytes(name)?.starts_with(&[0]) {
-                    return Err(format!("its `{name}` starts with a zero byte"));
+                    return Err(UnusableKey::new(format!("its `{name}` starts with a zero byte")));
                 }
             }
             match unsupported_modulus(&bytes("n")?) {
-                Some(key) => Err(format!("it is {key}")),
+                Some(key) => Err(UnusableKey::new(format!("it is {key}"))),
                 None => Ok(AlgorithmFamily::Rsa.algorithms().to_vec()),
             }
         }
@@ -130,9 +154,9 @@ fn algorithms_for(entry: &Value) -> Result<Vec<Algorithm>, String> {
                 on_curve(Algorithm::ES384, &signature::ECDSA_P384_SHA384_FIXED, point()?)
             }
             ("OKP", "Ed25519") => on_curve(Algorithm::EdDSA, &signature::ED25519, bytes("x")?),
-            (_, curve) => Err(format!("the curve {curve:?} is not supported")),
+            (_, curve) => Err(UnusableKey::new(format!("the curve {curve:?} is not supported"))),
         },
-        "oct" => Err("it is a shared secret, and only public keys are supported".into()),
-        kind => Err(format!("the key type {kind:?} is not supported")),
+        "oct" => Err(UnusableKey::new("it is a shared secret, and only public keys are supported")),
+        kind => Err(UnusableKey::new(format!("the key type {kind:?} is not supported"))),
     }
 }

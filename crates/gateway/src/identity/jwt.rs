@@ -8,7 +8,7 @@ use jsonwebtoken::{Algorithm, Header, Validation};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::denial::{Fault, NO_KEYS};
+use super::denial::{Fault, Flaw, NO_KEYS};
 use super::jwks::{Key, KeySet};
 use super::naming;
 use super::remote_keys::RemoteKeys;
@@ -90,9 +90,10 @@ impl Keys {
         Err(format!("the JWT {problem}").into())
     }
 
-    fn verify(&self, token: &str, header: &Header, set: &KeySet) -> Result<Claims, String> {
+    fn verify(&self, token: &str, header: &Header, set: &KeySet) -> Result<Claims, Flaw> {
         if header.crit.is_some() {
-            return Err("the JWT has critical extensions, of which none is supported".into());
+            return Err(Fault::Invalid
+                .because("the JWT has critical extensions, of which none is supported"));
         }
         let mut rules = self.rules.clone();
         rules.algorithms = vec![header.alg];
@@ -115,14 +116,15 @@ impl Keys {
                 }
                 Err(_) => continue,
             };
-            return Err(format!("the JWT {problem}"));
+            return Err(format!("the JWT {problem}").into());
         }
-        Err(match set.unused.iter().find(|(id, _)| Some(id) == header.kid.as_ref()) {
+        let problem = match set.unused.iter().find(|(id, _)| Some(id) == header.kid.as_ref()) {
             Some((id, reason)) => {
                 format!("the JWT names the key {id:?}, which is not used: {reason}")
             }
             None => "the JWT is not signed by a known key".to_owned(),
-        })
+        };
+        Err(problem.into())
     }
 }
 

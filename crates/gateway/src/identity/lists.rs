@@ -8,6 +8,7 @@ use x509_parser::certificate::X509Certificate;
 use super::certificates::{Authorities, parse_all};
 use super::crl::List;
 use super::der::SEQUENCE;
+use super::error::InvalidFile;
 use super::pem::{self, Kind};
 use super::source::Source;
 use super::x509::{self, Name};
@@ -103,7 +104,7 @@ impl std::fmt::Display for Filed {
 pub(super) fn read(
     source: &mut Source<'_>,
     authorities: &Authorities,
-) -> Result<Vec<Arc<Filed>>, String> {
+) -> Result<Vec<Arc<Filed>>, InvalidFile> {
     let all = read_all(source)?;
     let authorities = parse_all(&authorities.certificates);
     for filed in &all {
@@ -112,9 +113,9 @@ pub(super) fn read(
             continue;
         }
         if origins.contains(&Origin::Forged) {
-            return Err(format!(
+            return Err(InvalidFile::new(format!(
                 "{filed} has a signature that its authority's key does not verify"
-            ));
+            )));
         }
         if origins.contains(&Origin::Namesake) {
             source.warn(format!(
@@ -144,13 +145,13 @@ pub(super) fn read(
     Ok(in_force)
 }
 
-fn read_all(source: &mut Source<'_>) -> Result<Vec<Arc<Filed>>, String> {
+fn read_all(source: &mut Source<'_>) -> Result<Vec<Arc<Filed>>, InvalidFile> {
     let mut input = pem::open(source.path)?;
     let mut all = Vec::new();
     let mut add = |place: String, der: &mut dyn Read| {
-        let list = List::read(der).map_err(|error| error.to_string())?;
+        let list = List::read(der).map_err(InvalidFile::new)?;
         all.push(Arc::new(Filed { list, place, signer: OnceLock::new() }));
-        Ok::<_, String>(())
+        Ok::<_, InvalidFile>(())
     };
     // No text starts with these two bytes.
     if let [SEQUENCE, 0x81..=0x84, ..] = peek(&mut input)? {
@@ -158,29 +159,38 @@ fn read_all(source: &mut Source<'_>) -> Result<Vec<Arc<Filed>>, String> {
         while skip_white_space(&mut input)? {
             number += 1;
             let place = format!("list {number}");
-            add(place.clone(), &mut input).map_err(|problem| format!("{place}: {problem}"))?;
+            add(place.clone(), &mut input)
+                .map_err(|problem| InvalidFile::new(format!("{place}: {problem}")))?;
         }
     } else {
         pem::for_each_block(input, |block, body| {
             match block.kind() {
                 Kind::List => {}
                 // It may hold revocations.
-                Kind::Other => return Err("this kind of block is not supported".into()),
+                Kind::Other => return Err(InvalidFile::new("this kind of block is not supported")),
                 _ => return source.pass_over(block),
             }
             add(block.to_string(), body)?;
-            if peek(body)?.is_empty() { Ok(()) } else { Err("bytes follow the list".into()) }
+            if peek(body)?.is_empty() {
+                Ok(())
+            } else {
+                Err(InvalidFile::new("bytes follow the list"))
+            }
         })?;
     }
-    if all.is_empty() { Err("it has no revocation list in PEM or DER".into()) } else { Ok(all) }
+    if all.is_empty() {
+        Err(InvalidFile::new("it has no revocation list in PEM or DER"))
+    } else {
+        Ok(all)
+    }
 }
 
-fn peek(input: &mut dyn BufRead) -> Result<&[u8], String> {
-    input.fill_buf().map_err(|error| format!("cannot read it: {error}"))
+fn peek(input: &mut dyn BufRead) -> Result<&[u8], InvalidFile> {
+    input.fill_buf().map_err(InvalidFile::unreadable)
 }
 
 /// Returns whether anything follows.
-fn skip_white_space(input: &mut dyn BufRead) -> Result<bool, String> {
+fn skip_white_space(input: &mut dyn BufRead) -> Result<bool, InvalidFile> {
     loop {
         match peek(input)?.first() {
             Some(byte) if byte.is_ascii_whitespace() => input.consume(1),

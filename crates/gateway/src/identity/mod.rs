@@ -8,6 +8,7 @@ mod chain;
 mod crl;
 mod denial;
 mod der;
+mod error;
 mod jwks;
 mod jwt;
 mod lists;
@@ -38,6 +39,9 @@ use crate::{issuer, unix_seconds};
 pub(crate) use certificates::Authority;
 pub use certificates::certificates_in;
 pub(crate) use denial::{Denial, Fault, NO_KEYS};
+pub(crate) use error::CredentialsError;
+pub use error::InvalidFile;
+use error::KeysError;
 pub(crate) use peer::{Credential, Peer};
 use tls::Resumption;
 pub(crate) use tls::{Alpn, Handshake};
@@ -59,35 +63,37 @@ pub(crate) struct Successor(Trust);
 
 impl Gate {
     pub(crate) fn new(files: &Credentials) -> Result<Self, SettingsError> {
-        let resumption = Resumption::new().map_err(SettingsError)?;
+        let resumption = Resumption::new()?;
         let (trust, reloads, refetch) = Default::default();
         let gate = Self { resumption, trust, reloads, refetch };
-        gate.reload(files).map(|()| gate).map_err(SettingsError)
+        gate.reload(files).map(|()| gate).map_err(|error| SettingsError(error.to_string()))
     }
 
     /// Reads the files in force again, and logs their [warnings](Self::warnings). A file that is bad
     /// leaves its old content in force. This blocks, for as long as the files take to read.
-    pub(crate) fn reload(&self, files: &Credentials) -> Result<(), String> {
+    pub(crate) fn reload(&self, files: &Credentials) -> Result<(), CredentialsError> {
         let before = self.trust.load_full();
         let trust = before.renewed(files, before.remote_keys(), &self.resumption, unix_seconds());
-        let problem = trust.problem.clone();
+        let outcome = trust.check_files();
         self.install(Successor(trust));
-        problem.map_or(Ok(()), Err)
+        outcome
     }
 
     /// Reads the files of other settings, for which nothing in force can stand in. It blocks.
-    pub(crate) fn read_successor(&self, files: &Credentials) -> Result<Successor, String> {
+    pub(crate) fn read_successor(
+        &self,
+        files: &Credentials,
+    ) -> Result<Successor, CredentialsError> {
         let mut blank = Trust::default();
         let before = self.trust.load_full();
         blank.generation = before.generation;
         let mut trust =
             blank.renewed(files, before.remote_keys(), &self.resumption, unix_seconds());
-        trust.problem.clone().map_or(Ok(()), Err)?;
+        trust.check_files()?;
         // Or a wrong URL would lock out all who have a JWT.
         let had_keys = before.remote_keys().is_none_or(|it| it.set.load().is_some());
         if let Some(remote) = trust.remote_keys().filter(|it| had_keys && it.set.load().is_none()) {
-            let warnings =
-                issuer::block_on(remote.fetch()).map_err(|error| error.to_string())??;
+            let warnings = issuer::block_on(remote.fetch()).map_err(KeysError::Runtime)??;
             trust.warnings.extend(warnings);
         }
         Ok(Successor(trust))
@@ -124,9 +130,9 @@ impl Gate {
     }
 
     /// Fetches those keys once, and returns the warnings about them. It blocks, and writes nothing.
-    pub(crate) fn fetch_keys(&self) -> Option<Result<Vec<String>, String>> {
+    pub(crate) fn fetch_keys(&self) -> Option<Result<Vec<String>, KeysError>> {
         let remote = self.trust.load().remote_keys().cloned()?;
-        Some(issuer::block_on(remote.fetch()).map_err(|error| error.to_string()).flatten())
+        Some(issuer::block_on(remote.fetch()).map_err(KeysError::Runtime).flatten())
     }
 
     /// Why they were not fetched or not kept at the latest attempt, if so.

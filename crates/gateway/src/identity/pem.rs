@@ -12,6 +12,8 @@ use std::path::Path;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::read::DecoderReader;
 
+use super::error::InvalidFile;
+
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
@@ -53,27 +55,29 @@ impl fmt::Display for Block {
     }
 }
 
-pub(super) fn open(path: &Path) -> Result<BufReader<File>, String> {
-    File::open(path).map(BufReader::new).map_err(|error| format!("cannot read it: {error}"))
+pub(super) fn open(path: &Path) -> Result<BufReader<File>, InvalidFile> {
+    File::open(path).map(BufReader::new).map_err(InvalidFile::unreadable)
 }
 
 /// All that is left of a block's content.
-pub(super) fn content(body: &mut dyn BufRead) -> Result<Vec<u8>, String> {
+pub(super) fn content(body: &mut dyn BufRead) -> Result<Vec<u8>, InvalidFile> {
     let mut bytes = Vec::new();
-    body.read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    body.read_to_end(&mut bytes).map_err(InvalidFile::new)?;
     Ok(bytes)
 }
 
 /// Calls `take` with each block and a reader of its decoded content. Text between blocks is comment.
 pub(super) fn for_each_block(
     input: impl BufRead,
-    mut take: impl FnMut(&Block, &mut dyn BufRead) -> Result<(), String>,
-) -> Result<(), String> {
+    mut take: impl FnMut(&Block, &mut dyn BufRead) -> Result<(), InvalidFile>,
+) -> Result<(), InvalidFile> {
     let mut text = Text { input, line: 1 };
     while let Some(block) = text.begin()? {
         let mut body = BufReader::new(Decoded(DecoderReader::new(Base64Run(&mut text), &BASE64)));
         let taken = take(&block, &mut body).and_then(|()| content(&mut body));
-        taken.and_then(|_| text.end(&block)).map_err(|problem| format!("{block}: {problem}"))?;
+        taken
+            .and_then(|_| text.end(&block))
+            .map_err(|problem| InvalidFile::new(format!("{block}: {problem}")))?;
     }
     Ok(())
 }
@@ -84,15 +88,15 @@ struct Text<R> {
 }
 
 impl<R: BufRead> Text<R> {
-    fn next_byte(&mut self) -> Result<Option<u8>, String> {
+    fn next_byte(&mut self) -> Result<Option<u8>, InvalidFile> {
         let byte = self.input.by_ref().bytes().next().transpose();
-        let byte = byte.map_err(|error| format!("cannot read it: {error}"))?;
+        let byte = byte.map_err(InvalidFile::unreadable)?;
         self.line += usize::from(byte == Some(b'\n'));
         Ok(byte)
     }
 
     /// Reads past the next BEGIN marker that is not in a `#` comment.
-    fn begin(&mut self) -> Result<Option<Block>, String> {
+    fn begin(&mut self) -> Result<Option<Block>, InvalidFile> {
         let mut seen = Vec::new();
         while let Some(byte) = self.next_byte()? {
             let line = self.line;
@@ -101,7 +105,9 @@ impl<R: BufRead> Text<R> {
                 continue;
             }
             if byte.is_ascii_control() && !byte.is_ascii_whitespace() {
-                return Err(format!("line {line} is binary or UTF-16, and not PEM"));
+                return Err(InvalidFile::new(format!(
+                    "line {line} is binary or UTF-16, and not PEM"
+                )));
             }
             seen.push(byte);
             if matches!(byte, b'\n' | b'\r') {
@@ -111,14 +117,16 @@ impl<R: BufRead> Text<R> {
             } else if seen.ends_with(b"--BEGIN ") {
                 return Ok(Some(Block { label: self.label()?, line }));
             } else if seen.ends_with(b"--END ") {
-                return Err(format!("line {line} ends a block that has no BEGIN line"));
+                return Err(InvalidFile::new(format!(
+                    "line {line} ends a block that has no BEGIN line"
+                )));
             }
         }
         Ok(None)
     }
 
     /// Reads the rest of a marker.
-    fn label(&mut self) -> Result<String, String> {
+    fn label(&mut self) -> Result<String, InvalidFile> {
         let line = self.line;
         let mut label = String::new();
         while let Some(byte @ b' '..=b'~') = self.next_byte()? {
@@ -127,13 +135,15 @@ impl<R: BufRead> Text<R> {
                 return Ok(label.to_owned());
             }
         }
-        Err(format!("the marker on line {line} does not end in {DASHES}"))
+        Err(InvalidFile::new(format!("the marker on line {line} does not end in {DASHES}")))
     }
 
-    fn end(&mut self, block: &Block) -> Result<(), String> {
+    fn end(&mut self, block: &Block) -> Result<(), InvalidFile> {
         for expected in format!("{DASHES}END {}{DASHES}", block.label).bytes() {
             if self.next_byte()? != Some(expected) {
-                return Err("it is cut short or encrypted: no END line follows its Base64".into());
+                return Err(InvalidFile::new(
+                    "it is cut short or encrypted: no END line follows its Base64",
+                ));
             }
         }
         Ok(())
@@ -190,7 +200,7 @@ mod tests {
 
     const BLOCK: &str = "-----BEGIN X509 CRL-----\naGVs\nbG8=\n-----END X509 CRL-----";
 
-    fn blocks(text: &str) -> Result<Vec<Vec<u8>>, String> {
+    fn blocks(text: &str) -> Result<Vec<Vec<u8>>, InvalidFile> {
         let mut found = Vec::new();
         for_each_block(text.as_bytes(), |_, body| content(body).map(|it| found.push(it)))?;
         Ok(found)
@@ -225,7 +235,7 @@ mod tests {
             ("0\u{1}\u{2}", "line 5 is binary"),
             ("\0-\0-", "line 5 is binary or UTF-16"),
         ] {
-            let error = blocks(&format!("{BLOCK}\n{damaged}")).expect_err(damaged);
+            let error = blocks(&format!("{BLOCK}\n{damaged}")).expect_err(damaged).to_string();
             assert!(error.contains(problem), "{error}");
         }
     }

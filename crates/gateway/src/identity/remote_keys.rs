@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
+use super::error::{FetchError, InvalidFile, KeysError};
 use super::jwks::KeySet;
 use crate::files::write_whole;
 use crate::{issuer, lock};
@@ -75,12 +76,13 @@ impl RemoteKeys {
         keys
     }
 
-    fn restore(&self) -> Result<(), String> {
+    fn restore(&self) -> Result<(), InvalidFile> {
         let bytes = match std::fs::read(&self.path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
-            read => read.map_err(|error| error.to_string())?,
+            read => read.map_err(InvalidFile::new)?,
         };
-        let kept: Kept = serde_json::from_slice(&bytes).map_err(|_| "the file is damaged")?;
+        let kept: Kept =
+            serde_json::from_slice(&bytes).map_err(|_| InvalidFile::new("the file is damaged"))?;
         if kept.url == self.url.as_str() {
             self.install(kept.answer)?;
             lock(&self.state).is_on_disk = true;
@@ -89,7 +91,7 @@ impl RemoteKeys {
     }
 
     /// Returns the warnings about the set.
-    fn install(&self, text: String) -> Result<Vec<String>, String> {
+    fn install(&self, text: String) -> Result<Vec<String>, InvalidFile> {
         let (set, warnings) = KeySet::parse(&text)?;
         self.set.store(Some(Arc::new(set)));
         self.generation.fetch_add(1, Ordering::Release);
@@ -108,21 +110,21 @@ impl RemoteKeys {
     }
 
     /// Puts the issuer's set in force, and returns the warnings about it if it is new.
-    pub(super) async fn fetch(&self) -> Result<Vec<String>, String> {
+    pub(super) async fn fetch(&self) -> Result<Vec<String>, KeysError> {
         let name = issuer::shown(&self.url);
         let fetched = async {
             let request = issuer::client(&self.url, None)?.get(self.url.clone());
             let (status, body) = issuer::send(request).await?;
             if !status.is_success() {
-                return Err(format!("it answers {status}"));
+                return Err(FetchError::Status(status));
             }
-            let text = String::from_utf8(body).map_err(|_| "its answer is not UTF-8")?;
+            let text = String::from_utf8(body).map_err(|_| FetchError::NotUtf8)?;
             let is_known = !text.is_empty() && lock(&self.state).text == text;
-            if is_known { Ok(Vec::new()) } else { self.install(text) }
+            if is_known { Ok(Vec::new()) } else { Ok(self.install(text)?) }
         };
         match fetched.await {
             Ok(warnings) => Ok(warnings.iter().map(|it| format!("--jwks {name}: {it}")).collect()),
-            Err(cause) => Err(format!("cannot fetch the keys for JWTs from {name}: {cause}")),
+            Err(cause) => Err(KeysError::Fetch { issuer: name.to_owned(), cause }),
         }
     }
 
@@ -136,7 +138,7 @@ impl RemoteKeys {
         }
         fetched.iter().flatten().for_each(|warning| tracing::warn!("{warning}"));
         let kept = self.keep().await;
-        let trouble = fetched.err().or(kept.err());
+        let trouble = fetched.err().or(kept.err()).map(|error| error.to_string());
         let mut state = lock(&self.state);
         state.failures = if trouble.is_some() { state.failures.saturating_add(1) } else { 0 };
         let before = std::mem::replace(&mut state.trouble, trouble.clone());
@@ -150,7 +152,7 @@ impl RemoteKeys {
         }
     }
 
-    async fn keep(&self) -> Result<(), String> {
+    async fn keep(&self) -> Result<(), KeysError> {
         let answer = match &*lock(&self.state) {
             State { text, is_on_disk: false, .. } if !text.is_empty() => text.clone(),
             _ => return Ok(()),
@@ -158,9 +160,10 @@ impl RemoteKeys {
         let kept = serde_json::json!(Kept { url: self.url.to_string(), answer }).to_string();
         let path = self.path.clone();
         let written = tokio::task::spawn_blocking(move || write_whole(&path, &[kept.as_bytes()]));
-        written.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
-            format!("cannot keep the keys for JWTs in {}: {error}", self.path.display())
-        })?;
+        written
+            .await
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|cause| KeysError::Keep { path: self.path.clone(), cause })?;
         lock(&self.state).is_on_disk = true;
         Ok(())
     }

@@ -3,6 +3,7 @@
 
 use aws_lc_rs::digest::{self, Context, Digest, SHA256, SHA384, SHA512};
 use aws_lc_rs::signature::{self as lc, UnparsedPublicKey, VerificationAlgorithm};
+use thiserror::Error;
 use tokio_rustls::rustls::pki_types::{AlgorithmIdentifier, SubjectPublicKeyInfoDer, alg_id};
 use webpki::RawPublicKeyEntity;
 use x509_parser::asn1_rs::{FromDer, Oid};
@@ -27,6 +28,11 @@ static OVER_A_DIGEST: &[(AlgorithmIdentifier, &digest::Algorithm, Verifiers)] = 
     (alg_id::RSA_PSS_SHA384, &SHA384, &[&lc::RSA_PSS_2048_8192_SHA384]),
     (alg_id::RSA_PSS_SHA512, &SHA512, &[&lc::RSA_PSS_2048_8192_SHA512]),
 ];
+
+/// With the name of a signature's algorithm.
+#[derive(Debug, Error)]
+#[error("it is signed with {0}, which is not supported")]
+pub(super) struct UnsupportedAlgorithm(String);
 
 /// Signed bytes while they are read.
 pub(super) enum Message {
@@ -57,7 +63,7 @@ impl Message {
     }
 
     /// Takes the content of the AlgorithmIdentifier, which is itself a few bytes into the message.
-    pub(super) fn set_algorithm(&mut self, id: &[u8]) -> Result<(), String> {
+    pub(super) fn set_algorithm(&mut self, id: &[u8]) -> Result<(), UnsupportedAlgorithm> {
         const NULL: &[u8] = &[0x05, 0x00];
         let Self::Whole { bytes, algorithm } = self else { return Ok(()) };
         let is_it = |known: &[u8]| known == id || known.strip_suffix(NULL) == Some(id);
@@ -68,10 +74,7 @@ impl Message {
         } else if ALGORITHMS.all.iter().any(|it| it.signature_alg_id().as_ref() == id) {
             *algorithm = id.to_vec();
         } else {
-            return Err(format!(
-                "it is signed with {}, which is not supported",
-                algorithm_name(id)
-            ));
+            return Err(UnsupportedAlgorithm(algorithm_name(id)));
         }
         Ok(())
     }

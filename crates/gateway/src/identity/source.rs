@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use super::error::InvalidFile;
 use super::pem::{Block, Kind};
 
 pub(super) struct Source<'a> {
@@ -25,14 +26,14 @@ impl<'a> Source<'a> {
 
     /// Deals with a block that the setting has no use for. A revocation list is an error when no
     /// other is in force, since whoever put it there expects that vehicles are checked.
-    pub(super) fn pass_over(&mut self, block: &Block) -> Result<(), String> {
+    pub(super) fn pass_over(&mut self, block: &Block) -> Result<(), InvalidFile> {
         match block.kind() {
             kind if self.shared.contains(&kind) => {}
             Kind::CurveName => {}
             Kind::List if self.has_lists => {
                 self.warn(format!("{block} is not used, since only those in --tls-crl count"));
             }
-            Kind::List => return Err("it belongs in --tls-crl".into()),
+            Kind::List => return Err(InvalidFile::new("it belongs in --tls-crl")),
             Kind::Other => {
                 self.warn(format!("{block} is not used, since such a block is not supported"));
             }

@@ -3,6 +3,7 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use subtle::{Choice, ConstantTimeEq};
 
+use super::error::InvalidFile;
 use super::source::Source;
 use crate::files::read_text;
 
@@ -33,18 +34,20 @@ impl Digest {
 }
 
 impl Tokens {
-    pub(super) fn read(source: &mut Source<'_>) -> Result<Self, String> {
+    pub(super) fn read(source: &mut Source<'_>) -> Result<Self, InvalidFile> {
         let text = read_text(source.path)?;
         // It may be half written.
         if text.trim().is_empty() {
-            return Err("it is empty; to allow no token, leave a line that starts with #".into());
+            return Err(InvalidFile::new(
+                "it is empty; to allow no token, leave a line that starts with #",
+            ));
         }
         let mut digests = Vec::new();
         for (line, token) in numbered_tokens(&text) {
             if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err(format!(
+                return Err(InvalidFile::new(format!(
                     "the token on line {line} has a space or a character beyond ASCII"
-                ));
+                )));
             }
             if token.starts_with(['"', '\'']) || token.ends_with([',', ';']) {
                 source.warn(format!(

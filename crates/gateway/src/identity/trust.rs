@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::certificates::Authorities;
 use super::chain::Verifier;
+use super::error::{CredentialsError, InvalidFile};
 use super::jwks::KeySet;
 use super::jwt::{Holder, Keys};
 use super::lists;
@@ -30,7 +31,7 @@ pub(super) struct Trust {
     tokens: Option<Arc<Tokens>>,
     pub admin_tokens: Option<Arc<Tokens>>,
     /// Which files the latest reading refused, and why.
-    pub problem: Option<String>,
+    problems: Vec<String>,
     /// What it found in the others that is not used, or not as it stands.
     pub warnings: Vec<String>,
 }
@@ -78,7 +79,7 @@ impl Trust {
             keys: keys.or_else(|| self.keys.clone()),
             tokens: tokens.or_else(|| self.tokens.clone()),
             admin_tokens: admin_tokens.or_else(|| self.admin_tokens.clone()),
-            problem: (!reading.problems.is_empty()).then(|| reading.problems.join("; ")),
+            problems: reading.problems,
             warnings: reading.warnings,
         }
     }
@@ -105,6 +106,15 @@ impl Trust {
         }
     }
 
+    /// Fails if a file was refused at the latest reading.
+    pub(super) fn check_files(&self) -> Result<(), CredentialsError> {
+        if self.problems.is_empty() {
+            Ok(())
+        } else {
+            Err(CredentialsError::Files(self.problems.clone()))
+        }
+    }
+
     pub(super) fn wanted(&self) -> &'static str {
         match (self.verifier.is_some(), self.takes_tokens()) {
             (true, true) => "this gateway needs a client certificate or a bearer token",
@@ -120,13 +130,13 @@ impl Reading<'_> {
         &mut self,
         flag: &str,
         path: &Path,
-        read: impl FnOnce(&mut Source<'_>) -> Result<T, String>,
+        read: impl FnOnce(&mut Source<'_>) -> Result<T, InvalidFile>,
     ) -> Option<T> {
         let in_file = |text| format!("{flag} {}: {text}", path.display());
         let mut source = Source::new(path, self.kinds_taken_from(path), self.files.crl.is_some());
         let outcome = read(&mut source);
         self.warnings.extend(source.into_warnings().into_iter().map(in_file));
-        outcome.map_err(|problem| self.problems.push(in_file(problem))).ok()
+        outcome.map_err(|problem| self.problems.push(in_file(problem.to_string()))).ok()
     }
 
     /// One PEM file may serve several settings, as a chain with its key often does.

@@ -14,7 +14,7 @@ use pmlog::{AppendError, LaneError};
 use thiserror::Error;
 
 use crate::forward::Forwarder;
-use crate::identity::Successor;
+use crate::identity::{CredentialsError, Successor};
 use crate::ingest::Rules;
 use crate::parts::{Parts, Reloaded};
 use crate::settings::{Inputs, Revision, Settings, SettingsError};
@@ -59,8 +59,8 @@ enum ReloadError {
     Settings(#[from] SettingsError),
     #[error(transparent)]
     Storage(#[from] StorageError),
-    #[error("{0}")]
-    Credentials(String),
+    #[error(transparent)]
+    Credentials(#[from] CredentialsError),
     #[error("{flag}: {cause}")]
     RecordSize { flag: &'static str, cause: AppendError },
     #[error("cannot add a lane: {0}")]
@@ -169,7 +169,7 @@ impl Reloader {
         storage::fit_limits(&settings.storage, &status, &mut limits)?;
         let has_other_credentials = settings.credentials != self.in_force.credentials;
         let credentials = has_other_credentials.then(|| gate.read_successor(&settings.credentials));
-        let credentials = credentials.transpose().map_err(ReloadError::Credentials)?;
+        let credentials = credentials.transpose()?;
         let has_other_access_log = settings.access_log != self.in_force.access_log;
         let access_log = has_other_access_log.then(|| open_access_log(settings));
         let access_log = access_log.transpose()?;

@@ -26,9 +26,3 @@ impl From<StoreUrlError> for InvalidValue {
         Self(error.to_string())
     }
 }
-
-impl From<InvalidValue> for String {
-    fn from(error: InvalidValue) -> Self {
-        error.0
-    }
-}

@@ -19,6 +19,7 @@ use rustls::{DistinguishedName, ServerConfig};
 use tokio_rustls::rustls;
 
 use super::chain::Verifier;
+use crate::settings::SettingsError;
 pub(crate) use handshake::Handshake;
 pub(super) use own::{Identity, read_chain};
 pub(super) use ticket_keys::TicketKeys;
@@ -40,8 +41,9 @@ pub(super) struct Resumption {
 }
 
 impl Resumption {
-    pub(super) fn new() -> Result<Self, String> {
-        let keys = Ticketer::new().map_err(|error| format!("no key for TLS tickets: {error}"))?;
+    pub(super) fn new() -> Result<Self, SettingsError> {
+        let keys = Ticketer::new()
+            .map_err(|error| SettingsError(format!("no key for TLS tickets: {error}")))?;
         Ok(Self { keys, sessions: ServerSessionMemoryCache::new(1024) })
     }
 }

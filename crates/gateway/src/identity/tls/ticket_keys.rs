@@ -9,6 +9,7 @@ use tokio_rustls::rustls::server::ProducesTickets;
 
 use super::session::LIFETIME;
 use crate::files::read_text;
+use crate::identity::error::InvalidFile;
 use crate::identity::source::Source;
 use crate::identity::tokens::numbered_tokens;
 
@@ -25,25 +26,28 @@ const FORMAT: &[u8] = b"pmgate ticket 1";
 pub(in crate::identity) struct TicketKeys(Vec<hmac::Key>);
 
 impl TicketKeys {
-    pub(in crate::identity) fn read(source: &mut Source<'_>) -> Result<Self, String> {
+    pub(in crate::identity) fn read(source: &mut Source<'_>) -> Result<Self, InvalidFile> {
         const ADVICE: &str = "make each line with `openssl rand -base64 32`";
-        let text = read_text(source.path).map_err(|problem| format!("{problem}; {ADVICE}"))?;
+        let text = read_text(source.path)
+            .map_err(|problem| InvalidFile::new(format!("{problem}; {ADVICE}")))?;
         let mut keys = Vec::new();
         for (line, key) in numbered_tokens(&text) {
             // Or the first line of a PEM file, which all the world knows, would pass for a key.
             let is_encoded =
                 key.bytes().all(|it| it.is_ascii_alphanumeric() || b"+/=-_".contains(&it));
             if key.len() < SHORTEST_KEY || !is_encoded {
-                return Err(format!(
+                return Err(InvalidFile::new(format!(
                     "line {line} is not a key of {SHORTEST_KEY} or more characters in Base64 or hexadecimal; {ADVICE}"
-                ));
+                )));
             }
             keys.push(hmac::Key::new(HMAC_SHA256, key.as_bytes()));
         }
         match keys.len() {
-            0 => Err(format!("it has no key; {ADVICE}")),
+            0 => Err(InvalidFile::new(format!("it has no key; {ADVICE}"))),
             1..=MOST_KEYS => Ok(Self(keys)),
-            count => Err(format!("it has {count} keys, and the limit is {MOST_KEYS}")),
+            count => {
+                Err(InvalidFile::new(format!("it has {count} keys, and the limit is {MOST_KEYS}")))
+            }
         }
     }
 }
