@@ -112,8 +112,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 /// Shows a line of progress each second until the fleet is done. Returns the total, and each second.
 async fn watch(fleet: &Fleet, duration: Duration) -> anyhow::Result<(Tally, Vec<Value>)> {
     const SECOND: Duration = Duration::from_secs(1);
-    let (start, line, mut total) = (Instant::now(), ProgressBar::new_spinner(), Tally::default());
-    let (mut ticks, interrupted) = (interval_at(start + SECOND, SECOND), crate::interruption()?);
+    let start = Instant::now();
+    let line = ProgressBar::new_spinner();
+    let mut total = Tally::default();
+    let mut ticks = interval_at(start + SECOND, SECOND);
+    let interrupted = crate::interruption()?;
     let mut finished = pin!(async {
         tokio::select! {
             () = fleet.finished() => {}
@@ -157,8 +160,8 @@ async fn watch(fleet: &Fleet, duration: Duration) -> anyhow::Result<(Tally, Vec<
 }
 
 fn print_text(total: &Tally, seconds: f64) {
-    let (blobs, bytes) =
-        (total.accepted, ByteSize((total.bytes as f64 / seconds) as u64).display().si());
+    let blobs = total.accepted;
+    let bytes = ByteSize((total.bytes as f64 / seconds) as u64).display().si();
     println!(
         "accepted    {blobs} blobs in {seconds:.1} s: {:.0} blobs/s, {bytes}/s",
         blobs as f64 / seconds

@@ -69,8 +69,8 @@ impl Call {
     }
 
     fn send(&mut self, Blob { vehicle, key, payload, .. }: Blob<'_>) -> anyhow::Result<()> {
-        let (content_type, idempotency_key) =
-            ("application/octet-stream".into(), key.unwrap_or_default());
+        let content_type = "application/octet-stream".into();
+        let idempotency_key = key.unwrap_or_default();
         let mut front = vec![0; PREFIX_LEN];
         AppendRequest { vehicle, content_type, idempotency_key, ..Default::default() }
             .encode(&mut front)?;

@@ -16,8 +16,8 @@ use super::exchange::{Answer, Blob, Payload};
 use super::grpc::Call;
 use super::mqtt;
 use super::plan::Plan;
-use super::run::Run;
 use super::stream::Dialer;
+use super::workload::Workload;
 
 const LARGEST_ANSWER: usize = 64 << 10;
 /// After an early refusal, hyper goes on writing the body, and then never says that it is ready.
@@ -36,19 +36,19 @@ pub(super) struct Link<'a> {
 }
 
 impl<'a> Link<'a> {
-    pub(super) fn new(run: &'a Run) -> Self {
-        Self { dialer: Dialer::new(run), idle: None }
+    pub(super) fn new(workload: &'a Workload) -> Self {
+        Self { dialer: Dialer::new(workload), idle: None }
     }
 
     /// So that the first blob's time is its own. A failure shows again at that blob.
     pub(super) async fn connect_ahead(&mut self) {
-        if self.dialer.run.plan.access.visits.is_none() {
+        if self.dialer.workload.plan.access.visits.is_none() {
             self.idle = Box::pin(connect(&self.dialer)).await.ok();
         }
     }
 
     pub(super) async fn post(&mut self, blob: Blob<'_>) -> anyhow::Result<Answer> {
-        let plan = &self.dialer.run.plan;
+        let plan = &self.dialer.workload.plan;
         if plan.access.is_mqtt() {
             return Box::pin(mqtt::visit(&self.dialer, blob)).await;
         }
@@ -123,7 +123,8 @@ async fn post_http2(
     let (stamp, rest) = blob.payload.into_inner();
     // If these fail, the response says why.
     let _ = upload.send_data(stamp, false).and_then(|()| upload.send_data(rest, true));
-    let ((head, mut body), mut text) = (response.await?.into_parts(), Vec::new());
+    let (head, mut body) = response.await?.into_parts();
+    let mut text = Vec::new();
     while text.len() < LARGEST_ANSWER
         && let Some(Ok(data)) = body.data().await
     {
@@ -138,7 +139,7 @@ async fn post_http2(
 
 async fn connect(dialer: &Dialer<'_>) -> anyhow::Result<Connection> {
     let stream = dialer.connect().await?;
-    if dialer.run.plan.access.protocol == Protocol::Http1 {
+    if dialer.workload.plan.access.protocol == Protocol::Http1 {
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         let task = AbortOnDropHandle::new(tokio::spawn(connection));
         return Ok(Connection::Http1 { sender, task });

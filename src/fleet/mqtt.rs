@@ -56,7 +56,7 @@ pub(super) async fn visit(dialer: &Dialer<'_>, blob: Blob<'_>) -> anyhow::Result
         Ok(session) => session,
         Err(refusal) => return Ok(refusal),
     };
-    session.publish(&dialer.run.plan.target.topic(&blob.vehicle), blob);
+    session.publish(&dialer.workload.plan.target.topic(&blob.vehicle), blob);
     // After a failure here, the server's refusal may still be read.
     let _ = session.flush().await;
     loop {
@@ -200,7 +200,8 @@ impl Session {
     fn buffered_packet(&mut self) -> anyhow::Result<Option<Packet>> {
         let mut fields = Fields(&self.unread);
         let mut frame = || {
-            let (kind, len) = (fields.byte()?, fields.varint(false)?);
+            let kind = fields.byte()?;
+            let len = fields.varint(false)?;
             fields.take(len).map(|_| (kind, len))
         };
         let (kind, len) = match frame() {

@@ -35,7 +35,8 @@ impl Plan {
     }
 
     fn vehicle_number(&self, blob: u64) -> usize {
-        let (connection, round) = (blob % self.connections, blob / self.connections);
+        let connection = blob % self.connections;
+        let round = blob / self.connections;
         let own = self.vehicles.saturating_sub(connection).div_ceil(self.connections);
         let number = if own == 0 {
             connection % self.vehicles

@@ -10,7 +10,7 @@ use tokio_rustls::rustls::client::Resumption;
 use tokio_rustls::rustls::{ClientConfig, HandshakeKind};
 
 use super::access::Visits;
-use super::run::Run;
+use super::workload::Workload;
 
 /// rustls keeps eight sessions for a server, and none at all if it is given room for only those.
 const SESSIONS: usize = 16;
@@ -23,13 +23,13 @@ pub(super) type Stream = Box<dyn Duplex>;
 
 /// Opens one sender's connections, one after another, and counts them.
 pub(super) struct Dialer<'a> {
-    pub run: &'a Run,
+    pub workload: &'a Workload,
     tls: Option<Arc<ClientConfig>>,
 }
 
 impl<'a> Dialer<'a> {
-    pub(super) fn new(run: &'a Run) -> Self {
-        let access = &run.plan.access;
+    pub(super) fn new(workload: &'a Workload) -> Self {
+        let access = &workload.plan.access;
         let mut tls = access.tls.clone();
         if let (Some(config), Some(visits)) = (&mut tls, access.visits) {
             // A session serves once, so senders that shared them would take each other's.
@@ -38,21 +38,21 @@ impl<'a> Dialer<'a> {
                 Visits::Resumed => Resumption::in_memory_sessions(SESSIONS),
             };
         }
-        Self { run, tls }
+        Self { workload, tls }
     }
 
     pub(super) async fn connect(&self) -> anyhow::Result<Stream> {
-        let authority = &self.run.plan.target.authority;
+        let authority = &self.workload.plan.target.authority;
         let (stream, is_resumed) =
             self.open().await.with_context(|| format!("cannot reach {authority}"))?;
-        let mut tally = self.run.tally();
+        let mut tally = self.workload.tally();
         tally.connections += 1;
         tally.resumed_sessions += u64::from(is_resumed);
         Ok(stream)
     }
 
     async fn open(&self) -> anyhow::Result<(Stream, bool)> {
-        let target = &self.run.plan.target;
+        let target = &self.workload.plan.target;
         let socket = TcpStream::connect((&target.host[..], target.port)).await?;
         socket.set_nodelay(true)?;
         let Some(config) = self.tls.clone() else { return Ok((Box::new(socket), false)) };

@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::exchange::Answer;
 use super::mqtt::{Heard, Session};
-use super::run::{REQUEST_TIMEOUT, Run, no_answer};
 use super::stream::Dialer;
+use super::workload::{REQUEST_TIMEOUT, Workload, no_answer};
 
 /// A blob that has been sent, or must be sent again.
 struct Sent {
@@ -20,34 +20,38 @@ struct Sent {
 }
 
 pub(super) struct Window<'a, I: Iterator> {
-    run: &'a Run,
+    workload: &'a Workload,
     unsent: Peekable<I>,
     unanswered: VecDeque<Sent>,
 }
 
 impl<'a, I: Iterator<Item = u64>> Window<'a, I> {
-    pub(super) fn new(run: &'a Run, blobs: I) -> Self {
-        Self { run, unsent: blobs.peekable(), unanswered: VecDeque::new() }
+    pub(super) fn new(workload: &'a Workload, blobs: I) -> Self {
+        Self { workload, unsent: blobs.peekable(), unanswered: VecDeque::new() }
     }
 
     /// Connects again after each failure, until all is answered or the fleet stops.
     pub(super) async fn drive(mut self, connection: u64) {
-        let run = self.run;
+        let workload = self.workload;
         let client_id = format!("load{:016x}{connection}", fastrand::u64(..));
-        let dialer = Dialer::new(run);
-        while !run.stop.is_cancelled() {
-            let token = run.plan.blob(connection).token;
+        let dialer = Dialer::new(workload);
+        while !workload.stop.is_cancelled() {
+            let token = workload.plan.blob(connection).token;
             let opening = timeout(REQUEST_TIMEOUT, Session::open(&dialer, &client_id, token));
             let failure = match opening.await.unwrap_or_else(|_| Err(no_answer())) {
-                Ok(Ok(mut session)) => match self.converse(&mut session).await.transpose() {
-                    None => return drop(timeout(Duration::from_secs(1), session.close()).await),
-                    Some(failure) => failure,
-                },
+                Ok(Ok(mut session)) => {
+                    match self.send_and_receive(&mut session).await.transpose() {
+                        None => {
+                            return drop(timeout(Duration::from_secs(1), session.close()).await);
+                        }
+                        Some(failure) => failure,
+                    }
+                }
                 Ok(Err(refusal)) => Ok(refusal),
                 Err(error) => Err(error),
             };
-            match run.count_failure(failure) {
-                Some(wait) => drop(run.stop.run_until_cancelled(sleep(wait)).await),
+            match workload.count_failure(failure) {
+                Some(wait) => drop(workload.stop.run_until_cancelled(sleep(wait)).await),
                 // It never can succeed, and is the oldest blob's.
                 None if self.unanswered.pop_front().is_some() => {}
                 None if self.unsent.next().is_some() => {}
@@ -60,8 +64,8 @@ impl<'a, I: Iterator<Item = u64>> Window<'a, I> {
     }
 
     /// Returns the refusal that ended the connection, or `None` when its work is done.
-    async fn converse(&mut self, session: &mut Session) -> anyhow::Result<Option<Answer>> {
-        let most = session.receive_maximum.min(self.run.plan.in_flight);
+    async fn send_and_receive(&mut self, session: &mut Session) -> anyhow::Result<Option<Answer>> {
+        let most = session.receive_maximum.min(self.workload.plan.in_flight);
         let mut in_flight = 0;
         loop {
             let next_due = self.queue(session, &mut in_flight, most);
@@ -70,7 +74,7 @@ impl<'a, I: Iterator<Item = u64>> Window<'a, I> {
             if in_flight == 0 {
                 let Some(due) = next_due else { return Ok(None) };
                 tokio::select! {
-                    () = self.run.stop.cancelled() => return Ok(None),
+                    () = self.workload.stop.cancelled() => return Ok(None),
                     () = sleep_until(due) => continue,
                     heard = session.listen() => heard?,
                 }
@@ -99,14 +103,15 @@ impl<'a, I: Iterator<Item = u64>> Window<'a, I> {
         in_flight: &mut usize,
         most: usize,
     ) -> Option<Instant> {
-        let (plan, now) = (&self.run.plan, Instant::now());
-        if self.run.stop.is_cancelled() {
+        let plan = &self.workload.plan;
+        let now = Instant::now();
+        if self.workload.stop.is_cancelled() {
             return None;
         }
         while *in_flight < most {
             if *in_flight == self.unanswered.len() {
                 let blob = *self.unsent.peek()?;
-                let due = self.run.due(blob).unwrap_or(now);
+                let due = self.workload.due(blob).unwrap_or(now);
                 if due > now {
                     return Some(due);
                 }
@@ -128,7 +133,8 @@ impl<'a, I: Iterator<Item = u64>> Window<'a, I> {
         session: &mut Session,
         in_flight: &mut usize,
     ) -> anyhow::Result<Option<Answer>> {
-        let (mut tally, now) = (self.run.tally(), Instant::now());
+        let mut tally = self.workload.tally();
+        let now = Instant::now();
         while let Some(heard) = session.heard()? {
             let (id, answer) = match heard {
                 Heard::Acknowledgement(id, answer) => (id, answer),
@@ -139,7 +145,7 @@ impl<'a, I: Iterator<Item = u64>> Window<'a, I> {
             let sent = sent.ok_or_else(|| anyhow!("the server acknowledged what was not sent"))?;
             *in_flight -= 1;
             if answer.status.is_success() {
-                tally.accept(self.run.plan.content.len(), now - sent.due);
+                tally.accept(self.workload.plan.content.len(), now - sent.due);
             } else {
                 tally.refuse(&answer);
             }

@@ -39,7 +39,9 @@ impl Machine {
         let mut parts = text.split(',').map(str::trim);
         let name = parts.next().unwrap_or_default();
         ensure!(!name.is_empty() && !name.contains('='), FORM);
-        let (mut price, mut given, mut measured) = (None, Given::default(), Given::default());
+        let mut price = None;
+        let mut given = Given::default();
+        let mut measured = Given::default();
         for part in parts {
             match part.split_once('=').with_context(|| format!("{part} is not KEY=VALUE"))? {
                 ("price", text) => {

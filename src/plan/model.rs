@@ -90,12 +90,14 @@ impl Load {
     fn new(it: &Inputs) -> Self {
         let usual_blobs = it.vehicles / it.interval;
         let peak_blobs = usual_blobs * if it.peak_length > 0.0 { it.peak_factor } else { 1.0 };
-        let (usual, peak) = (usual_blobs * it.size, peak_blobs * it.size);
+        let usual = usual_blobs * it.size;
+        let peak = peak_blobs * it.size;
         let uploads = peak_blobs * it.upload_time;
 
         let overlap = it.outage.min(it.peak_length);
         let outage_bytes = peak * overlap + usual * (it.outage - overlap);
-        let (rest, within) = (it.peak_length - overlap, it.drain_within);
+        let rest = it.peak_length - overlap;
+        let within = it.drain_within;
         // A drain slower than the peak falls further behind during the rest of it.
         let behind = (outage_bytes + peak * rest + usual * within) / (rest + within);
         let drain = behind.max(usual + outage_bytes / within);
@@ -130,7 +132,8 @@ impl Load {
 
     fn needs(&self, it: &Inputs, forward_rate: f64) -> Vec<Need> {
         let need = |resource, unit, needs, has| Need::new(it, resource, unit, needs, has);
-        let (peak, drain) = (self.peak_bytes_per_second, self.needed_drain_bytes_per_second);
+        let peak = self.peak_bytes_per_second;
+        let drain = self.needed_drain_bytes_per_second;
         let written = self.peak_blobs_per_second * self.record_bytes;
         let stored = self.worst_backlog(drain).backlog_bytes / it.size * self.record_bytes;
         let memory = self.uploads * it.upload_memory() + self.connections * CONNECTION_MEMORY;

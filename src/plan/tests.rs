@@ -44,7 +44,7 @@ fn a_peak_is_spread_over_the_time_to_drain() {
 }
 
 #[test]
-fn no_buffer_takes_away_the_average() {
+fn no_buffer_lowers_the_brokers_below_the_average_load() {
     assert_eq!(plan("--drain-within 300days").brokers.with_gateway, 3);
     let flat = report("--peak-factor 1 --outage 5min");
     assert_eq!((flat.plan.brokers.with_gateway, flat.plan.brokers.without_gateway), (4, 2));
@@ -60,10 +60,14 @@ fn the_backlog_is_the_worst_of_a_simulation() {
     {
         let plan =
             plan(&format!("--peak-factor {factor} --outage {outage}s --drain-within {within}s"));
-        let (usual, drain) = (plan.load.usual_bytes_per_second, plan.drain_bytes_per_second);
+        let usual = plan.load.usual_bytes_per_second;
+        let drain = plan.drain_bytes_per_second;
         let simulate = |start: i32| {
-            let (away, peak) = (start..start + outage, 300..400);
-            let (mut backlog, mut most, mut last) = (0.0_f64, 0.0_f64, 0);
+            let away = start..start + outage;
+            let peak = 300..400;
+            let mut backlog = 0.0_f64;
+            let mut most = 0.0_f64;
+            let mut last = 0;
             for second in 0..2000 {
                 backlog += usual * f64::from(if peak.contains(&second) { factor } else { 1 });
                 backlog = (backlog - if away.contains(&second) { 0.0 } else { drain }).max(0.0);
@@ -82,7 +86,7 @@ fn the_backlog_is_the_worst_of_a_simulation() {
 }
 
 #[test]
-fn the_scarcest_resource_binds() {
+fn the_scarcest_resource_sets_the_number_of_gateways() {
     for (flags, binds, gateways) in [
         ("--link 800Mbit/s", "link", 4),
         ("--cores 2 --visit-cpu 5ms", "cores", 11),
@@ -163,7 +167,7 @@ fn a_flag_wins_over_a_measurement_and_each_figure_names_its_source() {
 }
 
 #[test]
-fn the_impossible_is_refused_with_its_reason() {
+fn an_impossible_plan_is_refused_with_its_reason() {
     for (flags, reason) in [
         ("--vehicles 0", "above zero"),
         ("--vehicles -3", "above zero"),
@@ -366,7 +370,8 @@ const LARGE: &str = "--vehicles 1000 --interval 1000s --size 50MB --upload-time 
 #[test]
 fn large_blobs_fill_staging_and_the_store_and_spare_the_log_the_memory_and_kafka() {
     let report = report(LARGE);
-    let (plan, each) = (&report.plan, &report.plan.each_gateway);
+    let plan = &report.plan;
+    let each = &report.plan.each_gateway;
     let large = plan.large_blobs.as_ref().unwrap();
     assert_eq!((large.staged_bytes, large.staging_bytes), (50.5e9, 48 << 30));
     assert_eq!((large.store_requests_per_day, large.store_bytes_per_day), (777_600.0, 4.32e12));

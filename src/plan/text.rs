@@ -50,7 +50,8 @@ impl Display for Report {
 
 impl Report {
     fn answer(&self) -> Vec<[String; 2]> {
-        let (plan, each) = (&self.plan, &self.plan.each_gateway);
+        let plan = &self.plan;
+        let each = &self.plan.each_gateway;
         let backlog = |it: &Backlog| match it.backlog_bytes {
             0.0 => "no backlog".to_owned(),
             bytes => format!("{} of backlog, drained in {}", size(bytes), time(it.drain_seconds)),
@@ -72,13 +73,14 @@ impl Report {
         ];
         let mut rows = Vec::from(rows);
         if let Some(large) = &plan.large_blobs {
-            let (bytes, requests) =
-                (size(large.store_bytes_per_day), number(large.store_requests_per_day));
+            let bytes = size(large.store_bytes_per_day);
+            let requests = number(large.store_requests_per_day);
             rows.push(("large blobs", self.store_flags(large)));
             rows.push(("the store takes", format!("{bytes} and {requests} requests a day")));
         }
         if let Some(drain) = &plan.gateway_drain {
-            let (most, binds) = (rate(drain.bytes_per_second), drain.binds.name());
+            let most = rate(drain.bytes_per_second);
+            let binds = drain.binds.name();
             rows.push(("drain of each", format!("at most {most}, bound by {binds}")));
             rows.push(("  lifted by", drain.lifted_by.clone()));
         }
@@ -87,14 +89,16 @@ impl Report {
 
     /// The flags of `serve` for large blobs. No size is below its default, as far as the disk allows.
     fn store_flags(&self, large: &LargeBlobs) -> String {
-        let (it, serve) = (&self.inputs, &self.serve);
+        let it = &self.inputs;
+        let serve = &self.serve;
         let staging = large.staging_bytes.max(serve.staging_size).min(it.max_staging as u64);
         let body = (it.size as u64).next_multiple_of(1 << 20).max(serve.max_body_with_store);
         let inline = match it.max_inline as u64 {
             usual if usual == serve.max_inline => String::new(),
             other => format!(" --max-inline {}", flag(other)),
         };
-        let (body, staging) = (flag(body.min(staging)), flag(staging));
+        let body = flag(body.min(staging));
+        let staging = flag(staging);
         format!("--blob-store URL{inline} --max-body {body} --staging-size {staging}")
     }
 
@@ -137,7 +141,8 @@ impl Report {
     }
 
     fn load(&self) -> Vec<Row> {
-        let (it, load) = (&self.inputs, &self.plan.load);
+        let it = &self.inputs;
+        let load = &self.plan.load;
         let [usual_blobs, peak_blobs] =
             [load.usual_blobs_per_second, load.peak_blobs_per_second].map(number);
         let [usual, peak] = [load.usual_bytes_per_second, load.peak_bytes_per_second].map(rate);
@@ -145,13 +150,16 @@ impl Report {
         let overlap = it.peak_length - load.rest_of_peak_seconds;
         let [overlap, after, rest, within] =
             [overlap, it.outage - overlap, load.rest_of_peak_seconds, it.drain_within].map(time);
-        let (piled, drain) = (size(load.outage_bytes), load.needed_drain_bytes_per_second);
+        let piled = size(load.outage_bytes);
+        let drain = load.needed_drain_bytes_per_second;
         let needed = if drain < load.peak_bytes_per_second && load.rest_of_peak_seconds > 0.0 {
             format!("({piled} + {peak} × {rest} + {usual} × {within}) ÷ ({rest} + {within})")
         } else {
             format!("{usual} + {piled} ÷ {within}")
         };
-        let (vehicles, interval, blob) = (number(it.vehicles), time(it.interval), size(it.size));
+        let vehicles = number(it.vehicles);
+        let interval = time(it.interval);
+        let blob = size(it.size);
         vec![
             row!("usual", usual, "{vehicles} ÷ {interval} = {usual_blobs} blobs/s, × {blob}"),
             row!("peak", peak, "{usual_blobs} × {factor} = {peak_blobs} blobs/s, × {blob}"),
@@ -167,7 +175,8 @@ impl Report {
     }
 
     fn cores(&self) -> Vec<Row> {
-        let (it, load) = (&self.inputs, &self.plan.load);
+        let it = &self.inputs;
+        let load = &self.plan.load;
         let cores = &load.cores;
         let visits = if it.keep_alive {
             "none under --keep-alive".to_owned()
@@ -187,7 +196,8 @@ impl Report {
 
     fn drain(&self) -> Vec<Row> {
         let Some(drain) = &self.plan.gateway_drain else { return Vec::new() };
-        let (blobs, blob) = (count(drain.batch_blobs), size(self.inputs.inline_bytes()));
+        let blobs = count(drain.batch_blobs);
+        let blob = size(self.inputs.inline_bytes());
         let producers = match drain.transaction_seconds {
             Some(_) => "exactly once, one for the lane".to_owned(),
             None => format!("at least once, 512 ÷ ({} + 3), from 4 to 32", count(drain.brokers)),
@@ -203,7 +213,8 @@ impl Report {
         if let Some(transaction) = drain.transaction_seconds {
             let least = rate(drain.bytes_per_second / drain.moving_share);
             let idle = format!("{IDLE_ROUND_TRIPS} × {}", time(drain.round_trip_seconds));
-            let (most, lasts) = (rate(drain.bytes_per_second), time(transaction));
+            let most = rate(drain.bytes_per_second);
+            let lasts = time(transaction);
             rows.push(row!("in transactions", most, "{least} × (1 − {idle} ÷ {lasts})"));
         }
         rows
@@ -220,8 +231,12 @@ impl Report {
     }
 
     fn brokers(&self) -> Vec<Row> {
-        let (it, load, brokers) = (&self.inputs, &self.plan.load, &self.plan.brokers);
-        let (replicas, broker, share) = (number(it.replicas), rate(it.broker_rate), self.share());
+        let it = &self.inputs;
+        let load = &self.plan.load;
+        let brokers = &self.plan.brokers;
+        let replicas = number(it.replicas);
+        let broker = rate(it.broker_rate);
+        let share = self.share();
         let rows = [
             ("without the gateway", load.peak_bytes_per_second, brokers.without_gateway),
             ("with it", load.needed_drain_bytes_per_second, brokers.with_gateway),
@@ -236,8 +251,11 @@ impl Report {
     }
 
     fn backlog(&self) -> Vec<Row> {
-        let (it, plan, load) = (&self.inputs, &self.plan, &self.plan.load);
-        let (drain, usual) = (rate(plan.drain_bytes_per_second), rate(load.usual_bytes_per_second));
+        let it = &self.inputs;
+        let plan = &self.plan;
+        let load = &self.plan.load;
+        let drain = rate(plan.drain_bytes_per_second);
+        let usual = rate(load.usual_bytes_per_second);
         let excess = if load.peak_bytes_per_second > plan.drain_bytes_per_second {
             format!("({} − {drain})", rate(load.peak_bytes_per_second))
         } else {
@@ -247,12 +265,16 @@ impl Report {
             let bytes = size(it.backlog_bytes);
             row!("  drained in", time(it.drain_seconds), "{bytes} ÷ ({drain} − {usual})")
         };
-        let (peak, worst) = (&plan.after_peak, &plan.after_outage_in_peak);
-        let (piled, rest) = (size(load.outage_bytes), time(load.rest_of_peak_seconds));
+        let peak = &plan.after_peak;
+        let worst = &plan.after_outage_in_peak;
+        let piled = size(load.outage_bytes);
+        let rest = time(load.rest_of_peak_seconds);
         let each = forward_rate(it, plan.gateway_drain.as_ref()).min(it.link);
         let gateways = format!("{} × {}", count(plan.gateways), rate(each));
-        let (brokers, broker) = (count(plan.brokers.with_gateway), rate(it.broker_rate));
-        let (replicas, share) = (number(it.replicas), self.share());
+        let brokers = count(plan.brokers.with_gateway);
+        let broker = rate(it.broker_rate);
+        let replicas = number(it.replicas);
+        let share = self.share();
         let scaled = if it.is_large() {
             format!(" × {}", number(1.0 / it.kafka_share()))
         } else {
@@ -272,9 +294,13 @@ impl Report {
     }
 
     fn gateway(&self) -> Vec<Row> {
-        let (plan, load, each) = (&self.plan, &self.plan.load, &self.plan.each_gateway);
-        let (gateways, share) = (count(plan.gateways), self.share());
-        let (connections, inflight) = (count(each.connections), flag(each.inflight_bytes));
+        let plan = &self.plan;
+        let load = &self.plan.load;
+        let each = &self.plan.each_gateway;
+        let gateways = count(plan.gateways);
+        let share = self.share();
+        let connections = count(each.connections);
+        let inflight = flag(each.inflight_bytes);
         let [base, connection, blob, record] = [
             base_memory(&self.inputs),
             CONNECTION_MEMORY,
@@ -282,9 +308,11 @@ impl Report {
             load.record_bytes,
         ]
         .map(size);
-        let (uploads, memory) = (number(load.uploads), size(each.memory_bytes as f64));
+        let uploads = number(load.uploads);
+        let memory = size(each.memory_bytes as f64);
         let blobs = number(plan.after_outage_in_peak.backlog_bytes / self.inputs.size);
-        let (stored, drain) = (size(each.stored_bytes), rate(plan.drain_bytes_per_second));
+        let stored = size(each.stored_bytes);
+        let drain = rate(plan.drain_bytes_per_second);
         let room = format!("{} + {}", flag(each.log_bytes), flag(each.spill_bytes));
         // A small fleet's means would be limits that chance alone exceeds.
         let usual_connections = self.serve.max_connections.min(self.inputs.max_connections as u64);
@@ -314,15 +342,20 @@ impl Report {
     }
 
     fn large_blobs(&self) -> Vec<Row> {
-        let (plan, load) = (&self.plan, &self.plan.load);
+        let plan = &self.plan;
+        let load = &self.plan.load;
         let Some(large) = &plan.large_blobs else { return Vec::new() };
-        let (blob, reference) = (size(self.inputs.size), size(large.reference_bytes));
-        let (gateways, share) = (count(plan.gateways), self.share());
-        let (arriving, staged) = (size(load.uploads * self.inputs.size), size(large.staged_bytes));
+        let blob = size(self.inputs.size);
+        let reference = size(large.reference_bytes);
+        let gateways = count(plan.gateways);
+        let share = self.share();
+        let arriving = size(load.uploads * self.inputs.size);
+        let staged = size(large.staged_bytes);
         let backlog = size(plan.after_outage_in_peak.backlog_bytes);
-        let (blobs, requests) =
-            (number(load.usual_blobs_per_second), number(large.store_requests_per_blob));
-        let (usual, drain) = (rate(load.usual_bytes_per_second), rate(plan.drain_bytes_per_second));
+        let blobs = number(load.usual_blobs_per_second);
+        let requests = number(large.store_requests_per_blob);
+        let usual = rate(load.usual_bytes_per_second);
+        let drain = rate(plan.drain_bytes_per_second);
         let [usual_requests, drain_requests] =
             [large.usual_store_requests_per_second, large.drain_store_requests_per_second]
                 .map(|it| Unit::Frequency.show(it));
@@ -340,7 +373,8 @@ impl Report {
     }
 
     fn replica_store(&self) -> Vec<Row> {
-        let (plan, load) = (&self.plan, &self.plan.load);
+        let plan = &self.plan;
+        let load = &self.plan.load;
         let store = &plan.replica_store;
         let gateways = count(plan.gateways);
         let [heartbeat, survey, watch] =
@@ -400,7 +434,8 @@ impl Report {
         let blobs = number(self.plan.load.usual_blobs_per_second * 3600.0);
         let mut rows = Vec::new();
         for cost in &self.costs {
-            let (gateways, cents) = (count(cost.gateways), number(cost.price * 100.0));
+            let gateways = count(cost.gateways);
+            let cents = number(cost.price * 100.0);
             let result =
                 format!("{} blobs a cent ({} binds)", number(cost.blobs_per_cent), cost.binds);
             rows.push(row!(

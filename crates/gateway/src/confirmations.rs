@@ -12,7 +12,7 @@ use crate::lock;
 
 /// Where a blob is in Kafka.
 #[derive(Clone, Debug)]
-pub(crate) struct Delivered {
+pub(crate) struct KafkaLocation {
     pub topic: String,
     pub partition: i32,
     pub offset: i64,
@@ -20,7 +20,7 @@ pub(crate) struct Delivered {
 
 /// What a request has yet to hear.
 struct Senders {
-    kafka: Option<oneshot::Sender<Delivered>>,
+    kafka: Option<oneshot::Sender<KafkaLocation>>,
     second_copy: Option<oneshot::Sender<()>>,
 }
 
@@ -32,7 +32,7 @@ pub(crate) struct Waiting<'a> {
     /// Random, because the log still has the confirmation ids of earlier runs.
     pub confirmation_id: u64,
     /// Closed for a blob that will not arrive.
-    pub kafka: oneshot::Receiver<Delivered>,
+    pub kafka: oneshot::Receiver<KafkaLocation>,
     /// Answered once Kafka or the replica store has the blob.
     pub second_copy: oneshot::Receiver<()>,
 }
@@ -47,7 +47,7 @@ impl Confirmations {
         Waiting { confirmations: self, confirmation_id, kafka, second_copy }
     }
 
-    pub(crate) fn note_delivered(&self, confirmation_id: u64, delivered: Delivered) {
+    pub(crate) fn note_delivered(&self, confirmation_id: u64, delivered: KafkaLocation) {
         let Some(Senders { kafka, second_copy }) = lock(&self.0).remove(&confirmation_id) else {
             return;
         };

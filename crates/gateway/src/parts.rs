@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::forward::Forwarder;
 use crate::identity::Gate;
 use crate::ingest::{Ingest, Mqtt};
-use crate::listener::{Listener, Places};
+use crate::listener::{Listener, Slots};
 use crate::parked::Parked;
 use crate::replica::Replica;
 use crate::trace::Trace;
@@ -24,7 +24,7 @@ pub(crate) struct Parts {
     pub is_durable: bool,
     pub spill_size: u64,
     /// The limit on connections, which the vehicles' ports share.
-    pub places: Arc<Places>,
+    pub slots: Arc<Slots>,
     pub http_listener: Arc<Listener>,
     /// `None` while MQTT is off.
     pub mqtt_listener: Option<Arc<Listener>>,

@@ -14,7 +14,7 @@ use axum::response::Response;
 use super::Shared;
 use crate::identity::Gate;
 use crate::problem::problem;
-use crate::server::{Origin, bearer};
+use crate::server::{ConnectionInfo, bearer};
 
 fn judge(
     gate: &Gate,
@@ -50,11 +50,11 @@ fn judge(
 
 pub(super) async fn check(
     State(admin): Shared,
-    Extension(origin): Extension<Arc<Origin>>,
+    Extension(connection_info): Extension<Arc<ConnectionInfo>>,
     request: Request,
     next: Next,
 ) -> Response {
-    let peer = origin.peer.address.ip();
+    let peer = connection_info.peer.address.ip();
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
     match judge(
         &admin.parts.gate,

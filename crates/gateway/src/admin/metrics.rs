@@ -71,7 +71,7 @@ const OF_THE_REPORT: &[Metric<Report>] = &[
 #[rustfmt::skip]
 const OF_THE_PARTS: &[Metric<Parts>] = &[
     ("duplicates", Counter, "Repeats of an idempotency key, which were not stored", |it| Via::ALL.map(|via| it.ingest.tally(via).counted(Count::Duplicates)).iter().sum()),
-    ("connections_limit", Gauge, "The most connections of vehicles", |it| it.places.limits().most),
+    ("connections_limit", Gauge, "The most connections of vehicles", |it| it.slots.limits().most),
     ("inflight_limit_bytes", Gauge, "Memory for bodies still arriving", |it| it.ingest.limits().max_inflight),
     ("mqtt_sessions", Gauge, "MQTT sessions, with or without a connection", |it| it.mqtt.sessions()),
     ("mqtt_empty_publishes", Counter, "Publishes with no payload, which were acknowledged and not stored", |it| it.mqtt.counted(MqttCount::Empty)),
@@ -147,7 +147,7 @@ impl Page<'_> {
             ("handshake", Dropped::Handshake),
             ("slow_head", Dropped::SlowHead),
         ];
-        let dropped = causes.map(|(reason, why)| ([("reason", reason)], parts.places.dropped(why)));
+        let dropped = causes.map(|(reason, why)| ([("reason", reason)], parts.slots.dropped(why)));
         self.family(
             "dropped_connections",
             Counter,

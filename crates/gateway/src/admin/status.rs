@@ -70,7 +70,7 @@ impl Admin {
             out_bytes_per_second: 0,
             seconds_until_full: None,
             seconds_until_drained: None,
-            connections: parts.places.taken(),
+            connections: parts.slots.taken(),
             inflight_bytes: parts.ingest.inflight_bytes(),
             log_id: status.id.to_string(),
             log_bytes: status.size,

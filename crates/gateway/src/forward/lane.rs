@@ -17,7 +17,7 @@ use super::dispatch::{Destination, Dispatcher, Egress, ExactlyOnce, Input, Notic
 use super::hints::Hints;
 use super::order::{Rewind, RewindError, Rewound};
 use super::rewind::{self, Repeats};
-use crate::confirmations::Delivered;
+use crate::confirmations::KafkaLocation;
 use crate::lock;
 
 const IDLE_WAIT: Duration = Duration::from_secs(1);
@@ -166,7 +166,7 @@ impl Lane {
             }
             if let Some(confirmation_id) = confirmation_id {
                 let delivered =
-                    Delivered { topic: topic.to_owned(), partition: partition as i32, offset };
+                    KafkaLocation { topic: topic.to_owned(), partition: partition as i32, offset };
                 self.context.confirmations.note_delivered(confirmation_id, delivered);
             }
         }

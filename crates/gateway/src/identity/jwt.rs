@@ -43,7 +43,8 @@ impl Keys {
         let Jwt { issuer, audience, naming, .. } = settings;
         let mut rules = Validation::default();
         // The times are checked here, with their own leeway.
-        (rules.validate_exp, rules.required_spec_claims) = (false, Default::default());
+        rules.validate_exp = false;
+        rules.required_spec_claims.clear();
         if let Some(issuer) = issuer {
             rules.set_issuer(&[issuer]);
             rules.required_spec_claims.insert("iss".into());

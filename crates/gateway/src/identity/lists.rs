@@ -14,17 +14,17 @@ use super::source::Source;
 use super::x509::{self, Name};
 
 /// A list, and what is known of where it is from.
-pub(super) struct Filed {
+pub(super) struct LoadedCrl {
     pub list: List,
     /// Where it is in the file, for messages.
-    place: String,
+    location: String,
     /// The first key that verified its signature.
     signer: OnceLock<Vec<u8>>,
 }
 
 /// How a list stands to an authority.
 #[derive(PartialEq)]
-pub(super) enum Origin {
+pub(super) enum Relation {
     Own,
     /// From an authority of the same name with another key.
     Namesake,
@@ -33,24 +33,24 @@ pub(super) enum Origin {
     Forged,
 }
 
-impl Filed {
+impl LoadedCrl {
     pub(super) fn signer(&self) -> Option<&[u8]> {
         self.signer.get().map(Vec::as_slice)
     }
 
-    pub(super) fn origin(&self, authority: &X509Certificate<'_>) -> Origin {
+    pub(super) fn relation_to(&self, authority: &X509Certificate<'_>) -> Relation {
         let key = authority.public_key().raw;
         if self.list.issuer != Name::of(authority.subject()) {
-            return Origin::Unrelated;
+            return Relation::Unrelated;
         }
         if self.signer() == Some(key) || self.list.signature.is_by(key) {
             self.signer.get_or_init(|| key.to_vec());
-            return Origin::Own;
+            return Relation::Own;
         }
         if self.signer().is_some() || self.names_another_key(x509::key_id(authority)) {
-            Origin::Namesake
+            Relation::Namesake
         } else {
-            Origin::Forged
+            Relation::Forged
         }
     }
 
@@ -76,7 +76,8 @@ impl Filed {
     }
 
     pub(super) fn supersedes(&self, older: &Self) -> bool {
-        let (new, old) = (&self.list, &older.list);
+        let new = &self.list;
+        let old = &older.list;
         let is_newer = match (&new.base, &old.base) {
             (None, None) => (new.this_update, &new.number) > (old.this_update, &old.number),
             (None, Some(_)) => old.number.is_some() && new.number >= old.number,
@@ -94,9 +95,9 @@ impl Filed {
     }
 }
 
-impl std::fmt::Display for Filed {
+impl std::fmt::Display for LoadedCrl {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}, from \"{}\",", self.place, self.list.issuer)
+        write!(f, "{}, from \"{}\",", self.location, self.list.issuer)
     }
 }
 
@@ -104,53 +105,53 @@ impl std::fmt::Display for Filed {
 pub(super) fn read(
     source: &mut Source<'_>,
     authorities: &Authorities,
-) -> Result<Vec<Arc<Filed>>, InvalidFile> {
+) -> Result<Vec<Arc<LoadedCrl>>, InvalidFile> {
     let all = read_all(source)?;
     let authorities = parse_all(&authorities.certificates);
-    for filed in &all {
-        let origins = Vec::from_iter(authorities.iter().map(|it| filed.origin(it)));
-        if origins.contains(&Origin::Own) {
+    for crl in &all {
+        let relations = Vec::from_iter(authorities.iter().map(|it| crl.relation_to(it)));
+        if relations.contains(&Relation::Own) {
             continue;
         }
-        if origins.contains(&Origin::Forged) {
+        if relations.contains(&Relation::Forged) {
             return Err(InvalidFile::new(format!(
-                "{filed} has a signature that its authority's key does not verify"
+                "{crl} has a signature that its authority's key does not verify"
             )));
         }
-        if origins.contains(&Origin::Namesake) {
+        if relations.contains(&Relation::Namesake) {
             source.warn(format!(
-                "{filed} does not apply to the authority of that name in --tls-client-ca, \
+                "{crl} does not apply to the authority of that name in --tls-client-ca, \
                  which has another key"
             ));
         }
     }
     let mut in_force = Vec::new();
-    for filed in &all {
-        if let Some(newer) = all.iter().find(|it| it.supersedes(filed)) {
-            let newer = &newer.place;
-            if filed.has_known_key() {
-                source.warn(format!("{filed} is not used, since {newer} supersedes it"));
+    for crl in &all {
+        if let Some(newer) = all.iter().find(|it| it.supersedes(crl)) {
+            let newer = &newer.location;
+            if crl.has_known_key() {
+                source.warn(format!("{crl} is not used, since {newer} supersedes it"));
                 continue;
             }
             // They may be from namesakes, which shows only when a vehicle brings the issuer.
-            source.warn(format!("{filed} is superseded by {newer} if one key has signed both"));
+            source.warn(format!("{crl} is superseded by {newer} if one key has signed both"));
         }
-        if filed.list.is_delta() && !all.iter().any(|it| it.is_base_of(filed)) {
+        if crl.list.is_delta() && !all.iter().any(|it| it.is_base_of(crl)) {
             source.warn(format!(
-                "{filed} is a delta list whose base is not in the file, so revocations may be missing"
+                "{crl} is a delta list whose base is not in the file, so revocations may be missing"
             ));
         }
-        in_force.push(Arc::clone(filed));
+        in_force.push(Arc::clone(crl));
     }
     Ok(in_force)
 }
 
-fn read_all(source: &mut Source<'_>) -> Result<Vec<Arc<Filed>>, InvalidFile> {
+fn read_all(source: &mut Source<'_>) -> Result<Vec<Arc<LoadedCrl>>, InvalidFile> {
     let mut input = pem::open(source.path)?;
     let mut all = Vec::new();
-    let mut add = |place: String, der: &mut dyn Read| {
+    let mut add = |location: String, der: &mut dyn Read| {
         let list = List::read(der).map_err(InvalidFile::new)?;
-        all.push(Arc::new(Filed { list, place, signer: OnceLock::new() }));
+        all.push(Arc::new(LoadedCrl { list, location, signer: OnceLock::new() }));
         Ok::<_, InvalidFile>(())
     };
     // No text starts with these two bytes.
@@ -158,9 +159,9 @@ fn read_all(source: &mut Source<'_>) -> Result<Vec<Arc<Filed>>, InvalidFile> {
         let mut number = 0;
         while skip_white_space(&mut input)? {
             number += 1;
-            let place = format!("list {number}");
-            add(place.clone(), &mut input)
-                .map_err(|problem| InvalidFile::new(format!("{place}: {problem}")))?;
+            let location = format!("list {number}");
+            add(location.clone(), &mut input)
+                .map_err(|problem| InvalidFile::new(format!("{location}: {problem}")))?;
         }
     } else {
         pem::for_each_block(input, |block, body| {

@@ -64,8 +64,12 @@ pub(crate) struct Successor(Trust);
 impl Gate {
     pub(crate) fn new(files: &Credentials) -> Result<Self, SettingsError> {
         let resumption = Resumption::new()?;
-        let (trust, reloads, refetch) = Default::default();
-        let gate = Self { resumption, trust, reloads, refetch };
+        let gate = Self {
+            resumption,
+            trust: Default::default(),
+            reloads: Default::default(),
+            refetch: Notify::new(),
+        };
         gate.reload(files).map(|()| gate).map_err(|error| SettingsError(error.to_string()))
     }
 

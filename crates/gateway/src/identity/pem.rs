@@ -73,7 +73,7 @@ pub(super) fn for_each_block(
 ) -> Result<(), InvalidFile> {
     let mut text = Text { input, line: 1 };
     while let Some(block) = text.begin()? {
-        let mut body = BufReader::new(Decoded(DecoderReader::new(Base64Run(&mut text), &BASE64)));
+        let mut body = BufReader::new(Decoded(DecoderReader::new(Base64Text(&mut text), &BASE64)));
         let taken = take(&block, &mut body).and_then(|()| content(&mut body));
         taken
             .and_then(|_| text.end(&block))
@@ -163,9 +163,9 @@ impl<R: Read> Read for Decoded<R> {
 }
 
 /// The characters of a block up to its first dash, without white space.
-struct Base64Run<'a, R>(&'a mut Text<R>);
+struct Base64Text<'a, R>(&'a mut Text<R>);
 
-impl<R: BufRead> Read for Base64Run<'_, R> {
+impl<R: BufRead> Read for Base64Text<'_, R> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let Text { input, line } = &mut *self.0;
         let mut filled = 0;

@@ -65,8 +65,14 @@ fn interval(usual: Duration) -> Duration {
 impl RemoteKeys {
     /// Starts with the set that is kept at `path`, if that came from `url`. It asks no issuer.
     pub(super) fn open(url: &Url, path: &Path, warnings: &mut Vec<String>) -> Self {
-        let (set, generation, demand, state) = Default::default();
-        let keys = Self { url: url.clone(), path: path.to_owned(), set, generation, demand, state };
+        let keys = Self {
+            url: url.clone(),
+            path: path.to_owned(),
+            set: Default::default(),
+            generation: Default::default(),
+            demand: Default::default(),
+            state: Default::default(),
+        };
         if let Err(problem) = keys.restore() {
             warnings.push(format!(
                 "the keys that are kept in {} are not used: {problem}",
@@ -96,7 +102,8 @@ impl RemoteKeys {
         self.set.store(Some(Arc::new(set)));
         self.generation.fetch_add(1, Ordering::Release);
         let mut state = lock(&self.state);
-        (state.text, state.is_on_disk) = (text, false);
+        state.text = text;
+        state.is_on_disk = false;
         Ok(warnings)
     }
 

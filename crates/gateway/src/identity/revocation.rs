@@ -11,7 +11,7 @@ use x509_parser::certificate::X509Certificate;
 
 use super::certificates::{Authorities, parse_all};
 use super::crl::{Serial, Status};
-use super::lists::{Filed, Origin};
+use super::lists::{LoadedCrl, Relation};
 use super::signature::Signature;
 use super::x509::{self, Name};
 use crate::lock;
@@ -22,7 +22,7 @@ const MOST_ISSUERS: usize = 4096;
 const REMINDER: u64 = 600;
 
 pub(super) struct Revocations {
-    pub lists: Vec<Arc<Filed>>,
+    pub lists: Vec<Arc<LoadedCrl>>,
     /// For each authority of the bundle, the name of itself or of one above it, if that is revoked.
     revoked_authorities: Vec<Option<Name>>,
     /// By their certificates.
@@ -34,15 +34,15 @@ pub(super) struct Issuer {
     pub name: Name,
     pub has_forged_list: bool,
     pub covers_vehicles: bool,
-    lists: Vec<Arc<Filed>>,
+    lists: Vec<Arc<LoadedCrl>>,
     /// Those in its name that name no key, and that its key has not signed. Each is damaged or
     /// from a namesake, so its entries count until a vehicle brings the key that did sign it.
-    doubtful: Vec<Arc<Filed>>,
+    doubtful: Vec<Arc<LoadedCrl>>,
     next_reminder: AtomicU64,
 }
 
 impl Revocations {
-    pub(super) fn new(lists: Vec<Arc<Filed>>, authorities: &Authorities) -> Self {
+    pub(super) fn new(lists: Vec<Arc<LoadedCrl>>, authorities: &Authorities) -> Self {
         let revoked_authorities = revoked_among(&parse_all(&authorities.certificates), &lists);
         Self { lists, revoked_authorities, issuers: Mutex::default() }
     }
@@ -71,19 +71,19 @@ impl Revocations {
 }
 
 impl Issuer {
-    fn new(certificate: &X509Certificate<'_>, all: &[Arc<Filed>]) -> Self {
+    fn new(certificate: &X509Certificate<'_>, all: &[Arc<LoadedCrl>]) -> Self {
         let mut own = Vec::new();
         let mut doubtful = Vec::new();
         let mut has_forged_list = false;
-        for filed in all {
-            match filed.origin(certificate) {
-                Origin::Own => own.push(Arc::clone(filed)),
-                Origin::Forged if filed.list.signer_id.is_some() => has_forged_list = true,
-                Origin::Forged => doubtful.push(Arc::clone(filed)),
-                Origin::Namesake | Origin::Unrelated => {}
+        for crl in all {
+            match crl.relation_to(certificate) {
+                Relation::Own => own.push(Arc::clone(crl)),
+                Relation::Forged if crl.list.signer_id.is_some() => has_forged_list = true,
+                Relation::Forged => doubtful.push(Arc::clone(crl)),
+                Relation::Namesake | Relation::Unrelated => {}
             }
         }
-        let is_in_force = |filed: &&Arc<Filed>| !own.iter().any(|it| it.supersedes(filed));
+        let is_in_force = |crl: &&Arc<LoadedCrl>| !own.iter().any(|it| it.supersedes(crl));
         let lists = Vec::from_iter(own.iter().filter(is_in_force).cloned());
         Self {
             name: Name::of(certificate.subject()),
@@ -109,7 +109,7 @@ impl Issuer {
 }
 
 /// `lists` are from the certificate's issuer. A later delta list can lift a hold, and nothing else.
-fn is_revoked(lists: &[Arc<Filed>], serial: &[u8]) -> bool {
+fn is_revoked(lists: &[Arc<LoadedCrl>], serial: &[u8]) -> bool {
     let serial = Serial::of(serial);
     let lists = || lists.iter().map(|it| &it.list);
     lists().any(|list| match list.status_of(serial) {
@@ -125,7 +125,10 @@ fn is_revoked(lists: &[Arc<Filed>], serial: &[u8]) -> bool {
 
 /// A path ends at the first authority that is in the bundle, so no path shows that this authority,
 /// or one above it, is revoked.
-fn revoked_among(authorities: &[X509Certificate<'_>], lists: &[Arc<Filed>]) -> Vec<Option<Name>> {
+fn revoked_among(
+    authorities: &[X509Certificate<'_>],
+    lists: &[Arc<LoadedCrl>],
+) -> Vec<Option<Name>> {
     let own_status = |it| is_listed(it, lists).then(|| Name::of(it.subject()));
     let mut revoked = Vec::from_iter(authorities.iter().map(own_status));
     let mut parents = Vec::from_iter((0..revoked.len()).filter(|&it| revoked[it].is_some()));
@@ -144,13 +147,13 @@ fn revoked_among(authorities: &[X509Certificate<'_>], lists: &[Arc<Filed>]) -> V
 }
 
 /// The root above an authority may be unknown. Its list then counts unverified, which can only refuse.
-fn is_listed(authority: &X509Certificate<'_>, lists: &[Arc<Filed>]) -> bool {
+fn is_listed(authority: &X509Certificate<'_>, lists: &[Arc<LoadedCrl>]) -> bool {
     let issuer = Name::of(authority.issuer());
-    let is_from_issuer = |filed: &&Arc<Filed>| {
-        filed.list.issuer == issuer
-            && match filed.signer() {
+    let is_from_issuer = |crl: &&Arc<LoadedCrl>| {
+        crl.list.issuer == issuer
+            && match crl.signer() {
                 Some(key) => may_be_signed_by(authority, key),
-                None => !filed.names_another_key(x509::signer_id(authority.extensions())),
+                None => !crl.names_another_key(x509::signer_id(authority.extensions())),
             }
     };
     is_revoked(

@@ -6,7 +6,7 @@ use pmlog::{Lane, RecordId};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Ingest, Refusal};
-use crate::confirmations::{Delivered, Waiting};
+use crate::confirmations::{KafkaLocation, Waiting};
 
 /// How long a request still waits once the gateway is stopping.
 const LAST_WAIT: Duration = Duration::from_secs(2);
@@ -37,7 +37,7 @@ pub(super) struct Receipt {
     pub duplicate: bool,
     /// Whether a second copy was asked for, and so exists.
     pub replicated: bool,
-    pub kafka: Option<Delivered>,
+    pub kafka: Option<KafkaLocation>,
 }
 
 impl Durable<'_> {

@@ -104,7 +104,7 @@ impl<'a> Upload<'a> {
             if stall.is_none() {
                 break;
             }
-            self.charge.forfeit();
+            self.charge.release_reservation();
         }
         Err(deadline.refusal(&self.limits))
     }
@@ -169,8 +169,8 @@ impl<'a> Upload<'a> {
     }
 
     pub(super) fn finish(mut self) -> Result<Whole<'a>, Refusal> {
-        self.charge.settle()?;
-        self.charge.forfeit();
+        self.charge.complete()?;
+        self.charge.release_reservation();
         Ok(Whole { parts: self.buffers.into_parts(), charge: self.charge })
     }
 }
@@ -215,7 +215,7 @@ mod tests {
     }
 
     #[test]
-    fn keeps_the_order_of_small_and_large_frames() {
+    fn an_upload_keeps_the_order_of_small_and_large_frames() {
         let (limits, budget) = defaults();
         let mut upload = Upload::new(&limits, budget.open(), 0);
         let frames =
@@ -257,7 +257,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn by_default_100_blobs_a_second_may_each_take_10_seconds() {
         let (limits, budget) = defaults();
-        let (limits, budget) = (&limits, &budget);
+        let limits = &limits;
+        let budget = &budget;
         let vehicle = |number: u64| async move {
             sleep(Duration::from_millis(10 * number)).await;
             let mut upload = Upload::new(limits, budget.open(), 0);
@@ -273,7 +274,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn by_default_poor_coverage_is_enough_and_a_trickle_is_not() {
+    async fn the_default_limits_allow_poor_coverage_and_refuse_a_trickle() {
         assert_eq!(trickle(240_000, 40_000).await.unwrap(), 240_000, "in a minute");
         assert_eq!(trickle(440, 44).await.unwrap(), 440, "in 100 s");
         assert_eq!(trickle(1_000_000, 10_000).await.unwrap(), 1_000_000, "at the lowest rate");

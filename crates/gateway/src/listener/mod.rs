@@ -1,8 +1,8 @@
 //! A port, apart from what is spoken on it: the limit on connections, TLS and stopping.
 
 mod handshake;
-mod places;
 mod read_ahead;
+mod slots;
 mod stream;
 
 use std::io;
@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::identity::{Alpn, Gate, Peer};
 use crate::trace::Trace;
-pub(crate) use places::{Dropped, GRACE, GaveUp, Place, Places};
+pub(crate) use slots::{Dropped, GRACE, GaveUp, Slot, Slots};
 pub(crate) use stream::{Duplex, Shared, receive};
 
 /// A fleet reconnects all at once. The kernel lowers this to its own limit.
@@ -39,11 +39,11 @@ pub(crate) trait Protocol: Send + Sync + 'static {
 pub(crate) struct Client {
     pub stream: Box<dyn Duplex>,
     pub peer: Peer,
-    pub place: Place,
+    pub slot: Slot,
 }
 
 pub(crate) struct Listener {
-    places: Arc<Places>,
+    slots: Arc<Slots>,
     /// With a gate, connections speak TLS if it has a certificate. The trace hears of failed handshakes.
     gate: Option<(Arc<Gate>, Arc<Trace>)>,
     open: Arc<AtomicU64>,
@@ -58,9 +58,9 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 impl Listener {
-    /// Listeners that are given the same `places` share one limit.
-    pub(crate) fn new(places: Arc<Places>, gate: Option<(Arc<Gate>, Arc<Trace>)>) -> Arc<Self> {
-        Arc::new(Self { places, gate, open: Arc::default(), stop: CancellationToken::new() })
+    /// Listeners that are given the same `slots` share one limit.
+    pub(crate) fn new(slots: Arc<Slots>, gate: Option<(Arc<Gate>, Arc<Trace>)>) -> Arc<Self> {
+        Arc::new(Self { slots, gate, open: Arc::default(), stop: CancellationToken::new() })
     }
 
     /// Those that are open on this port, and within the limit.
@@ -78,9 +78,11 @@ impl Listener {
         while let Some(accepted) = self.stop.run_until_cancelled(socket.accept()).await {
             match accepted {
                 Ok((socket, address)) => {
-                    let Some(permit) = self.places.find() else { continue };
+                    let Some(permit) = self.slots.find() else { continue };
                     let protocol = Arc::clone(&protocol);
-                    connections.spawn(Arc::clone(&self).attend(socket, address, permit, protocol));
+                    connections.spawn(
+                        Arc::clone(&self).serve_connection(socket, address, permit, protocol),
+                    );
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -94,7 +96,7 @@ impl Listener {
         connections.wait().await;
     }
 
-    async fn attend<P: Protocol>(
+    async fn serve_connection<P: Protocol>(
         self: Arc<Self>,
         socket: TcpStream,
         address: SocketAddr,
@@ -102,26 +104,26 @@ impl Listener {
         protocol: Arc<P>,
     ) {
         let client = Box::pin(async {
-            let place = self.places.take(permit, &self.open, &self.stop).await;
-            self.shake_hands::<P>(socket, address, place).await
+            let slot = self.slots.take(permit, &self.open, &self.stop).await;
+            self.complete_handshake::<P>(socket, address, slot).await
         });
-        let Some(client) = client.await else { return self.places.count(Dropped::Handshake) };
+        let Some(client) = client.await else { return self.slots.count(Dropped::Handshake) };
         protocol.serve(client).await;
     }
 
-    async fn shake_hands<P: Protocol>(
+    async fn complete_handshake<P: Protocol>(
         &self,
         socket: TcpStream,
         address: SocketAddr,
-        place: Place,
+        slot: Slot,
     ) -> Option<Client> {
         let _ = socket.set_nodelay(true);
         let Some((gate, trace)) = self.gate.as_ref().filter(|(gate, _)| gate.has_tls()) else {
             let peer = Peer::in_clear_text(address);
-            return Some(Client { stream: Box::new(socket), peer, place });
+            return Some(Client { stream: Box::new(socket), peer, slot });
         };
         let accepting = handshake::accept(gate, P::ALPN, socket, address);
-        let outcome = match place.wait_for_opening(accepting).await {
+        let outcome = match slot.wait_for_opening(accepting).await {
             Ok(outcome) => outcome,
             Err(GaveUp::Late) => {
                 Err(Some("the client did not finish it within --read-timeout".to_owned()))
@@ -132,6 +134,6 @@ impl Listener {
             handshake::report(trace, P::NAME, address, reason);
         }
         let (stream, peer) = outcome.ok()?;
-        Some(Client { stream: Box::new(stream), peer, place })
+        Some(Client { stream: Box::new(stream), peer, slot })
     }
 }

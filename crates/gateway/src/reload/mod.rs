@@ -87,10 +87,10 @@ pub(crate) fn apply(parts: &Parts, settings: &Settings, rules: Arc<Rules>) {
     parts.mqtt.settings.store(settings.mqtt.clone().into());
     let mut connections = settings.connections;
     connections.most = connections.most.min(host::room_for_connections(settings.limits.has_store));
-    if connections.most < settings.connections.most && connections != parts.places.limits() {
+    if connections.most < settings.connections.most && connections != parts.slots.limits() {
         tracing::info!("the limit on descriptors leaves room for {} connections", connections.most);
     }
-    parts.places.set_limits(connections);
+    parts.slots.set_limits(connections);
     *lock(&parts.shutdown_grace) = settings.shutdown_grace;
 }
 

@@ -81,7 +81,8 @@ impl Activity {
         rest: Duration,
         write_timeout: Duration,
     ) -> bool {
-        let (mut timer, mut timed) = (pin!(sleep(write_timeout)), None);
+        let mut timer = pin!(sleep(write_timeout));
+        let mut timed = None;
         poll_fn(|context| {
             // Most holds end within `drive`, and need not wake this very task.
             self.watcher.take();
@@ -92,13 +93,13 @@ impl Activity {
             if self.holds.load(Acquire) > 0 {
                 return Poll::Pending;
             }
-            let patience = if self.is_write_blocked() { write_timeout } else { rest };
-            if patience.is_zero() {
+            let quiet_for = if self.is_write_blocked() { write_timeout } else { rest };
+            if quiet_for.is_zero() {
                 return Poll::Ready(true);
             }
-            let quiet = Some((self.requests(), patience));
+            let quiet = Some((self.requests(), quiet_for));
             if std::mem::replace(&mut timed, quiet) != quiet {
-                timer.as_mut().reset(Instant::now() + patience);
+                timer.as_mut().reset(Instant::now() + quiet_for);
             }
             timer.as_mut().poll(context).map(|()| true)
         })

@@ -16,13 +16,13 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
 use super::activity::Activity;
+use super::connection_info::ConnectionInfo;
 use super::handler::Handler;
 use super::in_place::in_place;
-use super::origin::Origin;
 use super::wire::Wire;
 use super::{Routes, http2};
 use crate::identity::Peer;
-use crate::listener::{Dropped, Duplex, GRACE, GaveUp, Place};
+use crate::listener::{Dropped, Duplex, GRACE, GaveUp, Slot};
 use crate::problem;
 use crate::settings::ConnectionLimits;
 
@@ -50,26 +50,31 @@ const WARM: Duration = Duration::from_millis(250);
 const LONGEST_LINGER: Duration = Duration::from_secs(120);
 
 pub(super) struct Connection<'a> {
-    place: Place,
+    slot: Slot,
     wide_buffers: &'a Semaphore,
     activity: Arc<Activity>,
 }
 
 impl<'a> Connection<'a> {
-    pub(super) fn new(place: Place, wide_buffers: &'a Semaphore) -> Self {
-        Self { place, wide_buffers, activity: Arc::default() }
+    pub(super) fn new(slot: Slot, wide_buffers: &'a Semaphore) -> Self {
+        Self { slot, wide_buffers, activity: Arc::default() }
     }
 
     fn limits(&self) -> ConnectionLimits {
-        self.place.places.limits()
+        self.slot.slots.limits()
     }
 
     /// A connection that fails is its client's affair: nothing half sent is stored.
     pub(super) async fn serve(&self, stream: Box<dyn Duplex>, peer: Peer, routes: Routes) {
-        let origin = Origin { peer, over_limit: self.place.over_limit, read_buffer: 0.into() };
-        let handler =
-            Handler { routes, origin: Arc::new(origin), activity: Arc::clone(&self.activity) };
-        let mut wire = Wire::new(stream, Arc::clone(&handler.origin), Arc::clone(&self.activity));
+        let connection_info =
+            ConnectionInfo { peer, over_limit: self.slot.over_limit, read_buffer: 0.into() };
+        let handler = Handler {
+            routes,
+            connection_info: Arc::new(connection_info),
+            activity: Arc::clone(&self.activity),
+        };
+        let mut wire =
+            Wire::new(stream, Arc::clone(&handler.connection_info), Arc::clone(&self.activity));
         let sniff = async {
             while HTTP2_PREFACE[..HTTP2_PREFACE.len() - 1].starts_with(wire.unread()) {
                 if !wire.read_ahead().await {
@@ -91,7 +96,7 @@ impl<'a> Connection<'a> {
         limit: Duration,
         step: impl Future<Output = T>,
     ) -> impl Future<Output = Result<T, GaveUp>> {
-        self.place.wait(limit, self.activity.requests() == 0, step)
+        self.slot.wait(limit, self.activity.requests() == 0, step)
     }
 
     async fn serve_http1(&self, wire: &mut Wire, handler: &Handler) {
@@ -110,7 +115,8 @@ impl<'a> Connection<'a> {
 
     /// Answers requests until none has come for `rest`. Returns whether more may come.
     async fn answer_http1(&self, wire: &mut Wire, handler: &Handler, rest: Duration) -> bool {
-        let (activity, patience) = (&self.activity, self.limits().read_timeout);
+        let activity = &self.activity;
+        let wait_limit = self.limits().read_timeout;
         let wide = (!rest.is_zero()).then(|| self.wide_buffers.try_acquire().ok()).flatten();
         let mut http = http1::Builder::new()
             .half_close(true)
@@ -123,7 +129,7 @@ impl<'a> Connection<'a> {
                 |context: &mut Context<'_>| http.poll_without_shutdown(context).map(drop)
             };
         }
-        let mut is_open = match self.wait(patience, activity.until_busy(drive!())).await {
+        let mut is_open = match self.wait(wait_limit, activity.until_busy(drive!())).await {
             Ok(is_open) => is_open,
             Err(GaveUp::Unwanted) => return false,
             Err(GaveUp::Late) => {
@@ -133,10 +139,10 @@ impl<'a> Connection<'a> {
             }
         };
         if is_open {
-            let quiet = activity.until_quiet(drive!(), rest, patience);
-            is_open = self.place.stop.run_until_cancelled(quiet).await.unwrap_or(true);
+            let quiet = activity.until_quiet(drive!(), rest, wait_limit);
+            is_open = self.slot.stop.run_until_cancelled(quiet).await.unwrap_or(true);
         }
-        if is_open && self.place.stop.is_cancelled() {
+        if is_open && self.slot.stop.is_cancelled() {
             Pin::new(&mut http).graceful_shutdown();
             activity.until_quiet(drive!(), Duration::ZERO, GRACE).await;
             is_open = false;
@@ -153,7 +159,7 @@ impl<'a> Connection<'a> {
 
     async fn serve_http2(&self, wire: &mut Wire, handler: &Handler) {
         let activity = &self.activity;
-        let is_wide = self.place.open_on_port() <= WIDE_CONNECTIONS as u64;
+        let is_wide = self.slot.open_on_port() <= WIDE_CONNECTIONS as u64;
         wire.yield_after(if is_wide { WIDE_BUFFER } else { NARROW_BUFFER });
         let greeting = Box::pin(
             h2::server::Builder::new()
@@ -173,14 +179,14 @@ impl<'a> Connection<'a> {
                 |context: &mut Context<'_>| http2::poll_requests(&mut http, handler, context)
             };
         }
-        let mut patience = self.limits().read_timeout;
+        let mut wait_limit = self.limits().read_timeout;
         let is_open = loop {
-            match self.wait(patience, activity.until_busy(drive!())).await {
-                Ok(true) => patience = self.limits().idle_timeout,
+            match self.wait(wait_limit, activity.until_busy(drive!())).await {
+                Ok(true) => wait_limit = self.limits().idle_timeout,
                 ended => break ended.is_err(),
             }
             let quiet = activity.until_quiet(drive!(), WARM, self.limits().read_timeout);
-            match self.place.stop.run_until_cancelled(quiet).await {
+            match self.slot.stop.run_until_cancelled(quiet).await {
                 Some(true) => {}
                 ended => break ended.is_none(),
             }
@@ -188,13 +194,13 @@ impl<'a> Connection<'a> {
         if is_open {
             http.graceful_shutdown();
             // Under crowding, a connection that is slow to go would keep its successor out.
-            let rest = if self.place.stop.is_cancelled() { GRACE } else { WARM / 2 };
+            let rest = if self.slot.stop.is_cancelled() { GRACE } else { WARM / 2 };
             activity.until_quiet(drive!(), rest, GRACE).await;
         }
     }
 
     async fn refuse_late_head(&self, wire: &mut Wire) {
-        self.place.places.count(Dropped::SlowHead);
+        self.slot.slots.count(Dropped::SlowHead);
         let limit = humantime::format_duration(self.limits().read_timeout);
         let detail = format!("the head took longer than the limit of {limit} (--read-timeout)");
         let body = problem::body(StatusCode::REQUEST_TIMEOUT, detail);
@@ -215,15 +221,13 @@ impl<'a> Connection<'a> {
     /// before a client that writes first and reads later has seen it.
     async fn linger(&self, wire: &mut Wire) {
         let silence =
-            if self.place.stop.is_cancelled() { GRACE } else { self.limits().read_timeout };
+            if self.slot.stop.is_cancelled() { GRACE } else { self.limits().read_timeout };
         let rest = async {
             let _ = timeout(silence, wire.shutdown()).await;
             while timeout(silence, wire.skip()).await == Ok(true) {}
         };
-        match (
-            self.place.over_limit,
-            self.place.stop.is_cancelled() && self.activity.is_cut_short(),
-        ) {
+        match (self.slot.over_limit, self.slot.stop.is_cancelled() && self.activity.is_cut_short())
+        {
             (None, false) => drop(self.wait(LONGEST_LINGER, rest).await),
             _ => drop(timeout(3 * GRACE, rest).await),
         }

@@ -15,11 +15,11 @@ use hyper::service::Service;
 
 use super::Routes;
 use super::activity::Activity;
-use super::origin::Origin;
+use super::connection_info::ConnectionInfo;
 
 pub(super) struct Handler {
     pub routes: Routes,
-    pub origin: Arc<Origin>,
+    pub connection_info: Arc<ConnectionInfo>,
     pub activity: Arc<Activity>,
 }
 
@@ -30,9 +30,9 @@ impl Handler {
     {
         let (mut head, body) = request.into_parts();
         let (hold, body) = self.activity.begin(body);
-        head.extensions.insert(Arc::clone(&self.origin));
+        head.extensions.insert(Arc::clone(&self.connection_info));
         let is_http1 = head.version < Version::HTTP_2;
-        let is_last = self.origin.over_limit.is_some();
+        let is_last = self.connection_info.over_limit.is_some();
         let answer = (self.routes)(Request::from_parts(head, Body::new(body)));
         Box::pin(async move {
             let mut response = answer.await;

@@ -2,10 +2,10 @@
 
 mod activity;
 mod connection;
+mod connection_info;
 mod handler;
 mod http2;
 mod in_place;
-mod origin;
 mod wire;
 
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::identity::Alpn;
 use crate::listener::{Client, Protocol};
 use connection::{Connection, WIDE_CONNECTIONS};
 pub(crate) use connection::{HTTP2_WINDOW, NARROW_BUFFER};
-pub(crate) use origin::{Origin, bearer};
+pub(crate) use connection_info::{ConnectionInfo, bearer};
 
 /// What answers the requests of a port.
 pub(crate) type Routes = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>;
@@ -50,8 +50,8 @@ impl Protocol for Server {
     const NAME: &'static str = "http";
     const ALPN: Alpn = Alpn::Http;
 
-    async fn serve(&self, Client { stream, peer, place }: Client) {
-        let connection = Connection::new(place, &self.wide_buffers);
+    async fn serve(&self, Client { stream, peer, slot }: Client) {
+        let connection = Connection::new(slot, &self.wide_buffers);
         connection.serve(stream, peer, Arc::clone(&self.routes)).await;
     }
 }
@@ -60,7 +60,8 @@ impl Protocol for Server {
 /// A task owns the body, since one that its route has stopped reading would keep the connection busy.
 pub(crate) async fn bound_body(State(limit): State<Duration>, request: Request) -> Request {
     request.map(|body| {
-        let (mut frames, (outlet, mut inlet)) = (body.into_data_stream(), mpsc::channel(1));
+        let mut frames = body.into_data_stream();
+        let (outlet, mut inlet) = mpsc::channel(1);
         tokio::spawn(timeout(limit, async move {
             let pass_on = async {
                 while let Some(frame) = frames.next().await

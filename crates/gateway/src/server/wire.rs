@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::activity::Activity;
-use super::origin::Origin;
+use super::connection_info::ConnectionInfo;
 use crate::listener::{Duplex, receive};
 
 pub(super) struct Wire {
@@ -20,17 +20,24 @@ pub(super) struct Wire {
     /// How much is read before other tasks get a turn, and how much of that has been.
     turn: usize,
     read_in_turn: usize,
-    origin: Arc<Origin>,
+    connection_info: Arc<ConnectionInfo>,
     activity: Arc<Activity>,
 }
 
 impl Wire {
     pub(super) fn new(
         stream: Box<dyn Duplex>,
-        origin: Arc<Origin>,
+        connection_info: Arc<ConnectionInfo>,
         activity: Arc<Activity>,
     ) -> Self {
-        Self { stream, unread: Bytes::new(), turn: usize::MAX, read_in_turn: 0, origin, activity }
+        Self {
+            stream,
+            unread: Bytes::new(),
+            turn: usize::MAX,
+            read_in_turn: 0,
+            connection_info,
+            activity,
+        }
     }
 
     /// h2 reads all that its windows allow before any request sees a byte of it, and none of that
@@ -105,7 +112,7 @@ impl AsyncRead for Wire {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.origin.read_buffer.store(buffer.capacity() as u64, Ordering::Relaxed);
+        self.connection_info.read_buffer.store(buffer.capacity() as u64, Ordering::Relaxed);
         if self.unread.is_empty() {
             return self.poll_turn(context, buffer);
         }

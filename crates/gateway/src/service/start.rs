@@ -13,7 +13,7 @@ use crate::confirmations::Confirmations;
 use crate::forward::{Dependencies, Forwarder};
 use crate::identity::Gate;
 use crate::ingest::{Ingest, Mqtt, Rules};
-use crate::listener::{Listener, Places};
+use crate::listener::{Listener, Slots};
 use crate::parked::Parked;
 use crate::parts::Parts;
 use crate::reload;
@@ -141,10 +141,10 @@ impl Gateway {
         let ingest = Arc::new(ingest);
         let volatile = storage::volatile_folders(storage, limits.has_store);
         volatile.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let places = Places::new(settings.connections);
+        let slots = Slots::new(settings.connections);
         let sessions = settings.connections.most.min(host::room_for_connections(limits.has_store));
         let for_vehicles =
-            || Listener::new(Arc::clone(&places), Some((Arc::clone(&gate), Arc::clone(&trace))));
+            || Listener::new(Arc::clone(&slots), Some((Arc::clone(&gate), Arc::clone(&trace))));
         let parts = Parts {
             is_durable: log.media().durable && volatile.is_empty(),
             log,
@@ -153,7 +153,7 @@ impl Gateway {
             http_listener: for_vehicles(),
             mqtt_listener: ports.mqtt.is_some().then(for_vehicles),
             mqtt: Mqtt::new(Arc::clone(&ingest), settings.mqtt.clone(), sessions),
-            places,
+            slots,
             gate,
             ingest,
             forwarder,
@@ -189,7 +189,7 @@ impl Gateway {
             mqtt_port: mqtt.map(|(port, listener)| port.serve(listener, Arc::clone(&parts.mqtt))),
             admin_port: ports
                 .admin
-                .serve(&Listener::new(Places::new(OPERATORS), None), admin_server),
+                .serve(&Listener::new(Slots::new(OPERATORS), None), admin_server),
             admin,
             parts,
             _stopped: stopped.drop_guard(),

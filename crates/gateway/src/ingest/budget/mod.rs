@@ -229,7 +229,7 @@ impl<'a> Charge<'a> {
     }
 
     /// Gives back what was reserved and has not come.
-    pub(super) fn forfeit(&mut self) {
+    pub(super) fn release_reservation(&mut self) {
         if let Some(reserved) = self.reserved {
             self.set_reserved(None);
             self.release(reserved);
@@ -347,7 +347,7 @@ impl<'a> Charge<'a> {
     }
 
     /// The whole body has come, so it can be shed no more. Fails if it has been.
-    pub(super) fn settle(&mut self) -> Result<(), Refusal> {
+    pub(super) fn complete(&mut self) -> Result<(), Refusal> {
         let Some(slow) = self.slow.take() else { return Ok(()) };
         if lock(&self.budget.slow).by_number.remove(&slow.number).is_some() {
             return Ok(());
@@ -359,7 +359,7 @@ impl<'a> Charge<'a> {
 
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
-        let _ = self.settle();
+        let _ = self.complete();
         self.budget.used.fetch_sub(self.held, SeqCst);
     }
 }

@@ -20,7 +20,7 @@ fn the_budget_sheds_the_longest_silent_upload_first_and_then_the_lagging() {
         let shed = uploads
             .iter_mut()
             .zip("abcd".chars())
-            .filter_map(|(it, name)| it.settle().err().map(|_| name));
+            .filter_map(|(it, name)| it.complete().err().map(|_| name));
         assert_eq!(String::from_iter(shed), expected, "for {wanted} bytes");
         drop(uploads);
         assert_eq!(budget.used(), 0);
@@ -46,7 +46,7 @@ fn when_all_uploads_progress_the_oldest_finishes_and_new_ones_are_refused() {
     assert!(matches!(budget.open().add(100), Err(Refusal::MemoryFull(1000))));
     oldest.add(300).unwrap();
     assert!(newest.add(1).is_err());
-    assert!(middle.settle().is_ok() && oldest.settle().is_ok());
+    assert!(middle.complete().is_ok() && oldest.complete().is_ok());
     assert_eq!(budget.used(), 900);
 }
 
@@ -60,7 +60,7 @@ fn a_reservation_is_never_shed_for_an_older_upload() {
     assert!(older.add(301).is_err());
     older.add(300).unwrap();
     newer.add(500).unwrap();
-    assert!(newer.settle().is_ok());
+    assert!(newer.complete().is_ok());
     assert_eq!(budget.used(), 1000);
 }
 

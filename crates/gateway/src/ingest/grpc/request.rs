@@ -13,7 +13,7 @@ use crate::ingest::receipt::Ack;
 use crate::ingest::rope::Rope;
 use crate::ingest::upload::Whole;
 use crate::ingest::{Ingest, Refusal, Via, discard, headers};
-use crate::server::Origin;
+use crate::server::ConnectionInfo;
 use crate::settings::DEFAULT_STREAM;
 use crate::trace::Sender;
 
@@ -21,9 +21,9 @@ use crate::trace::Sender;
 const PAYLOAD: usize = 3 << 3 | 2;
 
 pub(super) fn caller(call: &Parts) -> Caller<'_> {
-    let origin = Origin::of(call);
-    let credential = origin.credential(&call.headers);
-    Caller { via: Via::Grpc, credential, over_limit: origin.over_limit }
+    let connection_info = ConnectionInfo::of(call);
+    let credential = connection_info.credential(&call.headers);
+    Caller { via: Via::Grpc, credential, over_limit: connection_info.over_limit }
 }
 
 /// Returns the blob's head and its payload.

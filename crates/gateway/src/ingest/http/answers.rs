@@ -5,7 +5,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use crate::confirmations::Delivered;
+use crate::confirmations::KafkaLocation;
 use crate::ingest::Refusal;
 use crate::ingest::receipt::Receipt;
 use crate::problem::problem;
@@ -14,7 +14,7 @@ impl IntoResponse for Receipt {
     fn into_response(self) -> Response {
         let Self { id, duplicate, replicated, kafka } = self;
         let (status, body) = match kafka {
-            Some(Delivered { topic, partition, offset }) => {
+            Some(KafkaLocation { topic, partition, offset }) => {
                 let mut body = json!({ "id": id.to_string(), "topic": topic, "partition": partition, "offset": offset });
                 if replicated {
                     body["replicated"] = true.into();

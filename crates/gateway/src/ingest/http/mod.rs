@@ -24,7 +24,7 @@ use super::store::Blob;
 use super::upload::Upload;
 use super::{Ingest, Refusal, Via, grpc};
 use crate::problem::problem;
-use crate::server::Origin;
+use crate::server::ConnectionInfo;
 use crate::settings::DEFAULT_STREAM;
 use crate::staging::Reserved;
 use crate::trace::Sender;
@@ -92,7 +92,8 @@ async fn accept(
         }
     };
     let version = head.version;
-    let http1 = head.extensions.remove::<Arc<Origin>>().filter(|_| version < Version::HTTP_2);
+    let http1 =
+        head.extensions.remove::<Arc<ConnectionInfo>>().filter(|_| version < Version::HTTP_2);
     // It keeps a read buffer alive.
     drop(head);
     match receive(ingest, blob, inlet, &mut body, http1.as_deref()).await {
@@ -134,11 +135,11 @@ fn admit<'a>(
 }
 
 pub(super) fn caller(head: &Parts) -> Caller<'_> {
-    let origin = Origin::of(head);
+    let connection_info = ConnectionInfo::of(head);
     Caller {
         via: Via::Http,
-        credential: origin.credential(&head.headers),
-        over_limit: origin.over_limit,
+        credential: connection_info.credential(&head.headers),
+        over_limit: connection_info.over_limit,
     }
 }
 
@@ -180,7 +181,7 @@ async fn receive<'a>(
     mut blob: Admitted,
     inlet: Inlet<'a>,
     body: &mut Body,
-    http1: Option<&Origin>,
+    http1: Option<&ConnectionInfo>,
 ) -> Result<Blob<'a>, Refusal> {
     let limits = blob.limits;
     let mut upload = match inlet {
@@ -191,7 +192,8 @@ async fn receive<'a>(
             return Box::pin(ingest.receive_file(blob, room, None, incoming)).await;
         }
     };
-    let read_buffer = || http1.map(|origin| origin.read_buffer.load(Ordering::Relaxed));
+    let read_buffer =
+        || http1.map(|connection_info| connection_info.read_buffer.load(Ordering::Relaxed));
     while !body.is_end_stream()
         && let Some(frame) = upload.wait(body.frame()).await?
     {

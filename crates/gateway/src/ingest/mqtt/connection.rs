@@ -14,19 +14,19 @@ use super::output::Output;
 use super::publisher::Publisher;
 use super::reader::Reader;
 use crate::ingest::{Refusal, pipeline};
-use crate::listener::Place;
+use crate::listener::Slot;
 
 pub(super) struct Connection<'a> {
     pub publisher: Publisher<'a>,
     pub reader: Reader<'a>,
     pub output: Output,
-    pub place: Place,
+    pub slot: Slot,
 }
 
 impl Connection<'_> {
     /// Returns once all that it has read is stored and answered, or refused.
     pub(super) async fn serve_packets(&mut self) -> Ending {
-        let Self { publisher, reader, output, place } = self;
+        let Self { publisher, reader, output, slot } = self;
         let publisher = &*publisher;
         let cutoff = &Cutoff::new(reader.session.evicted().child_token());
         let watching = async {
@@ -47,7 +47,7 @@ impl Connection<'_> {
                     }
                 }
                 let writer =
-                    Writer { publisher, cutoff, stop: &place.stop, output, unreplicated: None };
+                    Writer { publisher, cutoff, stop: &slot.stop, output, unreplicated: None };
                 if let Some(ending) = Box::pin(run_pipeline(reader, writer)).await {
                     return ending;
                 }
@@ -61,7 +61,7 @@ impl Connection<'_> {
     }
 
     pub(super) async fn end(self, ending: Ending) {
-        let Self { publisher, reader, mut output, place } = self;
+        let Self { publisher, reader, mut output, slot } = self;
         let Reader { input, mut session, session_expiry, will, stop, is_ending_counted, .. } =
             reader;
         match &ending {
@@ -104,7 +104,7 @@ impl Connection<'_> {
         };
         let hanging_up = async {
             output.close().await;
-            drop((input, place));
+            drop((input, slot));
         };
         tokio::join!(last_things, Box::pin(hanging_up));
     }

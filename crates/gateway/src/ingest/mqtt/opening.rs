@@ -19,7 +19,7 @@ use super::reader::Reader;
 use super::sessions::Session;
 use crate::ingest::admit::Caller;
 use crate::ingest::{Refusal, Via};
-use crate::listener::{Client, Dropped, GRACE, GaveUp, Place, Shared};
+use crate::listener::{Client, Dropped, GRACE, GaveUp, Shared, Slot};
 use crate::trace::Sender;
 
 const LONGEST_CLIENT_ID: usize = 256;
@@ -33,11 +33,11 @@ struct Rejection(u8, Refusal);
 
 /// `None` if the client is not let in. It has then been told, and that is counted.
 pub(super) async fn open(mqtt: &Mqtt, client: Client) -> Option<Box<Connection<'_>>> {
-    let Client { stream, peer, place } = client;
+    let Client { stream, peer, slot } = client;
     let stream = Shared::new(stream);
     let mut input = Input::new(stream.clone(), NO_LIMIT);
     let mut output = Output::new(stream.clone());
-    let mut connect = match read_connect(mqtt, &mut input, &place).await {
+    let mut connect = match read_connect(mqtt, &mut input, &slot).await {
         Ok(connect) => connect,
         Err(None) => return None,
         Err(Some(ending)) => {
@@ -62,7 +62,7 @@ pub(super) async fn open(mqtt: &Mqtt, client: Client) -> Option<Box<Connection<'
         client_id: std::mem::take(&mut connect.client_id),
         has_refused: false.into(),
     };
-    let session = match let_in(&publisher, &connect, &place, &mut output).await {
+    let session = match let_in(&publisher, &connect, &slot, &mut output).await {
         Ok(session) => session,
         Err(Rejection(code, refusal)) => {
             if final_code(&refusal).is_some() {
@@ -88,25 +88,25 @@ pub(super) async fn open(mqtt: &Mqtt, client: Client) -> Option<Box<Connection<'
         session_expiry: connect.session_expiry,
         will: connect.will.map(Box::new),
         aliases: Default::default(),
-        stop: place.stop.clone(),
+        stop: slot.stop.clone(),
         is_within_qos0: false,
         ending: None,
         is_ending_counted: false,
     };
-    Some(Box::new(Connection { publisher, reader, output, place }))
+    Some(Box::new(Connection { publisher, reader, output, slot }))
 }
 
-/// The error is `None` for a client that has left without a word, or has had to give up its place.
+/// The error is `None` for a client that has left without a word, or has had to give up its slot.
 async fn read_connect(
     mqtt: &Mqtt,
     input: &mut Input,
-    place: &Place,
+    slot: &Slot,
 ) -> Result<Connect, Option<Ending>> {
-    match place.wait_for_opening(input.packet(NO_LIMIT, packet::parse_connect)).await {
+    match slot.wait_for_opening(input.packet(NO_LIMIT, packet::parse_connect)).await {
         Ok(Err(Ending::Hangup)) | Err(GaveUp::Unwanted) => Err(None),
         Ok(connect) => connect.map_err(Some),
         Err(GaveUp::Late) => {
-            place.places.count(Dropped::SlowHead);
+            slot.slots.count(Dropped::SlowHead);
             let limit = mqtt.ingest.limits().read_timeout;
             Err(Some(Refusal::too_slow("the CONNECT took", limit, "--read-timeout").into()))
         }
@@ -117,10 +117,10 @@ async fn read_connect(
 async fn let_in<'a>(
     publisher: &Publisher<'a>,
     connect: &Connect,
-    place: &Place,
+    slot: &Slot,
     output: &mut Output,
 ) -> Result<Session<'a>, Rejection> {
-    check(publisher, connect, place).await?;
+    check(publisher, connect, slot).await?;
     let Publisher { mqtt, client_id, peer, .. } = publisher;
     let assigned = client_id.is_empty().then(|| format!("pmgate{:032x}", fastrand::u128(..)));
     let id = assigned.as_ref().unwrap_or(client_id);
@@ -139,11 +139,7 @@ async fn let_in<'a>(
     Ok(session)
 }
 
-async fn check(
-    publisher: &Publisher<'_>,
-    connect: &Connect,
-    place: &Place,
-) -> Result<(), Rejection> {
+async fn check(publisher: &Publisher<'_>, connect: &Connect, slot: &Slot) -> Result<(), Rejection> {
     let invalid = |code, problem: String| Err(Rejection(code, Refusal::Invalid(problem)));
     if connect.has_authentication_method {
         let problem = "no authentication method is supported; send the token as the password";
@@ -164,9 +160,9 @@ async fn check(
         // Boxed, since it is rare and every connection would have room for it.
         Box::pin(wait).await;
     }
-    let caller = Caller { over_limit: place.over_limit, ..publisher.caller() };
+    let caller = Caller { over_limit: slot.over_limit, ..publisher.caller() };
     publisher.mqtt.ingest.let_in(caller, None).map_err(rejection)?;
-    if place.stop.is_cancelled() {
+    if slot.stop.is_cancelled() {
         return Err(rejection(Refusal::Stopping));
     }
     if publisher.client_id.len() > LONGEST_CLIENT_ID {

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use tokio::time::Instant;
 
-use crate::confirmations::Delivered;
+use crate::confirmations::KafkaLocation;
 use crate::ingest::{Ingest, Refusal};
 use crate::problem::problem;
 use crate::staging::Note;
@@ -55,7 +55,7 @@ impl IntoResponse for Rejection {
 /// How far an upload has got. All bytes up to there are durable.
 pub(super) struct Progress {
     pub note: Note,
-    pub kafka: Option<Delivered>,
+    pub kafka: Option<KafkaLocation>,
 }
 
 impl From<Note> for Progress {
@@ -91,7 +91,7 @@ impl Progress {
         let metadata = note.terms.metadata.filter(|_| status == StatusCode::OK);
         headers.extend(metadata.map(|metadata| ("upload-metadata", metadata)));
         headers.extend(note.id.map(|id| ("pmgate-id", id)));
-        if let Some(Delivered { topic, partition, offset }) = kafka {
+        if let Some(KafkaLocation { topic, partition, offset }) = kafka {
             headers.extend([
                 ("pmgate-topic", topic),
                 ("pmgate-partition", partition.to_string()),

@@ -19,14 +19,14 @@ pub(super) fn no_answer() -> anyhow::Error {
     anyhow::anyhow!("no answer in {REQUEST_TIMEOUT:?}")
 }
 
-pub(super) struct Run {
+pub(super) struct Workload {
     pub plan: Plan,
     pub start: Instant,
     pub stop: CancellationToken,
     pub tally: Arc<Mutex<Tally>>,
 }
 
-impl Run {
+impl Workload {
     pub(super) fn tally(&self) -> MutexGuard<'_, Tally> {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }

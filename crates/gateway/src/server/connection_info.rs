@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, header};
 use crate::identity::{Credential, Peer};
 
 /// Each request has its connection's among its extensions, in an `Arc`.
-pub(crate) struct Origin {
+pub(crate) struct ConnectionInfo {
     pub peer: Peer,
     /// The limit on connections, if this one is over it.
     pub over_limit: Option<u64>,
@@ -17,7 +17,7 @@ pub(crate) struct Origin {
     pub read_buffer: AtomicU64,
 }
 
-impl Origin {
+impl ConnectionInfo {
     pub(crate) fn of(head: &Parts) -> &Arc<Self> {
         head.extensions.get().expect("the server gives each request its origin")
     }

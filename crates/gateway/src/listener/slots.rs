@@ -1,4 +1,4 @@
-//! The limit on connections. Each has a place, which one that keeps us waiting gives up to a newcomer.
+//! The limit on connections. Each has a slot, which one that keeps us waiting gives up to a newcomer.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,7 +15,7 @@ use crate::settings::ConnectionLimits;
 pub(crate) const GRACE: Duration = Duration::from_secs(1);
 /// Connections over the limit that are kept for long enough to be told so.
 const TURNED_AWAY: usize = 128;
-/// How long one of those waits for an idle connection to give up its place.
+/// How long one of those waits for an idle connection to give up its slot.
 const HANDOVER: Duration = Duration::from_millis(250);
 
 /// Why a connection ended before a request of it was answered.
@@ -32,10 +32,10 @@ pub(crate) enum GaveUp {
     Unwanted,
 }
 
-pub(crate) struct Places {
+pub(crate) struct Slots {
     limits: ArcSwap<ConnectionLimits>,
-    proper: Arc<Semaphore>,
-    /// Places that are taken beyond a lowered limit. They lapse as they are given back.
+    regular: Arc<Semaphore>,
+    /// Slots that are taken beyond a lowered limit. They vanish as they are given back.
     excess: AtomicU64,
     spare: Arc<Semaphore>,
     /// Ends the connection that has waited longest for its client.
@@ -43,9 +43,9 @@ pub(crate) struct Places {
     dropped: [AtomicU64; 3],
 }
 
-/// One connection's place, given back when this is dropped.
-pub(crate) struct Place {
-    pub places: Arc<Places>,
+/// One connection's slot, given back when this is dropped.
+pub(crate) struct Slot {
+    pub slots: Arc<Slots>,
     /// The limit, if this connection is over it and is kept only to be told so.
     pub over_limit: Option<u64>,
     /// A child of the listener's, so that connections share no lock.
@@ -54,12 +54,12 @@ pub(crate) struct Place {
     permit: Option<OwnedSemaphorePermit>,
 }
 
-impl Places {
+impl Slots {
     pub(crate) fn new(limits: ConnectionLimits) -> Arc<Self> {
         Arc::new(Self {
             limits: ArcSwap::from_pointee(limits),
             excess: 0.into(),
-            proper: Arc::new(Semaphore::new(limits.most as usize)),
+            regular: Arc::new(Semaphore::new(limits.most as usize)),
             spare: Arc::new(Semaphore::new(TURNED_AWAY)),
             crowded: Notify::new(),
             dropped: Default::default(),
@@ -74,14 +74,14 @@ impl Places {
     pub(crate) fn set_limits(&self, limits: ConnectionLimits) {
         let before = self.limits.swap(Arc::new(limits)).most;
         let existing = before + self.excess.swap(0, Relaxed);
-        self.proper.add_permits(limits.most.saturating_sub(existing) as usize);
+        self.regular.add_permits(limits.most.saturating_sub(existing) as usize);
         let surplus = existing.saturating_sub(limits.most);
-        self.excess.store(surplus - self.proper.forget_permits(surplus as usize) as u64, Relaxed);
+        self.excess.store(surplus - self.regular.forget_permits(surplus as usize) as u64, Relaxed);
     }
 
     pub(crate) fn taken(&self) -> u64 {
         let existing = self.limits().most + self.excess.load(Relaxed);
-        existing.saturating_sub(self.proper.available_permits() as u64)
+        existing.saturating_sub(self.regular.available_permits() as u64)
     }
 
     pub(crate) fn dropped(&self, why: Dropped) -> u64 {
@@ -92,10 +92,10 @@ impl Places {
         self.dropped[why as usize].fetch_add(1, Relaxed);
     }
 
-    /// A proper place, or else a spare one.
+    /// A regular slot, or else a spare one.
     pub(super) fn find(&self) -> Option<OwnedSemaphorePermit> {
-        if let Ok(proper) = Arc::clone(&self.proper).try_acquire_owned() {
-            return Some(proper);
+        if let Ok(regular) = Arc::clone(&self.regular).try_acquire_owned() {
+            return Some(regular);
         }
         self.crowded.notify_one();
         let spare = Arc::clone(&self.spare).try_acquire_owned().ok();
@@ -105,18 +105,18 @@ impl Places {
         spare
     }
 
-    /// Exchanges a spare place for a proper one, if one comes free soon.
+    /// Exchanges a spare slot for a regular one, if one comes free soon.
     pub(super) async fn take(
         self: &Arc<Self>,
         mut permit: OwnedSemaphorePermit,
         open_on_port: &Arc<AtomicU64>,
         stop: &CancellationToken,
-    ) -> Place {
+    ) -> Slot {
         let stop = stop.child_token();
         let mut over_limit = None;
         if Arc::ptr_eq(permit.semaphore(), &self.spare) {
-            match timeout(HANDOVER, Arc::clone(&self.proper).acquire_owned()).await {
-                Ok(Ok(proper)) => permit = proper,
+            match timeout(HANDOVER, Arc::clone(&self.regular).acquire_owned()).await {
+                Ok(Ok(regular)) => permit = regular,
                 _ => {
                     self.count(Dropped::Limit);
                     over_limit = Some(self.limits().most);
@@ -127,11 +127,11 @@ impl Places {
         }
         open_on_port.fetch_add(over_limit.is_none().into(), Relaxed);
         let open_on_port = Arc::clone(open_on_port);
-        Place { places: Arc::clone(self), over_limit, stop, open_on_port, permit: Some(permit) }
+        Slot { slots: Arc::clone(self), over_limit, stop, open_on_port, permit: Some(permit) }
     }
 }
 
-impl Place {
+impl Slot {
     /// How many connections its port has.
     pub(crate) fn open_on_port(&self) -> u64 {
         self.open_on_port.load(Relaxed)
@@ -142,10 +142,10 @@ impl Place {
         &self,
         step: impl Future<Output = T>,
     ) -> Result<T, GaveUp> {
-        self.wait(self.places.limits().read_timeout, true, step).await
+        self.wait(self.slots.limits().read_timeout, true, step).await
     }
 
-    /// Waits for the client to do its part, unless the place is needed or the listener stops.
+    /// Waits for the client to do its part, unless the slot is needed or the listener stops.
     /// A connection that `is_new` still has the time to make its first request.
     pub(crate) async fn wait<T>(
         &self,
@@ -161,7 +161,7 @@ impl Place {
         };
         let crowded = async {
             sleep(GRACE).await;
-            self.places.crowded.notified().await;
+            self.slots.crowded.notified().await;
         };
         tokio::select! {
             biased;
@@ -172,13 +172,14 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for Slot {
     fn drop(&mut self) {
         self.open_on_port.fetch_sub(self.over_limit.is_none().into(), Relaxed);
-        let lapses = || self.places.excess.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1));
+        let retire_excess =
+            || self.slots.excess.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1));
         if let Some(permit) = self.permit.take()
             && self.over_limit.is_none()
-            && lapses().is_ok()
+            && retire_excess().is_ok()
         {
             permit.forget();
         }
@@ -190,22 +191,22 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_lower_limit_holds_as_connections_end_and_a_higher_one_at_once() {
+    async fn a_lower_connection_limit_holds_as_connections_end_and_a_higher_one_at_once() {
         let limits = |most| ConnectionLimits { most, read_timeout: GRACE, idle_timeout: GRACE };
-        let places = Places::new(limits(4));
+        let slots = Slots::new(limits(4));
         let mut taken = Vec::new();
         for _ in 0..3 {
-            let permit = places.find().unwrap();
-            taken.push(places.take(permit, &Arc::default(), &CancellationToken::new()).await);
+            let permit = slots.find().unwrap();
+            taken.push(slots.take(permit, &Arc::default(), &CancellationToken::new()).await);
         }
-        let taken_and_free = || (places.taken(), places.proper.available_permits());
-        places.set_limits(limits(1));
+        let taken_and_free = || (slots.taken(), slots.regular.available_permits());
+        slots.set_limits(limits(1));
         assert_eq!(taken_and_free(), (3, 0));
         taken.pop();
         assert_eq!(taken_and_free(), (2, 0));
-        places.set_limits(limits(5));
+        slots.set_limits(limits(5));
         assert_eq!(taken_and_free(), (2, 3));
-        places.set_limits(limits(1));
+        slots.set_limits(limits(1));
         taken.clear();
         assert_eq!(taken_and_free(), (0, 1));
     }
