@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use tokio::sync::oneshot;
 
-use crate::lock;
+use crate::util::lock;
 
 /// Where a blob is in Kafka.
 #[derive(Clone, Debug)]

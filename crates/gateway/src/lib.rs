@@ -6,14 +6,11 @@
 
 mod admin;
 pub mod api;
-mod background;
 pub mod blob_store;
-mod checked_json;
 mod confirmations;
 mod describe;
 pub mod doctor;
 pub mod envelope;
-mod files;
 mod forward;
 pub mod hashing;
 mod history;
@@ -23,11 +20,8 @@ mod ingest;
 mod issuer;
 mod kafka;
 mod listener;
-mod log_throttle;
-mod measure;
 mod parked;
 mod parts;
-mod problem;
 
 mod reload;
 mod replica;
@@ -36,12 +30,11 @@ mod service;
 pub mod settings;
 mod staging;
 mod storage;
-mod text;
 mod trace;
+mod util;
 
 pub use admin::{LaneReport, ProtocolReport, Report, VehiclesReport};
 pub use describe::describe;
-pub use files::make_folder;
 pub use forward::{
     LaneState, Limit, PROGRESS_DIR, ReplicaReport, Rescue, RescueReport, rewound_until,
 };
@@ -50,33 +43,12 @@ pub use host::{NumaError, pin_to_node};
 pub use identity::{InvalidFile, certificates_in, tokens_in, vehicles_of};
 pub use ingest::mqtt_fields;
 pub use kafka::{Connector, Supplied, TokenError, Tokens};
-pub use measure::DROPPED_LOG_LINES;
 pub use parked::{Fate, Fates, ParkedReport};
 pub use reload::{Reloader, Running};
 pub use service::{BindError, Gateway, Sockets, StartError};
 pub use staging::{STAGING_DIR, StagedFile, backlog_bytes};
 pub use storage::{PARKED_DIR, SPILL_DIR, StorageError};
-pub use text::printable_json;
 pub use trace::{RefusalReport, SenderReport};
-
-/// No code here leaves shared state half changed where it can panic, so poison means nothing.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-/// A fault point whose action `return` ends the process on the spot, as a kill would.
-fn kill_point(_name: &str) {
-    fail::fail_point!(_name, |_| {
-        let _ =
-            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
-    });
-}
-
-/// Milliseconds since 1970, or 0 on a clock that is set before that.
-fn unix_millis() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
-}
-
-fn unix_seconds() -> u64 {
-    unix_millis() / 1000
-}
+pub use util::files::make_folder;
+pub use util::measure::DROPPED_LOG_LINES;
+pub use util::text::printable_json;

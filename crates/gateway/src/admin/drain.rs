@@ -12,7 +12,7 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::Shared;
-use crate::problem::problem;
+use crate::server::problem::problem;
 
 #[derive(Deserialize)]
 pub(super) struct Order {

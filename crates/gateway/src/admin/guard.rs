@@ -13,7 +13,7 @@ use axum::response::Response;
 
 use super::Shared;
 use crate::identity::Gate;
-use crate::problem::problem;
+use crate::server::problem::problem;
 use crate::server::{ConnectionInfo, bearer};
 
 fn judge(

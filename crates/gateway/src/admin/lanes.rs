@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::{Admin, Shared};
 use crate::forward::{Control, RewindError};
 use crate::history;
-use crate::problem::problem;
+use crate::server::problem::problem;
 use crate::settings::parse;
 
 type Problem = (StatusCode, String);

@@ -14,8 +14,8 @@ use super::{Admin, LaneReport, Report};
 use crate::forward::{LaneState, Limit};
 use crate::ingest::{Count, MqttCount, Refusal, Via};
 use crate::listener::Dropped;
-use crate::measure::{DROPPED_LOG_LINES, Histogram};
 use crate::parts::Parts;
+use crate::util::measure::{DROPPED_LOG_LINES, Histogram};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -29,9 +29,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::ingest::Refusal;
 use crate::parts::Parts;
-use crate::problem::problem;
+use crate::printable_json;
 use crate::server::bound_body;
-use crate::{background, lock, printable_json};
+use crate::server::problem::problem;
+use crate::util::{background, lock};
 pub use report::{LaneReport, ProtocolReport, Report};
 use timeline::Timeline;
 use trend::Trend;

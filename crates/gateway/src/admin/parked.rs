@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 
 use super::{Admin, Shared, printable};
-use crate::problem::problem;
+use crate::server::problem::problem;
 
 pub(super) fn routes() -> Router<Arc<Admin>> {
     Router::new()

@@ -10,7 +10,8 @@ use crate::forward::{Control, LaneState, Limit, Uploader};
 use crate::ingest::{Count, Refusal, Via};
 use crate::parts::Parts;
 use crate::staging::backlog_bytes;
-use crate::{lock, storage, unix_millis};
+use crate::storage;
+use crate::util::{lock, unix_millis};
 
 impl Admin {
     pub(crate) fn report(&self) -> Report {

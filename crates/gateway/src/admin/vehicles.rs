@@ -14,7 +14,7 @@ use thiserror::Error;
 
 use super::{Admin, Shared, printable};
 use crate::history;
-use crate::problem::problem;
+use crate::server::problem::problem;
 use crate::trace::{RefusalReport, SenderReport};
 
 const SHOWN_SENDERS: usize = 20;

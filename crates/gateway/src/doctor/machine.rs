@@ -172,7 +172,7 @@ fn clock(findings: &mut Findings) {
         "Kafka's retention, certificates and JWTs go by it. Run chrony or systemd-timesyncd.";
     let time =
         humantime::format_rfc3339_seconds(std::time::SystemTime::now().max(std::time::UNIX_EPOCH));
-    if crate::unix_millis() < EARLIEST_PLAUSIBLE {
+    if crate::util::unix_millis() < EARLIEST_PLAUSIBLE {
         return findings.flag(Fail, "clock", format!("{time} cannot be right"), remedy);
     }
     let asked = Command::new("timedatectl")

@@ -154,7 +154,7 @@ fn mqtt(settings: &Settings, findings: &mut Findings) {
 }
 
 fn expiries(gate: &Gate, findings: &mut Findings) {
-    let now = crate::unix_millis() / 1000;
+    let now = crate::util::unix_millis() / 1000;
     // One that has expired is among the gate's warnings.
     for authority in gate.authorities().iter().filter(|it| (now..=now + SOON).contains(&it.expiry))
     {

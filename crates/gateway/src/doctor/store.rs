@@ -7,9 +7,9 @@ use object_store::ObjectStoreExt;
 
 use super::Findings;
 use super::Level::{Fail, Warn};
-use crate::background;
 use crate::blob_store::{BlobStore, StoreError, within};
 use crate::settings::Settings;
+use crate::util::background;
 
 const CHECK: &str = "blob store";
 const TIMEOUT: Duration = Duration::from_secs(10);

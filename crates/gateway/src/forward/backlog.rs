@@ -19,10 +19,10 @@ use super::lending::Lending;
 use super::rewind::Repeats;
 use super::uploader::{Job, Source};
 use crate::envelope::{Envelope, EnvelopeError, Payload, position_in};
-use crate::kill_point;
 use crate::parked::{Fate, Parked};
 use crate::staging::Name;
 use crate::trace::BlobName;
+use crate::util::kill_point;
 
 /// Parking syncs a file on a disk that the spill may keep busy.
 const LONGEST_PARKING: Duration = Duration::from_secs(60);

@@ -4,7 +4,7 @@ use pmlog::Tally;
 use serde::{Deserialize, Serialize};
 
 use super::dispatch::SendStatus;
-use crate::log_throttle::LogThrottle;
+use crate::util::log_throttle::LogThrottle;
 
 /// What a lane is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,7 +60,7 @@ impl Condition {
         let is_news = self.log_throttle.allow();
         self.state = state;
         self.last_error = Some(error);
-        self.last_error_time = Some(crate::unix_millis());
+        self.last_error_time = Some(crate::util::unix_millis());
         is_news
     }
 

@@ -12,8 +12,8 @@ use super::condition::{Condition, LaneState};
 use super::dispatch::ports::Delivery;
 use super::dispatch::{Delivered, SendStatus};
 use super::order::{GiveUpError, Order, Rewind, RewindError, Rewound};
-use crate::lock;
-use crate::measure::{Bounds, Histogram};
+use crate::util::lock;
+use crate::util::measure::{Bounds, Histogram};
 
 /// A lane hangs if its heartbeat is this much later than its deadline.
 const MARGIN: Duration = Duration::from_secs(15);
@@ -91,7 +91,7 @@ impl Control {
     /// A lane that is paused or waits for Kafka does not see a backlog begin, so the first call
     /// that sees one stands in for it. There is one each second.
     pub(crate) fn backlog_age(&self, has_backlog: bool) -> Duration {
-        let now = crate::unix_millis();
+        let now = crate::util::unix_millis();
         if !has_backlog {
             self.oldest.store(0, Ordering::Relaxed);
             return Duration::ZERO;

@@ -12,8 +12,8 @@ use pmlog::{Bookmark, Log, RecordId};
 use serde::{Deserialize, Serialize};
 
 use super::dispatch::Delivered;
-use crate::checked_json;
-use crate::files::{make_folder, write_whole};
+use crate::util::checked_json;
+use crate::util::files::{make_folder, write_whole};
 
 const VERSION: u32 = 1;
 

@@ -18,7 +18,7 @@ use super::hints::Hints;
 use super::order::{Rewind, RewindError, Rewound};
 use super::rewind::{self, Repeats};
 use crate::confirmations::KafkaLocation;
-use crate::lock;
+use crate::util::lock;
 
 const IDLE_WAIT: Duration = Duration::from_secs(1);
 /// How often a lane looks at loans that the ring wants back, and at an abort while it stops.
@@ -135,7 +135,7 @@ impl Lane {
         let may_be_made = self.context.settings.load().may_make_topics.unwrap_or_else(is_new);
         let Output { deliveries, notices, send_status, wait } = dispatcher.step(Input {
             now: Instant::now(),
-            unix_millis: crate::unix_millis(),
+            unix_millis: crate::util::unix_millis(),
             destination: Destination { topic, is_redirect: *topic != self.name, may_be_made },
             is_paused: self.control.is_paused(),
             is_priority: self.control.is_priority(),
@@ -159,7 +159,7 @@ impl Lane {
             self.hints.add_topic(topic);
             self.hints.save();
         }
-        self.control.note_deliveries(deliveries, crate::unix_millis());
+        self.control.note_deliveries(deliveries, crate::util::unix_millis());
         for &Delivery { ref name, confirmation_id, len, partition, offset, .. } in deliveries {
             if let Some(name) = name {
                 self.context.trace.delivered(name, len, topic, (partition, offset));

@@ -12,7 +12,7 @@ use std::time::Duration;
 use pmlog::{Lane, LaneError, MediaFailure, Position};
 use thiserror::Error;
 
-use crate::lock;
+use crate::util::lock;
 
 const BUSY: &str = "the lane is busy, and has not taken the order";
 

@@ -28,8 +28,8 @@ use super::control::Control;
 use super::hints::Hints;
 use super::order::{Rewind, RewindError, Rewound};
 use crate::envelope::Envelope;
-use crate::files::write_whole;
-use crate::{checked_json, kill_point, lock};
+use crate::util::files::write_whole;
+use crate::util::{checked_json, kill_point, lock};
 
 const VERSION: u32 = 1;
 /// A field of each bookmark that a rescuer commits.

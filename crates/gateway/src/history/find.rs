@@ -12,9 +12,9 @@ use super::scan::{Seen, scan};
 use crate::envelope::{Envelope, position_in};
 use crate::forward::Delivered;
 use crate::kafka::hash_of;
-use crate::lock;
 use crate::parked::{Fate, Fates};
 use crate::parts::Parts;
+use crate::util::lock;
 
 /// Which blobs are wanted.
 pub(crate) struct Query {

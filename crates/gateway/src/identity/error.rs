@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use reqwest::StatusCode;
 use thiserror::Error;
 
-use crate::files::ReadTextError;
 use crate::issuer::RequestError;
+use crate::util::files::ReadTextError;
 
 /// What is wrong with a file of certificates, keys or tokens. The message follows the file's path.
 #[derive(Debug, PartialEq, Eq, Error)]

@@ -11,8 +11,8 @@ use thiserror::Error;
 use super::error::InvalidFile;
 use super::source::Source;
 use super::x509::unsupported_modulus;
-use crate::files::read_text;
-use crate::text::printable;
+use crate::util::files::read_text;
+use crate::util::text::printable;
 
 pub(super) struct KeySet {
     pub keys: Vec<Key>,

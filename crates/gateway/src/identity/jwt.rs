@@ -14,7 +14,7 @@ use super::naming;
 use super::remote_keys::RemoteKeys;
 use super::verdict::Judgement;
 use crate::settings::{Claim, Jwt, Naming};
-use crate::text::printable;
+use crate::util::text::printable;
 
 /// Seconds by which the issuer's clock may be ahead. An expiry has no such leeway.
 const CLOCK_LEAD: f64 = 60.0;
@@ -43,8 +43,8 @@ impl Keys {
         let Jwt { issuer, audience, naming, .. } = settings;
         let mut rules = Validation::default();
         // The times are checked here, with their own leeway.
-        rules.validate_exp = false;
         rules.required_spec_claims.clear();
+        rules.validate_exp = false;
         if let Some(issuer) = issuer {
             rules.set_issuer(&[issuer]);
             rules.required_spec_claims.insert("iss".into());
@@ -64,7 +64,7 @@ impl Keys {
     }
 
     pub(super) fn judge(&self, token: &str) -> Judgement {
-        let now = crate::unix_millis() as f64 / 1000.0;
+        let now = crate::util::unix_millis() as f64 / 1000.0;
         let header = jsonwebtoken::decode_header(token).map_err(|_| flaw_of_the_header(token))?;
         let claims = match &self.holder {
             Holder::File(set) => self.verify(token, &header, set)?,

@@ -33,9 +33,10 @@ use tokio::sync::{Notify, watch};
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::server::ClientHello;
 
+use crate::issuer;
 use crate::settings::{Credentials, SettingsError};
-use crate::text::printable;
-use crate::{issuer, unix_seconds};
+use crate::util::text::printable;
+use crate::util::unix_seconds;
 pub(crate) use certificates::Authority;
 pub use certificates::certificates_in;
 pub(crate) use denial::{Denial, Fault, NO_KEYS};

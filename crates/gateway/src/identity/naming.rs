@@ -9,7 +9,7 @@ use super::denial::{Fault, Flaw};
 use super::verdict::Grant;
 use super::x509::values_of;
 use crate::settings::{CertificateField, Claim, Naming};
-use crate::text::printable;
+use crate::util::text::printable;
 
 /// Of the values that a refusal shows.
 const MOST_SHOWN: usize = 8;

@@ -12,8 +12,8 @@ use super::trust::Trust;
 use super::verdict::{Grant, Verdict};
 use super::verified::Fingerprint;
 use super::{jwt, x509};
-use crate::lock;
-use crate::text::printable;
+use crate::util::lock;
+use crate::util::text::printable;
 
 /// The other end of a connection.
 pub(crate) struct Peer {

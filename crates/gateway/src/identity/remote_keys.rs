@@ -13,8 +13,9 @@ use url::Url;
 
 use super::error::{FetchError, InvalidFile, KeysError};
 use super::jwks::KeySet;
-use crate::files::write_whole;
-use crate::{issuer, lock};
+use crate::issuer;
+use crate::util::files::write_whole;
+use crate::util::lock;
 
 const REFRESH: Duration = Duration::from_secs(300);
 /// Anyone can make up a key's id, so such ids cause a fetch no more often than this.

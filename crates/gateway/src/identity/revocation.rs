@@ -14,7 +14,7 @@ use super::crl::{Serial, Status};
 use super::lists::{LoadedCrl, Relation};
 use super::signature::Signature;
 use super::x509::{self, Name};
-use crate::lock;
+use crate::util::lock;
 
 /// Only issuers on verified paths are remembered, so no real fleet comes near this.
 const MOST_ISSUERS: usize = 4096;

@@ -5,7 +5,7 @@ use subtle::{Choice, ConstantTimeEq};
 
 use super::error::InvalidFile;
 use super::source::Source;
-use crate::files::read_text;
+use crate::util::files::read_text;
 
 /// Stands for a token, so that a comparison's time tells not even its length.
 #[derive(Clone, Copy, PartialEq)]

@@ -13,7 +13,7 @@ use tokio_rustls::rustls::pki_types::{
 
 use super::der::fields_of;
 use super::x509::ALGORITHMS;
-use crate::lock;
+use crate::util::lock;
 
 /// webpki verifies a path from its authority down, so strangers add none and no fleet comes near this.
 const MOST_INTERMEDIATES: usize = 4096;

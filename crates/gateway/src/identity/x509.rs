@@ -15,7 +15,7 @@ use x509_parser::x509::{SubjectPublicKeyInfo, X509Name};
 
 use super::der::{content_of, fields_of};
 use crate::settings::CertificateField;
-use crate::text::printable;
+use crate::util::text::printable;
 
 pub(super) static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
     LazyLock::new(|| aws_lc_rs::default_provider().signature_verification_algorithms);

@@ -16,10 +16,10 @@ use super::rope::Rope;
 use super::store::Blob;
 use super::upload::{Upload, Whole};
 use super::{Ingest, Refusal};
-use crate::background;
 use crate::envelope::Envelope;
 use crate::settings::Limits;
 use crate::staging::{self, Draft, Reserved};
+use crate::util::background;
 
 impl Ingest {
     /// Tells the operator if the failure is staging's.
@@ -115,7 +115,7 @@ impl Ingest {
             Body::File(draft, charge) => (draft, charge),
         };
         let lane = staging::number_of(head.route.lane, &self.log);
-        let envelope = head.envelope(crate::unix_millis()).encode();
+        let envelope = head.envelope(crate::util::unix_millis()).encode();
         let sealing = background::run(move || {
             draft.seal(lane, Envelope::decode(&envelope).expect("it was just encoded"))
         });

@@ -42,12 +42,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::confirmations::Confirmations;
 use crate::identity::Gate;
-use crate::measure::{Bounds, Histogram};
 use crate::replica::Replica;
 use crate::server::{Routes, bearer, routed};
 use crate::settings::Limits;
 use crate::staging::{Staging, Uploads};
 use crate::trace::{Sender, Trace};
+use crate::util::measure::{Bounds, Histogram};
 use crate::{envelope, storage};
 use admit::Admitted;
 use budget::Budget;

@@ -9,8 +9,8 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::Refusal;
-use crate::lock;
 use crate::settings::Rate;
+use crate::util::lock;
 
 /// With 16 bytes an entry, about 8 MiB.
 const SETS: usize = 1 << 16;

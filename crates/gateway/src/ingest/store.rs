@@ -19,9 +19,9 @@ use super::upload::{Upload, Whole};
 use super::{Count, Ingest, Refusal, Via};
 use crate::confirmations::Waiting;
 use crate::envelope::{self, Envelope, Payload};
-use crate::kill_point;
 use crate::staging::Sealed;
 use crate::trace::Sender;
+use crate::util::kill_point;
 
 /// How long a blob waits for its place in the log.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
@@ -177,12 +177,12 @@ impl Ingest {
     }
 
     async fn copy_one(&self, blob: &Blob<'_>) -> Result<Keyed<'_>, AppendError> {
-        let (envelope, payload) = blob.content(crate::unix_millis());
+        let (envelope, payload) = blob.content(crate::util::unix_millis());
         self.log.append_record(blob.record(&envelope, &payload)).await
     }
 
     async fn copy_batch(&self, blobs: &[Blob<'_>]) -> Result<Vec<Keyed<'_>>, AppendError> {
-        let time = crate::unix_millis();
+        let time = crate::util::unix_millis();
         let contents = Vec::from_iter(blobs.iter().map(|blob| blob.content(time)));
         let records =
             blobs.iter().zip(&contents).map(|(blob, (meta, payload))| blob.record(meta, payload));

@@ -1,7 +1,7 @@
 //! What has come in over each protocol.
 
 use super::refusal::Refusal;
-use crate::measure::Counters;
+use crate::util::measure::Counters;
 
 /// The protocol by which a blob comes.
 #[derive(Clone, Copy)]

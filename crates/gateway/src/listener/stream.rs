@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
 use super::read_ahead::ReadAhead;
-use crate::lock;
+use crate::util::lock;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {
     fn socket(&self) -> &TcpStream;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use crate::lock;
+use crate::util::lock;
 
 /// Its calls never wait for a disk.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use base64::prelude::*;
 use crc_fast::{CrcAlgorithm, Digest};
 use serde::{Deserialize, Serialize};
 
-use crate::files::write_whole;
+use crate::util::files::write_whole;
 
 const VERSION: u32 = 1;
 

@@ -20,10 +20,11 @@ use pmlog::{AppendError, Keyed, Log, NewRecord, Tally};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::describe;
 use crate::envelope::{Envelope, Payload};
-use crate::files::{make_folder, sync_name, write_whole};
 use crate::staging::{self, Reserved, Sealed, Staging};
-use crate::{describe, lock};
+use crate::util::files::{make_folder, sync_name, write_whole};
+use crate::util::lock;
 use copies::{Copies, File};
 pub(crate) use file::ParkedMetadata;
 use undelivered::Undelivered;

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use pmlog::{Log, Position};
 
-use crate::files::{make_folder, sync_name};
+use crate::util::files::{make_folder, sync_name};
 
 /// In the state directory.
 pub(super) const FOLDER: &str = "undelivered";

@@ -20,7 +20,8 @@ use crate::parts::{Parts, Reloaded};
 use crate::settings::{Inputs, Revision, Settings, SettingsError};
 use crate::storage::StorageError;
 use crate::trace::Sink;
-use crate::{envelope, host, lock, storage, unix_millis};
+use crate::util::{lock, unix_millis};
+use crate::{envelope, host, storage};
 use watch::{Stamp, Watch, stamp_of};
 
 /// Reloads a gateway's settings. Its calls block on the files.

@@ -20,7 +20,7 @@ use crate::envelope::position_in;
 use crate::parked::Parked;
 use crate::settings::Settings;
 use crate::staging::{Staging, backlog_bytes};
-use crate::{background, unix_millis};
+use crate::util::{background, unix_millis};
 use origin::Origin;
 pub(crate) use origin::Usage;
 use store::Bucket;

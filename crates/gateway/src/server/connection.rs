@@ -19,11 +19,11 @@ use super::activity::Activity;
 use super::connection_info::ConnectionInfo;
 use super::handler::Handler;
 use super::in_place::in_place;
+use super::problem;
 use super::wire::Wire;
 use super::{Routes, http2};
 use crate::identity::Peer;
 use crate::listener::{Dropped, Duplex, GRACE, GaveUp, Slot};
-use crate::problem;
 use crate::settings::ConnectionLimits;
 
 /// Large reads save system calls, but their buffers are outside the budget for bodies. So only this

@@ -6,6 +6,7 @@ mod connection_info;
 mod handler;
 mod http2;
 mod in_place;
+pub(crate) mod problem;
 mod wire;
 
 use std::sync::Arc;

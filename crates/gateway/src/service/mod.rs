@@ -13,10 +13,10 @@ use pmlog::LaneStatus;
 use tokio_util::sync::DropGuard;
 
 use crate::admin::{Admin, Report};
-use crate::lock;
 use crate::parts::Parts;
 use crate::reload::Running;
 use crate::storage;
+use crate::util::lock;
 pub use error::{BindError, StartError};
 use ports::Port;
 pub use ports::Sockets;

@@ -8,7 +8,7 @@ use clap::ArgMatches;
 use super::sources::Sources;
 use super::table::SETTINGS;
 use super::{Settings, SettingsError, resolve};
-use crate::files::read_text;
+use crate::util::files::read_text;
 
 /// The flags and the variables of a start, and what its files said then.
 pub struct Inputs {

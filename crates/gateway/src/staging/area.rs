@@ -14,7 +14,8 @@ use super::file::Name;
 use super::folder::Folder;
 use super::kept::Kept;
 use super::room::{Room, Share};
-use crate::{host, kill_point, lock};
+use crate::host;
+use crate::util::{kill_point, lock};
 
 /// The extension of a file that is arriving. No record names one.
 pub(super) const PART: &str = ".part";

@@ -13,7 +13,7 @@ use super::file::{Name, trailer};
 use super::folder::{File, Section};
 use crate::envelope::{Envelope, Payload, Summary};
 use crate::hashing::Hasher;
-use crate::kill_point;
+use crate::util::kill_point;
 
 /// The disk is given each of these as it comes, so the sync at the end finds little to do.
 const WRITE_BACK: u64 = 2 << 20;

@@ -34,8 +34,8 @@ use std::{io, thread};
 
 use pmlog::Log;
 
-use crate::files::make_folder;
 use crate::settings::Storage;
+use crate::util::files::make_folder;
 pub(crate) use area::Staging;
 pub(crate) use draft::{Draft, Reserved, Sealed};
 pub(crate) use error::StagingError;
@@ -97,10 +97,10 @@ fn keep(parts: (Weak<Staging>, Weak<Uploads>, Weak<Log>)) {
         (parts.0.upgrade(), parts.1.upgrade(), parts.2.upgrade())
     {
         uploads.retry_finishes();
-        uploads.expire(crate::unix_millis());
+        uploads.expire(crate::util::unix_millis());
         sweep(&staging, &log);
         if Instant::now() >= prunes_at || uploads.has_many_notes() {
-            if let Err(error) = uploads.prune_notes(crate::unix_millis()) {
+            if let Err(error) = uploads.prune_notes(crate::util::unix_millis()) {
                 tracing::warn!("cannot delete the notes of old uploads: {error}");
             }
             prunes_at = Instant::now() + uploads.expiry.min(LONGEST_UNPRUNED);

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use serde::{Deserialize, Serialize};
 
 use super::folder::{Folder, Section};
-use crate::checked_json;
+use crate::util::checked_json;
 
 /// What the request that made an upload has said.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

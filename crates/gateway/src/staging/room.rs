@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::error::StagingError;
-use crate::lock;
+use crate::util::lock;
 
 /// How far an upload may fall behind, or get ahead, of its pace.
 const GRACE: Duration = Duration::from_secs(10);

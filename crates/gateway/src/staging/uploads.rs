@@ -16,7 +16,7 @@ use super::error::StagingError;
 use super::folder::Folder;
 use super::note::{Note, Terms};
 use super::upload::{EXTENSION, Upload, forget};
-use crate::lock;
+use crate::util::lock;
 
 const MOST_OPEN: usize = 10_000;
 const MOST_OF_A_VEHICLE: usize = 32;
@@ -175,7 +175,7 @@ impl Uploads {
             (Arc::clone(&entry.upload), entry.wanted.subscribe())
         };
         let held = Held { uploads: Arc::clone(self), upload: upload.lock_owned().await, wanted };
-        (held.is_open() && !self.has_expired(held.note.changed, crate::unix_millis()))
+        (held.is_open() && !self.has_expired(held.note.changed, crate::util::unix_millis()))
             .then_some(held)
     }
 
@@ -207,7 +207,7 @@ impl Uploads {
         Ok(Note::read(&*self.notes, id)?.filter(|note| {
             (&note.terms.vehicle[..], &note.terms.stream[..]) == (vehicle, stream)
                 && note.id.is_some()
-                && !self.has_expired(note.changed, crate::unix_millis())
+                && !self.has_expired(note.changed, crate::util::unix_millis())
         }))
     }
 

@@ -12,9 +12,9 @@ use std::time::Duration;
 use pmlog::{Inspection, Log, MediaKind, OpenError, OpenIfError, Options, Probe, Status};
 
 use crate::envelope;
-use crate::files::make_folder;
 use crate::settings::{LARGEST_IN_MEMORY, Limits, SettingsError, Storage};
 use crate::staging::STAGING_DIR;
+use crate::util::files::make_folder;
 pub use error::StorageError;
 pub(crate) use failure::describe_failure;
 pub(crate) use pairing::check_staged_here;

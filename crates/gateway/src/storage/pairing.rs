@@ -8,8 +8,8 @@ use pmlog::{Inspection, LogId, Status};
 
 use super::SPILL_DIR;
 use super::error::{MARKER, Mismatch, StorageError};
-use crate::files::write_whole;
 use crate::settings::Storage;
+use crate::util::files::write_whole;
 
 /// In a state directory that has come to a log with a backlog: the log's end at that time.
 const STAGED_ELSEWHERE: &str = "staged-elsewhere";

@@ -16,7 +16,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use super::line::Line;
-use crate::lock;
+use crate::util::lock;
 
 const CAPACITY: usize = 8 << 20;
 /// The writer is woken for this much, which is still in the CPU's cache. Less waits for the interval.
@@ -137,7 +137,7 @@ impl AccessLog {
             return;
         }
         LINE.with_borrow_mut(|line| {
-            line.begin(event, crate::unix_millis());
+            line.begin(event, crate::util::unix_millis());
             describe(line);
             self.push(line.end());
         });

@@ -4,7 +4,7 @@
 use std::fmt::{Display, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
-use crate::text::printable_json;
+use crate::util::text::printable_json;
 
 #[derive(Default)]
 pub(super) struct Line {

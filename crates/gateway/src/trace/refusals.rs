@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Sender};
-use crate::lock;
+use crate::util::lock;
 
 const KEPT: usize = 256;
 
@@ -49,7 +49,7 @@ impl Refusals {
         let key = self.hasher.hash_one((vehicle, stream, address, cause.identity, cause.reason));
         let named = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let mut report = Box::new(RefusalReport {
-            time: crate::unix_millis(),
+            time: crate::util::unix_millis(),
             count: 1,
             vehicle: named(vehicle),
             stream: named(stream),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
-use crate::{lock, unix_millis};
+use crate::util::{lock, unix_millis};
 
 const SETS: usize = 1024;
 const WAYS: usize = 4;

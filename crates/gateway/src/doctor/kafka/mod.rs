@@ -17,8 +17,8 @@ use rdkafka::metadata::{Metadata, MetadataTopic};
 use super::Findings;
 use super::Level::Fail;
 use crate::kafka::{Connector, Supplied};
-use crate::lock;
 use crate::settings::Settings;
+use crate::util::lock;
 
 const TIMEOUT: Duration = Duration::from_secs(8);
 

@@ -19,7 +19,7 @@ use super::native::{Listener, Native};
 use super::sockets::Sockets;
 use crate::forward::dispatch::ports::{Event, Lookup, Mailbox, Reach};
 use crate::kafka::Connector;
-use crate::lock;
+use crate::util::lock;
 
 const MOST_PENDING_LOOKUPS: usize = 16;
 /// After a question that got no answer, the next gets longer, for brokers that are slow to give one.

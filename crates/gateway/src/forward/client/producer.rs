@@ -17,7 +17,7 @@ use super::sockets::Sockets;
 use crate::forward::dispatch::NO_TIMESTAMP;
 use crate::forward::dispatch::ports::RECORDS_IN_FLIGHT;
 use crate::forward::dispatch::ports::{self, Batch, Fault, Mailbox, Outcome, ProducerState};
-use crate::lock;
+use crate::util::lock;
 
 /// The tag of a progress record, which belongs to no batch.
 const PROGRESS: Tag = Tag::MAX;

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use rustix::net::{Shutdown, shutdown, sockopt};
 
-use crate::lock;
+use crate::util::lock;
 
 #[derive(Default)]
 pub(super) struct Sockets(Mutex<State>);

@@ -14,7 +14,7 @@ use crate::forward::dispatch::ports::{
     Event, ProducerId, ProducerState, TransactionError, Trouble,
 };
 use crate::kafka::Connector;
-use crate::lock;
+use crate::util::lock;
 
 /// A call on transactions is made in steps of this length, so that a stop is noticed.
 const STEP: Duration = Duration::from_secs(1);

@@ -7,7 +7,7 @@ use super::pacer::Pacer;
 use super::pool::Pool;
 use super::ports::Cluster;
 use super::refusals::Refusals;
-use crate::lock;
+use crate::util::lock;
 
 /// What the operator's properties mean for the dispatchers.
 #[derive(Clone, Copy)]

@@ -44,7 +44,7 @@ mod watching;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use crate::lock;
+use crate::util::lock;
 use backoff::Backoff;
 pub(crate) use delivered::Delivered;
 pub(super) use egress::{Egress, Tuning};

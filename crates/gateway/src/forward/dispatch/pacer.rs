@@ -9,7 +9,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::lock;
+use crate::util::lock;
 
 /// How far a lane may get ahead of the others, so that small records go in runs.
 const TURN: Duration = Duration::from_millis(5);

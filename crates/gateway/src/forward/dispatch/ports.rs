@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use thiserror::Error;
 
 use crate::envelope::Summary;
-use crate::lock;
 use crate::trace::BlobName;
+use crate::util::lock;
 
 /// librdkafka starts a request for a partition only while fewer of its records than this are in
 /// flight, and spins while it holds one that it cannot send.

@@ -10,7 +10,7 @@ use super::ports::{Backlog, BatchId, Blob, Cluster, Delivery, Event, Fault, Meta
 use super::ports::{Producer, ProducerId, Role, Trouble};
 use super::rules::Rule;
 use super::{Destination, Dispatcher, Notice, Tuning};
-use crate::lock;
+use crate::util::lock;
 
 /// A batch that was refused for its timestamps after longer than this may have aged on its way.
 const PROMPT_REFUSAL: Duration = Duration::from_secs(5);

@@ -13,7 +13,7 @@ use super::rules::Rule;
 use super::timestamps::{TOO_OLD, Timestamps};
 use super::turn::Turn;
 use super::{Dispatcher, Notice, transactions};
-use crate::lock;
+use crate::util::lock;
 
 /// What a request holds besides its records.
 const REQUEST_OVERHEAD: usize = 1024;

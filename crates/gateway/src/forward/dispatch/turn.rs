@@ -7,7 +7,7 @@ use super::Dispatcher;
 use super::partition::Partition;
 use super::pool::LinkView;
 use super::ports::{Backlog, BrokerId, Cluster, Producer};
-use crate::lock;
+use crate::util::lock;
 
 /// What one step has found out.
 pub(super) struct Turn {

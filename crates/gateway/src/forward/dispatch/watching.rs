@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::ports::{Backlog, Cluster, Producer, Reach};
 use super::{Dispatcher, Input, Limit, SendStatus};
-use crate::lock;
+use crate::util::lock;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// The client retries many errors without a word. After this long, the status says so.

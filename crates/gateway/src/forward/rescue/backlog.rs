@@ -18,9 +18,9 @@ use crate::forward::dispatch::ports::{Backlog, Blob, Mailbox, Position, Read, Tr
 use crate::forward::exceptions::{self, Exceptions};
 use crate::forward::rewind::BY_RESCUER;
 use crate::forward::uploader::{Job, Source, Uploader};
-use crate::lock;
 use crate::replica::store::{self, Fetch, Fetcher, Folder, Object};
 use crate::trace::BlobName;
+use crate::util::lock;
 
 #[derive(Clone, Copy)]
 struct ReadPoint {

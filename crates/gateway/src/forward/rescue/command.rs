@@ -16,9 +16,9 @@ use crate::blob_store::StoreError;
 use crate::forward::budget::Budget;
 use crate::forward::client::Brokers;
 use crate::forward::dispatch::Pacer;
-use crate::lock;
 use crate::replica::store::{Bucket, Folder, block_on};
 use crate::settings::{Settings, SettingsError};
+use crate::util::lock;
 
 const SURVEYS_AT_ONCE: usize = 16;
 

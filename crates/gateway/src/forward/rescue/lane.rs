@@ -18,7 +18,7 @@ use crate::forward::dispatch::{
 };
 use crate::forward::uploader::Uploader;
 use crate::replica::store::Folder;
-use crate::{kill_point, lock, unix_millis};
+use crate::util::{kill_point, lock, unix_millis};
 
 /// Kafka fences in favour of the latest caller. So after a failed transaction a rescuer rests, and an
 /// origin that lives, or another rescuer, gets through.

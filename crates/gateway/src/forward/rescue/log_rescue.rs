@@ -10,8 +10,8 @@ use super::claim::{HeldClaim, RENEWAL};
 use super::round::{Ending, Round, beat_of};
 use super::survey::Survey;
 use crate::blob_store::StoreError;
-use crate::lock;
 use crate::replica::store::{Folder, block_on};
+use crate::util::lock;
 
 pub(super) struct LogRescue<'a> {
     rescuer: &'a Rescuer,

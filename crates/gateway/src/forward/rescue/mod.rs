@@ -25,11 +25,12 @@ use pmlog::Tally;
 use super::budget::Budget;
 use super::dispatch::Pacer;
 use crate::blob_store::BlobStore;
+use crate::host;
 use crate::kafka::Kafka;
 use crate::replica::store::Bucket;
 use crate::settings::{Limits, Settings};
 use crate::trace::Trace;
-use crate::{host, lock};
+use crate::util::lock;
 pub use command::{ReplicaReport, Rescue, RescueReport};
 pub(super) use watch::Watch;
 

@@ -16,9 +16,9 @@ use crate::blob_store::StoreError;
 use crate::forward::client::Brokers;
 use crate::forward::dispatch::Egress;
 use crate::forward::uploader::Uploader;
-use crate::log_throttle::LogThrottle;
 use crate::replica::store::{Folder, Notes, Object, Rescued, block_on};
-use crate::{kill_point, lock};
+use crate::util::log_throttle::LogThrottle;
+use crate::util::{kill_point, lock};
 
 const POLL: Duration = Duration::from_millis(20);
 /// An unattended rescue that passes nothing for this long makes way for other logs and rescuers.

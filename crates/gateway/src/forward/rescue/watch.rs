@@ -13,8 +13,8 @@ use super::Rescuer;
 use super::log_rescue::LogRescue;
 use super::round::Ending;
 use crate::blob_store::StoreError;
-use crate::lock;
 use crate::replica::store::{Folder, HEARTBEAT_INTERVAL, Stamp, block_on};
+use crate::util::lock;
 
 pub(in crate::forward) struct Watch<'a> {
     pub rescuer: &'a Rescuer,

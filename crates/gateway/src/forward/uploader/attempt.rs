@@ -18,7 +18,7 @@ use crate::forward::dispatch::ports::Position;
 use crate::hashing::Hasher;
 use crate::replica::store::{Folder, Object};
 use crate::staging::{STAGING_DIR, StagedFile};
-use crate::{background, kill_point};
+use crate::util::{background, kill_point};
 
 /// Of one blob, so that a huge one leaves memory for others.
 const PARTS_AT_ONCE: usize = 4;

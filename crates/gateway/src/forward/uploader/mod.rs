@@ -23,12 +23,12 @@ use super::dispatch::ports::{Event, Mailbox, Position, Reference, Value};
 use super::dispatch::{Egress, Share};
 use crate::blob_store::{AdaptiveTimeout, BlobStore, PART, StoreUrl};
 use crate::envelope::Summary;
-use crate::files::make_folder;
-use crate::log_throttle::LogThrottle;
 use crate::replica::store::{Folder, Object};
 use crate::staging::{STAGING_DIR, StagedFile};
 use crate::storage::{DAMAGED_DIR, StorageError, check_staged_here};
-use crate::{background, kill_point, lock};
+use crate::util::files::make_folder;
+use crate::util::log_throttle::LogThrottle;
+use crate::util::{background, kill_point, lock};
 use attempt::{Attempt, Failure};
 
 const AT_ONCE: usize = 16;

@@ -19,7 +19,7 @@ use super::session::Session;
 use crate::identity::chain::Verifier;
 use crate::identity::verified::Fingerprint;
 use crate::identity::x509::ALGORITHMS;
-use crate::{lock, unix_seconds};
+use crate::util::{lock, unix_seconds};
 
 pub(crate) struct Handshake {
     keys: Arc<dyn ProducesTickets>,

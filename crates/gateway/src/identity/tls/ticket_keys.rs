@@ -8,10 +8,10 @@ use aws_lc_rs::hmac::{self, HMAC_SHA256};
 use tokio_rustls::rustls::server::ProducesTickets;
 
 use super::session::LIFETIME;
-use crate::files::read_text;
 use crate::identity::error::InvalidFile;
 use crate::identity::source::Source;
 use crate::identity::tokens::numbered_tokens;
+use crate::util::files::read_text;
 
 const SHORTEST_KEY: usize = 32;
 /// A ticket of no known key is tried with each.

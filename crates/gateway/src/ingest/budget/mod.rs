@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Refusal;
-use crate::lock;
+use crate::util::lock;
 
 /// An upload is not called silent, or slow, before this long.
 pub(super) const SILENT: Duration = Duration::from_secs(3);

@@ -27,7 +27,7 @@ use super::decode::Coding;
 use super::receipt::Receipt;
 use super::{Ingest, Refusal, Via};
 use crate::api::{APPEND, APPEND_STREAM, AppendResponse, KafkaPosition};
-use crate::problem::problem;
+use crate::server::problem::problem;
 use messages::Messages;
 
 const CONTENT_TYPE: &str = "application/grpc";

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::confirmations::KafkaLocation;
 use crate::ingest::Refusal;
 use crate::ingest::receipt::Receipt;
-use crate::problem::problem;
+use crate::server::problem::problem;
 
 impl IntoResponse for Receipt {
     fn into_response(self) -> Response {

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::packet::fields::Fault;
 use crate::ingest::Refusal;
 use crate::listener::GRACE;
-use crate::lock;
+use crate::util::lock;
 
 /// How long a connection that is cut off waits for each further packet. A client that is back at
 /// once may have the end of its last visit still on the way, and a DISCONNECT with it.

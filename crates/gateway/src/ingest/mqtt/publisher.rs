@@ -134,7 +134,7 @@ impl<'a> Publisher<'a> {
                 Err(denial) => return denial.into(),
             };
             drop(turn);
-            let left = expiry.saturating_sub(Duration::from_millis(crate::unix_millis()));
+            let left = expiry.saturating_sub(Duration::from_millis(crate::util::unix_millis()));
             let _ = timeout(left.clamp(SHORTEST_UNREVIEWED, LONGEST_UNREVIEWED), reloads.changed())
                 .await;
             turn = Some(self.mqtt.reviews.lock().await);

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::unreleased::Unreleased;
-use crate::lock;
+use crate::util::lock;
 
 /// How long a session is kept whose newcomer has given up waiting for it.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);

@@ -8,7 +8,7 @@ use std::future::poll_fn;
 use std::sync::Mutex;
 use std::task::{Poll, Waker};
 
-use crate::lock;
+use crate::util::lock;
 
 pub(super) struct Handover<T> {
     capacity: usize,

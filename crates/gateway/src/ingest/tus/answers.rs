@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::confirmations::KafkaLocation;
 use crate::ingest::{Ingest, Refusal};
-use crate::problem::problem;
+use crate::server::problem::problem;
 use crate::staging::Note;
 
 pub(super) const VERSION: &str = "1.0.0";

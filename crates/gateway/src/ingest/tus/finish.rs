@@ -16,7 +16,7 @@ use crate::ingest::headers::check_characters;
 use crate::ingest::receipt::{Ack, Durable};
 use crate::ingest::{BOOKKEEPING, Ingest, Refusal, Via};
 use crate::staging::Terms;
-use crate::{background, kill_point, unix_millis};
+use crate::util::{background, kill_point, unix_millis};
 
 /// An upload of up to this size does not queue behind larger ones to be checked.
 const QUICKLY_READ: u64 = 16 << 20;

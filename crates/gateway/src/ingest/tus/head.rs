@@ -10,7 +10,7 @@ use base64::prelude::*;
 use super::answers::{Rejection, VERSION};
 use crate::ingest::Refusal;
 use crate::ingest::refusal::excerpt;
-use crate::problem::CHECKSUM_MISMATCH;
+use crate::server::problem::CHECKSUM_MISMATCH;
 
 pub(super) static CHECKSUMS: [(&str, &Algorithm); 3] =
     [("sha1", &SHA1_FOR_LEGACY_USE_ONLY), ("sha256", &SHA256), ("sha512", &SHA512)];

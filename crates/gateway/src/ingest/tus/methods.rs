@@ -10,9 +10,9 @@ use axum::response::{IntoResponse, Response};
 use super::answers::{Progress, Rejection};
 use super::head::Chunk;
 use super::transfer::Session;
-use crate::background;
 use crate::ingest::{Ingest, Refusal};
 use crate::staging::{Held, StagingError};
+use crate::util::background;
 
 pub(super) enum Operation {
     /// With the new upload's location.

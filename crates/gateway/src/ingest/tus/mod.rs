@@ -23,11 +23,11 @@ use base64::prelude::*;
 
 use super::http::{ack_in, address, caller, check_transfer_encoding, discard_rest, discard_unread};
 use super::{Ingest, Refusal, Via};
-use crate::problem::problem;
+use crate::server::problem::problem;
 use crate::settings::DEFAULT_STREAM;
 use crate::staging::Terms;
 use crate::trace::Sender;
-use crate::unix_millis;
+use crate::util::unix_millis;
 use answers::{Rejection, VERSION};
 use head::Chunk;
 use methods::{Operation, Target, Verb};

@@ -14,7 +14,7 @@ use crate::ingest::budget::Charge;
 use crate::ingest::incoming::Incoming;
 use crate::ingest::{Ingest, Refusal};
 use crate::staging::{Held, StagingError};
-use crate::{background, unix_millis};
+use crate::util::{background, unix_millis};
 
 /// What a crash can cost a long request.
 const UNSAVED_BYTES: u64 = 16 << 20;

@@ -19,7 +19,7 @@ use rdkafka::producer::{BaseProducer, Producer};
 
 use super::token::Token;
 use super::{State, Tokens};
-use crate::lock;
+use crate::util::lock;
 
 /// librdkafka wants one, and only the brokers' view of the token counts.
 const PRINCIPAL: &CStr = c"pmgate";

@@ -8,9 +8,9 @@ use aws_credential_types::provider::error::CredentialsError;
 use reqwest::StatusCode;
 use thiserror::Error;
 
-use crate::files::ReadTextError;
 use crate::issuer::{self, RequestError};
-use crate::text::printable;
+use crate::util::files::ReadTextError;
+use crate::util::text::printable;
 
 /// The latest attempt to get a token for Kafka has failed.
 #[derive(Clone, Debug, Error)]

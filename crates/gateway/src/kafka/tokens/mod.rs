@@ -18,7 +18,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{issuer, lock};
+use crate::issuer;
+use crate::util::lock;
 use clients::Clients;
 pub(super) use clients::KafkaClient;
 pub use clients::Supplied;

@@ -13,9 +13,9 @@ use url::form_urlencoded::Serializer;
 
 use super::error::FetchError;
 use super::token::{Token, sasl_text};
-use crate::files::read_text;
 use crate::issuer;
-use crate::text::printable;
+use crate::util::files::read_text;
+use crate::util::text::printable;
 
 const UNSTATED_LIFE: Duration = Duration::from_secs(300);
 /// A token that is said to live longer is renewed all the same.

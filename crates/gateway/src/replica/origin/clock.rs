@@ -10,8 +10,8 @@ use tokio::time::sleep;
 use super::Origin;
 use super::copier::Copier;
 use super::inventory::{LaneInventory, Task};
-use crate::lock;
 use crate::replica::store;
+use crate::util::lock;
 
 const SHORTEST_TICK: Duration = Duration::from_millis(5);
 const LONGEST_TICK: Duration = Duration::from_millis(100);

@@ -18,8 +18,8 @@ use super::inventory::Task;
 use super::upload::Upload;
 use super::{Origin, Signal};
 use crate::blob_store::StoreError;
-use crate::lock;
 use crate::replica::store;
+use crate::util::lock;
 
 /// A reader holds a segment of each lane whole, so more lanes get smaller ones.
 const LARGEST_SEGMENT: u64 = 32 << 20;

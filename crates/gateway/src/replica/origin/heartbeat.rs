@@ -7,8 +7,8 @@ use tokio::time::timeout;
 use super::Origin;
 use super::inventory::Task;
 use crate::blob_store::StoreError;
-use crate::lock;
 use crate::replica::store::{HEARTBEAT_INTERVAL, Heartbeat, LaneNote};
+use crate::util::lock;
 
 const RETRY: Duration = Duration::from_secs(1);
 

@@ -11,9 +11,9 @@ use tokio::sync::Notify;
 
 use super::lag::Lag;
 use super::stored::StoredObjects;
-use crate::log_throttle::LogThrottle;
 use crate::replica::store::{Fetch, Fetcher, Folder, Object};
-use crate::{lock, unix_millis};
+use crate::util::log_throttle::LogThrottle;
+use crate::util::{lock, unix_millis};
 
 pub(in crate::replica) struct Inventory {
     folder: Folder,

@@ -9,9 +9,9 @@ use pmlog::Position;
 use super::Origin;
 use crate::blob_store::StoreError;
 use crate::envelope::Envelope;
-use crate::lock;
 use crate::parked::Fate;
 use crate::replica::store::{self, Object};
+use crate::util::lock;
 
 #[derive(Default)]
 pub(super) struct ParkedCopies {

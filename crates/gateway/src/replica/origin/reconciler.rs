@@ -13,7 +13,7 @@ use super::parked::ParkedCopies;
 use super::stored::StoredObjects;
 use crate::blob_store::StoreError;
 use crate::replica::store::{self, Notes, Object};
-use crate::{kill_point, lock};
+use crate::util::{kill_point, lock};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(60);

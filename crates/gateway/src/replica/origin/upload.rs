@@ -15,7 +15,7 @@ use crate::blob_store::{PART, StoreError};
 use crate::envelope::{Envelope, Payload, Summary};
 use crate::replica::store::{self, Object, Parts};
 use crate::staging::StagedFile;
-use crate::{kill_point, lock};
+use crate::util::{kill_point, lock};
 
 const STAGED_AT_ONCE: usize = 4;
 

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Folder, Object, Segments, spawn};
-use crate::lock;
+use crate::util::lock;
 
 /// Small segments are fetched this far ahead. A large one is followed by one.
 const MOST_AHEAD: usize = 16;

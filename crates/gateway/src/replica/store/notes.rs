@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::Folder;
 use super::bucket::{CLAIMS, HEARTBEATS, SHORT_REQUEST, Stamp};
 use crate::blob_store::{StoreError, within};
-use crate::checked_json;
+use crate::util::checked_json;
 
 pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const VERSION: u64 = 1;

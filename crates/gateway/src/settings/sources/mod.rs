@@ -91,7 +91,7 @@ impl Sources {
         if self.refuses_pipes && std::fs::metadata(path).is_ok_and(|found| !found.is_file()) {
             return Err(fail(path, "it is not a regular file, so it cannot be read again"));
         }
-        crate::files::read_text(path.as_ref()).map_err(|problem| fail(path, problem))
+        crate::util::files::read_text(path.as_ref()).map_err(|problem| fail(path, problem))
     }
 
     fn fill(

@@ -39,7 +39,7 @@ impl Folder for SimulatedFolder {
     }
 
     fn modified(&self, _: &str) -> io::Result<u64> {
-        Ok(crate::unix_millis())
+        Ok(crate::util::unix_millis())
     }
 
     fn free_space(&self) -> Option<u64> {

@@ -9,7 +9,7 @@ use super::disk::start;
 use super::world::{Machine, Record, Site, State, Told};
 use crate::envelope::{Envelope, Payload};
 use crate::staging::{Draft, Held, Name, Reserved, Staging, StagingError, Terms, Uploads};
-use crate::unix_millis;
+use crate::util::unix_millis;
 
 type Outcome = Result<(), StagingError>;
 

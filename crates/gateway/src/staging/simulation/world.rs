@@ -119,7 +119,7 @@ impl Machine {
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, World> {
-        crate::lock(&self.0)
+        crate::util::lock(&self.0)
     }
 
     /// Makes a change, and then cuts the power on a copy.
