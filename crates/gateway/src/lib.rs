@@ -22,7 +22,6 @@ mod kafka;
 mod listener;
 mod parked;
 mod parts;
-
 mod reload;
 mod replica;
 mod server;

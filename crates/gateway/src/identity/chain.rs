@@ -31,7 +31,7 @@ pub(super) struct Verifier {
 }
 
 impl Verifier {
-    /// The signature on the first certificate of `chain`, if a trusted key has made it.
+    /// The signature on the first certificate of `chain`, if a trusted key has made that signature.
     pub(super) fn verify_signature(
         &self,
         chain: &[CertificateDer<'_>],

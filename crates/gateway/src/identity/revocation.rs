@@ -23,7 +23,8 @@ const REMINDER: u64 = 600;
 
 pub(super) struct Revocations {
     pub lists: Vec<Arc<LoadedCrl>>,
-    /// For each authority of the bundle, the name of itself or of one above it, if that is revoked.
+    /// For each authority of the bundle, the name of a revoked authority, if it or one above it is
+    /// revoked.
     revoked_authorities: Vec<Option<Name>>,
     /// By their certificates.
     issuers: Mutex<HashMap<Vec<u8>, Arc<Issuer>>>,

@@ -1,4 +1,5 @@
-//! The limit on connections. Each has a slot, which one that keeps us waiting gives up to a newcomer.
+//! The limit on connections. Each connection holds a slot, and one that keeps the gateway waiting
+//! loses its slot to a new connection.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,7 +16,7 @@ use crate::settings::ConnectionLimits;
 pub(crate) const GRACE: Duration = Duration::from_secs(1);
 /// Connections over the limit that are kept for long enough to be told so.
 const TURNED_AWAY: usize = 128;
-/// How long one of those waits for an idle connection to give up its slot.
+/// How long a connection over the limit waits for an idle connection to give up its slot.
 const HANDOVER: Duration = Duration::from_millis(250);
 
 /// Why a connection ended before a request of it was answered.
