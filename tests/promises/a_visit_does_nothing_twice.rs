@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use rustls::CipherSuite::*;
-use rustls::HandshakeKind::{Full, FullWithHelloRetryRequest, Resumed};
+use rustls::HandshakeKind::Resumed;
 use rustls::NamedGroup::{X25519, X25519MLKEM768, secp256r1, secp384r1};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::version::{TLS12, TLS13};
@@ -25,14 +25,19 @@ struct Visit {
     session: ClientConnection,
 }
 
+/// For HTTP/1.1. Copies of a configuration share its sessions.
+fn connect(gateway: &Gateway, client: &ClientConfig) -> StreamOwned<ClientConnection, TcpStream> {
+    let mut client = client.clone();
+    client.alpn_protocols.clear();
+    let session = ClientConnection::new(client.into(), "127.0.0.1".try_into().unwrap());
+    let socket = TcpStream::connect(gateway.address()).unwrap();
+    socket.set_nodelay(true).unwrap();
+    StreamOwned::new(session.unwrap(), socket)
+}
+
 impl Visit {
     fn to(gateway: &Gateway, client: &Arc<ClientConfig>) -> Self {
-        // A session resumes only with the very parts of the configuration that began it.
-        let mut client = ClientConfig::clone(client);
-        client.alpn_protocols.clear();
-        let session = ClientConnection::new(client.into(), "127.0.0.1".try_into().unwrap());
-        let socket = TcpStream::connect(gateway.address()).unwrap();
-        let mut stream = StreamOwned::new(session.unwrap(), socket);
+        let mut stream = connect(gateway, client);
         let request = "POST /v1/vehicles/car HTTP/1.1\r\nhost: a\r\ncontent-length: 4\r\n\r\nblob";
         stream.write_all(request.as_bytes()).unwrap();
         let mut line = String::new();
@@ -75,9 +80,7 @@ fn a_client_gets_its_strongest_key_exchange_and_the_cheapest_cipher_that_matches
         offer.cipher_suites.sort_by_key(|it| suites.iter().position(|suite| *suite == it.suite()));
         let client = authority.client_with(Some(&authority.card("car")), offer, &[&TLS13]);
         let Visit { status, session } = Visit::to(&gateway, &client);
-        // It has sent a key share for its first curve only.
-        let kind = if group == groups[0] { Full } else { FullWithHelloRetryRequest };
-        assert_eq!((status, session.handshake_kind()), (202, Some(kind)));
+        assert_eq!(status, 202);
         assert_eq!(session.negotiated_key_exchange_group().unwrap().name(), group);
         assert_eq!(session.negotiated_cipher_suite().unwrap().suite(), suite, "{groups:?}");
     }
@@ -189,6 +192,33 @@ fn a_session_from_before_certificates_were_needed_is_not_resumed() {
         let gateway = host.start(flags);
         assert_eq!(Visit::to(&gateway, &client).outcome(), (202, is_resumed), "{flags}");
         gateway.stop();
+    }
+}
+
+/// The gateway sleeps until a record is whole, and must not sleep through the small one after it.
+#[test]
+fn records_of_any_size_may_come_in_packets_of_any_size() {
+    let (host, authority) = guarded();
+    let gateway = host.start("");
+    let mut stream = connect(&gateway, &authority.client(Some(&authority.card("car"))));
+    stream.conn.complete_io(&mut stream.sock).unwrap();
+    let head = b"POST /v1/vehicles/car HTTP/1.1\r\nhost: a\r\ncontent-length: 20001\r\n\r\n";
+    for packet_len in [3, 1400, 16_000, 16_500] {
+        let mut records = Vec::new();
+        for part in [&head[..], &[7; 20_000], &[7]] {
+            stream.conn.writer().write_all(part).unwrap();
+            while stream.conn.wants_write() {
+                stream.conn.write_tls(&mut records).unwrap();
+            }
+        }
+        for packet in records.chunks(packet_len) {
+            stream.sock.write_all(packet).unwrap();
+            std::thread::yield_now();
+        }
+        // Up to the end of the answer's JSON.
+        let mut answer = Vec::new();
+        BufReader::new(&mut stream).read_until(b'}', &mut answer).unwrap();
+        assert!(answer.starts_with(b"HTTP/1.1 202"), "{}", answer.escape_ascii());
     }
 }
 

@@ -86,7 +86,7 @@ def _total(bench: Bench, load: Load) -> int:
 
 
 def _take_turns(
-    bench: Bench, media: str, load: Load, brokers: dict[Load]
+    bench: Bench, media: str, load: Load, brokers: dict[Peer, Load]
 ) -> dict[Peer | None, list[Turn]]:
     """The turns of each broker, and under `None` those of a gateway."""
     with bench.gateway(log_size(*[load] * bench.turns(SMALL_TURNS)), LISTEN, media) as gateway:

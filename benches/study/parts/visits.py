@@ -17,8 +17,10 @@ from ..nginx import nginx
 from ..process import CpuClock, require
 from ..results import Findings, Match, plan_figure
 from ..servers import Server
+from ..slow_link import slow_visits
 
 TURNS = 9
+SLOW_TURNS = 5
 RESUME = "--resume-sessions"
 
 
@@ -40,13 +42,19 @@ def visits(bench: Bench) -> Findings:
             "crowd": replace(full, connections=32),
         }
         flags = [f"--tls-cert={own.cert}", f"--tls-key={own.key}", f"--tls-client-ca={root.cert}"]
-        room = log_size(*[*loads.values()] * bench.turns(TURNS))
+        slow = Load(bench.count(100))
+        room = log_size(*[*loads.values(), slow] * bench.turns(TURNS))
         gateway = running.enter_context(bench.gateway(room, flags))
         peer = running.enter_context(nginx(folder, own, root))
         sides = {name: partial(_turn, bench, gateway, load) for name, load in loads.items()}
         sides["nginx"] = partial(_turn, bench, peer, full)
         sides["nginx's crowd"] = partial(_turn, bench, peer, loads["crowd"])
         turns = bench.take_turns(TURNS, sides)
+        slowly = {"slow": gateway, "slow to nginx": peer}
+        turns |= bench.take_turns(
+            SLOW_TURNS,
+            {name: partial(slow_visits, it, root, car, slow.count) for name, it in slowly.items()},
+        )
 
     def match(work: str, ours: str, against: str, theirs: str) -> Match:
         return Match(work, bench.media, turns[ours], against, turns[theirs])
@@ -55,11 +63,14 @@ def visits(bench: Bench) -> Findings:
     rows = [
         match("a visit with 240 KiB", "full", name, "nginx").cpu(0.35),
         match("the same, 32 at once", "crowd", name, "nginx's crowd").cpu(),
+        match(
+            f"the same, {slow.count} at once at 1 Mbit/s each", "slow", name, "slow to nginx"
+        ).cpu(),
         match("a visit with a key exchange on P-384", "P-384", "P-256", "full").cpu(),
         match("a resumed visit with 240 KiB", "resumed", "full", "full").cpu(0.6),
         match("a resumed visit with 440 B", "resumed, 440 B", "full", "full, 440 B").cpu(),
     ]
-    small, large = (median(it.cpu_us for it in turns[side]) for side in ("full, 440 B", "full"))
+    small, large = (median(it.cpu_us for it in turns[side]) for side in ("full, 440 B", "slow"))
     figures = {
         "visit-cpu": plan_figure(small, bench.media, "us"),
         # A quick run's noise can turn the difference round.

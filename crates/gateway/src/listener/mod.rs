@@ -4,6 +4,7 @@ mod handshake;
 mod read_ahead;
 mod slots;
 mod stream;
+mod whole_records;
 
 use std::io;
 use std::net::SocketAddr;

@@ -14,6 +14,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::io::poll_read_buf;
 
+use super::whole_records::WholeRecords;
+
 const STEP: usize = 64 << 10;
 /// These buffers are outside the budget for bodies. Beyond so many, rustls reads for itself.
 const MOST_BUFFERS: usize = 256;
@@ -40,11 +42,12 @@ pub(super) struct ReadAhead {
     socket: TcpStream,
     /// Never empty.
     unread: Option<Buffer>,
+    records: WholeRecords,
 }
 
 impl ReadAhead {
     pub(super) fn new(socket: TcpStream) -> Self {
-        Self { socket, unread: None }
+        Self { socket, unread: None, records: WholeRecords::default() }
     }
 
     pub(super) fn socket(&self) -> &TcpStream {
@@ -56,15 +59,13 @@ impl ReadAhead {
         let mut first = [0];
         self.socket.peek(&mut first).await.ok().filter(|len| *len > 0).map(|_| first[0])
     }
-}
 
-impl AsyncRead for ReadAhead {
-    fn poll_read(
-        self: Pin<&mut Self>,
+    fn poll_buffered(
+        &mut self,
         context: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { socket, unread } = self.get_mut();
+        let Self { socket, unread, .. } = self;
         let mut buffer = match unread.take() {
             Some(buffer) => buffer,
             None => {
@@ -81,6 +82,23 @@ impl AsyncRead for ReadAhead {
         buffer.0.advance(len);
         *unread = Some(buffer).filter(|it| !it.0.is_empty());
         Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncRead for ReadAhead {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        let before = into.filled().len();
+        let read = this.poll_buffered(context, into);
+        match read {
+            Poll::Ready(_) => this.records.follow(&into.filled()[before..]),
+            Poll::Pending => this.records.await_the_rest(&this.socket),
+        }
+        read
     }
 }
 
@@ -109,7 +127,9 @@ impl AsyncWrite for ReadAhead {
         Pin::new(&mut self.socket).poll_flush(context)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(context)
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { socket, records, .. } = self.get_mut();
+        records.close(socket);
+        Pin::new(socket).poll_shutdown(context)
     }
 }
