@@ -39,7 +39,7 @@ use admin_client::AdminClient;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// A gateway for vehicle telemetry: HTTP and gRPC in, a durable ring log, Kafka out.
+/// A gateway for vehicle telemetry: HTTP, gRPC and MQTT in, a write-ahead log, Kafka out.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 struct Cli {
