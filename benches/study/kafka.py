@@ -77,7 +77,7 @@ class Broker(Child):
         return self
 
     def _client(self) -> dict[str, Any]:
-        # The clients' complaints about a broker that we froze or stopped are no news.
+        # The clients' errors about a broker that we froze or stopped are no news.
         quiet = logging.Logger("librdkafka", level=logging.CRITICAL)
         return {"bootstrap.servers": self.address, "logger": quiet}
 

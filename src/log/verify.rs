@@ -112,7 +112,7 @@ impl Findings {
 
     pub(super) fn print(&self, target: &Target, verb: &str) {
         let mut lines =
-            vec![format!("{verb} {} sound blobs, {}", self.records, ByteSize(self.bytes))];
+            vec![format!("{verb} {} valid blobs, {}", self.records, ByteSize(self.bytes))];
         lines.extend(self.faults.iter().cloned());
         if self.torn_bytes > 0 {
             lines.push(format!(
@@ -163,7 +163,7 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
     findings.print(target, "verified");
     ensure!(
         findings.faults.is_empty(),
-        "{} is not sound: {}",
+        "{} is damaged: {}",
         target.path().display(),
         findings.faults[0]
     );

@@ -11,7 +11,7 @@ from http.client import HTTPSConnection
 from pathlib import Path
 from typing import Any
 
-from support import PATIENCE, free_ports, wait_for
+from support import TIMEOUT, free_ports, wait_for
 from support.credentials import Credentials
 
 CONTROLLERS = "statefulset,job,endpoint,disruption,serviceaccount,garbagecollector,pvc-protection"
@@ -42,7 +42,7 @@ class Cluster:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/yaml"
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
         data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
-        connection = HTTPSConnection("127.0.0.1", self.port, timeout=PATIENCE, context=self.trust)
+        connection = HTTPSConnection("127.0.0.1", self.port, timeout=TIMEOUT, context=self.trust)
         with closing(connection):
             connection.request(method, path, data, headers)
             answer = connection.getresponse()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from support import PATIENCE, ROOT
+from support import ROOT, TIMEOUT
 
 CHART = str(ROOT / "deploy/helm/pmgate")
 Values = dict[str, Any]
@@ -43,7 +43,7 @@ class Helm:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=3 * PATIENCE,
+            timeout=3 * TIMEOUT,
         )
         return Outcome(done.returncode == 0, done.stdout)
 

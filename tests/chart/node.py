@@ -20,7 +20,7 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.http import ask
 
 from . import volumes
@@ -54,7 +54,7 @@ class Node:
         """As `kubectl exec POD -- pmgate`."""
         folder, variables = self.surroundings[pod]
         return subprocess.check_output(
-            [self.binary, *arguments], cwd=folder, env=variables, text=True, timeout=PATIENCE
+            [self.binary, *arguments], cwd=folder, env=variables, text=True, timeout=TIMEOUT
         )
 
     def kill(self, pod: str) -> None:

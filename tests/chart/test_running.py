@@ -6,7 +6,7 @@ from contextlib import closing
 from http.client import HTTPSConnection
 from pathlib import Path
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.credentials import Credentials
 
 from .release import ANONYMOUS, Release
@@ -91,14 +91,14 @@ def test_secrets_are_used_and_a_change_needs_no_restart(release: Release, tmp_pa
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if certificate:
             tls.load_cert_chain(made.car.certificate, made.car.key)
-        link = HTTPSConnection(release.address(0, 8080), timeout=PATIENCE, context=tls)
+        link = HTTPSConnection(release.address(0, 8080), timeout=TIMEOUT, context=tls)
         with closing(link):
             headers = {"Authorization": f"Bearer {token}"} if token else {}
             link.request("POST", "/v1/vehicles/car", blob, headers)
             return link.getresponse().status
 
     with socket.create_server(("127.0.0.1", 0)) as store:
-        store.settimeout(PATIENCE)
+        store.settimeout(TIMEOUT)
         endpoint = f"http://127.0.0.1:{store.getsockname()[1]}"
         variables = {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true", "AWS_REGION": "here"}
         settings = {"brokers": None, "jwt_audience": "pmgate", "blob_store": "s3://fleet/blobs"}

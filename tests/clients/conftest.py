@@ -23,9 +23,9 @@ pytest.register_assert_rewrite(
     "steering.vehicles",
     "store.blobs",
     "store.commands",
-    "tickets.access_log",
-    "tickets.runbook",
-    "tickets.tools",
+    "tracing.access_log",
+    "tracing.runbook",
+    "tracing.tools",
     "tus.rig",
 )
 

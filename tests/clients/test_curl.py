@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.credentials import Credentials, Identity
 from support.gateway import Serve
 
@@ -20,7 +20,7 @@ def curl(version: str, url: str, file: Path, *options: str | Path) -> tuple[int,
     command: list[str | Path] = ["curl", "--disable", "--silent", "--show-error", url, *options]
     command += ["--http2-prior-knowledge" if in_clear else f"--http{version}"]
     command += ["--data-binary", f"@{file}", "--write-out", "\n%{http_version}\n%{http_code}"]
-    output = subprocess.check_output(command, text=True, timeout=PATIENCE)
+    output = subprocess.check_output(command, text=True, timeout=TIMEOUT)
     body, spoken, status = output.rsplit("\n", 2)
     assert spoken == version
     return int(status), json.loads(body)

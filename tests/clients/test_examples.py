@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import Producer
 
-from support import PATIENCE, ROOT, wait_for
+from support import ROOT, TIMEOUT, wait_for
 from support.credentials import Credentials
 from support.gateway import Serve
 from support.http import ask
@@ -28,7 +28,7 @@ def run(example: str, *arguments: str | Path, token: str = "") -> subprocess.Com
         env=os.environ | {"VEHICLE_TOKEN": token},
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
 
 
@@ -83,7 +83,7 @@ def test_the_python_vehicle_obeys_retry_after(
     try:
         refused = wait_for("a refusal", lambda: re.search(r"503.* in (.*) s", log.read_text()))
         ask(gateway.admin, "POST", f"/v1/lanes/{gateway.topic}/resume")
-        blob_id = vehicle.communicate(timeout=PATIENCE)[0].strip()
+        blob_id = vehicle.communicate(timeout=TIMEOUT)[0].strip()
     finally:
         vehicle.kill()
     # Its own first backoff is at most half a second.
@@ -213,15 +213,15 @@ def test_the_consumer_drops_repeats_and_aborted_records_and_knows_a_stored_blob(
     first = deliver(blob)
     # What a crash leaves behind: at least once a repeat, and exactly once an aborted record.
     producer = Producer({"bootstrap.servers": gateway.broker.address, "transactional.id": "crash"})
-    producer.init_transactions(PATIENCE)
+    producer.init_transactions(TIMEOUT)
     for blob_id, end in (
         (str(first["id"]), producer.commit_transaction),
         ("aborted", producer.abort_transaction),
     ):
         producer.begin_transaction()
         producer.produce(gateway.topic, blob, b"car", headers={"pmgate-id": blob_id})
-        assert producer.flush(PATIENCE) == 0
-        end(PATIENCE)
+        assert producer.flush(TIMEOUT) == 0
+        end(TIMEOUT)
     named = {"Idempotency-Key": "one", "Content-Disposition": "attachment; filename=a.mf4"}
     stored = deliver(blob * 5, named)
     stored |= {"filename": "a.mf4", "uri": f"{store}/{stored['id']}"}
@@ -237,7 +237,7 @@ def test_the_consumer_drops_repeats_and_aborted_records_and_knows_a_stored_blob(
     try:
         wait_for("the last blob", lambda: str(last["id"]) in printed.read_text())
         consumer.send_signal(signal.SIGINT)
-        assert consumer.wait(PATIENCE) == 0
+        assert consumer.wait(TIMEOUT) == 0
     finally:
         consumer.kill()
     assert [json.loads(line) for line in printed.read_text().splitlines()] == [first, stored, last]

@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from support import PATIENCE, ROOT
+from support import ROOT, TIMEOUT
 from support.credentials import Credentials, Identity
 from support.gateway import Gateway, Serve
 from support.http import ask
@@ -50,7 +50,7 @@ def request(payload: bytes = b"blob", vehicle: str = "car", **fields: object) ->
 
 
 def append(channel: grpc.Channel, message: Any) -> Any:
-    return services.IngestStub(channel).Append(message, timeout=PATIENCE)
+    return services.IngestStub(channel).Append(message, timeout=TIMEOUT)
 
 
 def refusal(channel: grpc.Channel, message: Any) -> grpc.RpcError:
@@ -61,7 +61,7 @@ def refusal(channel: grpc.Channel, message: Any) -> grpc.RpcError:
 
 def stream(channel: grpc.Channel, requests: list[Any]) -> tuple[list[str], grpc.StatusCode]:
     """The ids that came back, and how the stream ended."""
-    call = services.IngestStub(channel).AppendStream(iter(requests), timeout=PATIENCE)
+    call = services.IngestStub(channel).AppendStream(iter(requests), timeout=TIMEOUT)
     ids: list[str] = []
     try:
         ids.extend(response.id for response in call)
@@ -147,7 +147,7 @@ def test_a_stream_answers_before_the_next_request(serve: Serve) -> None:
     gateway = serve()
     outbox: queue.Queue[Any] = queue.Queue()
     stub = services.IngestStub(grpc.insecure_channel(gateway.address))
-    call = stub.AppendStream(iter(outbox.get, None), timeout=PATIENCE)
+    call = stub.AppendStream(iter(outbox.get, None), timeout=TIMEOUT)
     stored = []
     for payload in b"one", b"two":
         outbox.put(request(payload))
@@ -182,7 +182,7 @@ def test_a_vehicle_posts_only_as_itself(serve: Serve, credentials: Credentials) 
 def test_a_vehicle_over_its_rate_is_told_when_to_return(serve: Serve) -> None:
     channel = grpc.insecure_channel(serve("--vehicle-rate", "1/s").address)
     stub = services.IngestStub(channel)
-    errors = (stub.Append.future(request(), timeout=PATIENCE).exception() for _ in range(100))
+    errors = (stub.Append.future(request(), timeout=TIMEOUT).exception() for _ in range(100))
     error = next(filter(None, errors))
     assert error.code() == Code.RESOURCE_EXHAUSTED
     assert int(dict(error.trailing_metadata())["grpc-retry-pushback-ms"]) > 0
@@ -221,7 +221,7 @@ def test_health_follows_readiness(serve: Serve) -> None:
 
     def health(service: str) -> int:
         question = HealthCheckRequest(service=service)
-        return int(stub.Check(question, timeout=PATIENCE).status)
+        return int(stub.Check(question, timeout=TIMEOUT).status)
 
     assert health("") == health("pmgate.v1.Ingest") == HealthCheckResponse.SERVING
     with pytest.raises(grpc.RpcError) as unknown:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.credentials import Credentials
 from support.gateway import Serve
 
@@ -19,6 +19,6 @@ def test_a_client_that_waits_for_a_100_posts_its_blob(
     command: list[str | Path] = ["java", Path(__file__).with_name("Post.java"), version]
     command += [f"{gateway.url}/v1/vehicles/car", blob_file]
     command += [credentials.authority.certificate, credentials.jwt("car")]
-    spoken, status, body = subprocess.check_output(command, text=True, timeout=PATIENCE).split()
+    spoken, status, body = subprocess.check_output(command, text=True, timeout=TIMEOUT).split()
     assert (spoken, status) == (version, "202")
     assert gateway.stored() == [(json.loads(body)["id"], "car", blob)]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.credentials import Credentials
 from support.gateway import Gateway, Serve
 from support.http import Answer, Request, ask
@@ -373,7 +373,7 @@ class TestOperations:
         empty, behind = serve(), serve()
         call(behind, "pauseLane")
         ask(behind.address, "POST", "/v1/vehicles/car", b"blob")
-        answers = (call(empty, operation) for _ in range(PATIENCE))
+        answers = (call(empty, operation) for _ in range(TIMEOUT))
         done = next(answer for answer in answers if answer.status != 202)
         provoked = [(400, call(behind, operation, query="?stay=maybe"))]
         provoked += [(200, done), (202, call(behind, operation))]
@@ -383,7 +383,7 @@ class TestOperations:
         assert refused.status == 503
         check("appendTelemetry", refused)
         call(behind, "resumeLane")
-        assert empty.process.wait(PATIENCE) == behind.process.wait(PATIENCE) == 0
+        assert empty.process.wait(TIMEOUT) == behind.process.wait(TIMEOUT) == 0
         assert [record.blob for record in behind.broker.read(behind.topic)] == [b"blob"]
 
     @pytest.mark.parametrize("operation", ["listParked"])

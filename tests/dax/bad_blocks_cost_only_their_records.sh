@@ -29,14 +29,14 @@ spoil $(($(position_of 5) + 10000))
 spoil "$(position_of 11)"
 
 run 1 pmgate log verify --log /mnt/log --json
-expect "the number of sound blobs" "$(values sound_records <$output)" 17
+expect "the number of valid blobs" "$(values sound_records <$output)" 17
 expect "the damage's ids" "$(values id <$output | xargs)" "$(id_of 5) $(id_of 10) null"
 expect "the damage's positions" "$(values position <$output | xargs)" \
   "$(position_of 5) $(position_of 10) $(position_of 11)"
 
 export_log /mnt/log
-sed '5d; 10d; 11d' /tmp/posted >/tmp/sound
-expect_exported /tmp/sound
+sed '5d; 10d; 11d' /tmp/posted >/tmp/valid
+expect_exported /tmp/valid
 
 serve_with_kafka --log /mnt/log
 expect_durable_dax

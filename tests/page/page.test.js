@@ -95,7 +95,7 @@ test('follows the backlog through an outage of Kafka', async () => {
   await viewer.look('rewound');
   await steer('resume', 'vehicle-video');
   await viewer.sees(lane('vehicle-video'), /^vehicle-video idle /);
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });
 
 test('follows large blobs through an outage of the store and a full staging folder', async () => {
@@ -140,7 +140,7 @@ test('follows large blobs through an outage of the store and a full staging fold
   assert.equal(await post(), 202);
   await viewer.sees('#warnings', /^$/);
   await viewer.sees('#headline', /^Keeping up$/);
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });
 
 test('shows staging without a store once a resumable upload is under way', async () => {
@@ -153,7 +153,7 @@ test('shows staging without a store once a resumable upload is under way', async
   await viewer.sees('#large', /^Staged 0 0 B acknowledged Resumable uploads 1 unfinished$/);
   await viewer.sees('#staging .amount', / of 16 GiB · 0%$/);
   await viewer.look('resumable');
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });
 
 test('counts connections, blobs and refusals by protocol', async () => {
@@ -173,7 +173,7 @@ test('counts connections, blobs and refusals by protocol', async () => {
 
   vehicle.close();
   await viewer.sees(protocol('MQTT'), /^MQTT 0 3 /);
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });
 
 test('warns of a gateway that is not durable, failed to reload, is full or drains', async () => {
@@ -203,7 +203,7 @@ test('warns of a gateway that is not durable, failed to reload, is full or drain
   pmgate('drain', '--admin', gateway.admin);
   await viewer.sees('#readiness', /^draining$/);
   await viewer.sees('#warnings strong', /^Draining Not durable Reload failed$/);
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });
 
 test('shows the priority reserve, a failing access log, and settings that need a restart', async () => {
@@ -226,7 +226,7 @@ test('shows the priority reserve, a failing access log, and settings that need a
   for (let blob = 0; blob < 2; blob++) assert.equal((await gateway.post('TT0124/crash', 'x'.repeat(600_000))).status, 202);
   await viewer.sees('#reserve', /reserved for crash, and [\d.]+ [KM]iB of that is free$/);
   await viewer.look('steered');
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });
 
 test('says when the gateway hangs or is gone, and shows the damage that its next start finds', async () => {
@@ -259,7 +259,7 @@ test('says when the gateway hangs or is gone, and shows the damage that its next
   await viewer.sees('main:not(.stale) #backlog', /^0 B$/);
   assert((await viewer.page.locator('.curve.backlog').count()) >= 3, 'each silence leaves a gap in the chart');
   // The browser itself notes each connection that fails.
-  assert.deepEqual(viewer.complaints.filter((text) => !/^Failed to load resource: net::ERR_(CONNECTION|EMPTY)_/.test(text)), []);
+  assert.deepEqual(viewer.errors.filter((text) => !/^Failed to load resource: net::ERR_(CONNECTION|EMPTY)_/.test(text)), []);
 });
 
 test('shows markup as text in every field, however long', async () => {
@@ -286,10 +286,10 @@ test('shows markup as text in every field, however long', async () => {
   await viewer.page.route('**/v1/status', (route) => route.fulfill({ json }));
 
   await viewer.sees('#lanes .prose', text);
-  await viewer.sees('#warnings strong', /^Not ready The log cannot be written Lost in a rescue Unsafe shutdown The spill takes nothing more The latest large blob was refused Blobs wait for the store The replica store is failing A rescue is held up No new token for Kafka No fresh keys for JWTs Damage mended Reload failed Restart needed The access log cannot be written$/);
+  await viewer.sees('#warnings strong', /^Not ready The log cannot be written Lost in a rescue Unsafe shutdown The spill takes nothing more The latest large blob was refused Blobs wait for the store The replica store is failing A rescue is held up No new token for Kafka No fresh keys for JWTs Damage repaired Reload failed Restart needed The access log cannot be written$/);
   assert.equal(await viewer.page.locator('#warnings time:visible').count(), 11);
   assert.equal((await viewer.text('body')).split(text).length - 1, fields.length + 9);
   assert.equal(await viewer.page.locator('img, b').count(), 0);
   await viewer.look('markup');
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });

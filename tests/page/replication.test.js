@@ -22,7 +22,7 @@ test('shows the exposure without a replica store', async () => {
   const json = { ...(await gateway.get('/v1/status')), unreplicated_seconds: 61 };
   await viewer.page.route('**/v1/status', (route) => route.fulfill({ json }));
   await viewer.sees('#exposure[data-tone="warn"]', /^512 KiB$/);
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });
 
 test('follows the exposure through an outage of the replica store', async () => {
@@ -45,7 +45,7 @@ test('follows the exposure through an outage of the replica store', async () => 
   await rename(folder('replicas-away'), store);
   await viewer.sees('#copies', /^On this machine only 0 B .* Replica store working \S+ In the replica store 1 MiB /);
   await viewer.sees('#warnings', /^$/);
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });
 
 test('shows a rescue under way, and what it delivered', async () => {
@@ -65,5 +65,5 @@ test('shows a rescue under way, and what it delivered', async () => {
   await viewer.look('rescuing');
   await viewer.sees('#rescues', /^Rescuing 0 logs Rescued 8 blobs since the start$/);
   await viewer.sees('#warnings', /^$/);
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });

@@ -38,7 +38,7 @@ test('has what happened before it was opened, at the times of the gateway', asyn
     assert.equal(await viewer.page.getAttribute('#warnings time', 'title'), new Date(times.reload_error).toISOString());
     await viewer.sees('#lanes time', /, (1 min )?\d+ s ago$/);
     await viewer.sees('#identity', /times in Asia\/Kat/);
-    assert.deepEqual(viewer.complaints, []);
+    assert.deepEqual(viewer.errors, []);
   }
 });
 
@@ -66,5 +66,5 @@ test('keeps 15 minutes, fills in what it has missed, and survives a clock that i
     assert.equal(await viewer.page.locator('.curve.backlog').count(), 1);
     assert.equal((await viewer.heights('backlog')).length, 901);
   }
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });

@@ -18,7 +18,7 @@ const TOKEN = 'an-admin-token-for-the-page-test';
 const start = (name, settings) => startGateway({ 'state-dir': folder(name), brokers: NO_BROKERS, 'log-size': '16MiB', ...settings });
 
 /** The browser itself notes each answer that is an error. */
-const apartFrom = (/** @type {number} */ status, /** @type {string[]} */ complaints) => complaints.filter((text) => !text.includes(`a status of ${status}`));
+const apartFrom = (/** @type {number} */ status, /** @type {string[]} */ errors) => errors.filter((text) => !text.includes(`a status of ${status}`));
 
 test('finds blobs by vehicle and by id, and says how far back it looked', async () => {
   const gateway = await start('search');
@@ -55,7 +55,7 @@ test('finds blobs by vehicle and by id, and says how far back it looked', async 
   await viewer.sees('#result', /^210 blobs of flood .* These are the newest 200, /);
   await viewer.page.fill('#wanted', '');
   await viewer.sees('#result, #found', /^$/);
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });
 
 test('gives up a slow search for a newer one, and says when a search fails', async () => {
@@ -75,7 +75,7 @@ test('gives up a slow search for a newer one, and says when a search fails', asy
   await viewer.search('quick');
   await viewer.sees('#result', /^The search failed\. The answer was HTTP 400: .*limit/);
   assert.equal(await viewer.text('#found'), '');
-  assert.deepEqual(apartFrom(400, viewer.complaints), []);
+  assert.deepEqual(apartFrom(400, viewer.errors), []);
 });
 
 test('ranks the senders and lists the refusals, whose names start a search', async () => {
@@ -108,7 +108,7 @@ test('ranks the senders and lists the refusals, whose names start a search', asy
   await viewer.sees('#vehicles-error', /^The senders and refusals are out of date\. The answer was HTTP 502\.$/);
   await viewer.page.unroute('**/v1/vehicles');
   await viewer.sees('#vehicles-error', /^$/);
-  assert.deepEqual(apartFrom(502, viewer.complaints), []);
+  assert.deepEqual(apartFrom(502, viewer.errors), []);
 });
 
 test("keeps a client's text as text, with nothing hidden, reordered or overflowing", async () => {
@@ -138,7 +138,7 @@ test("keeps a client's text as text, with nothing hidden, reordered or overflowi
   const name = await viewer.page.locator('#refusals .vehicle', { hasText: long }).boundingBox();
   assert((name?.height ?? Infinity) < 45, 'a long name takes two lines at most');
   await viewer.look('names');
-  assert.deepEqual(viewer.complaints, []);
+  assert.deepEqual(viewer.errors, []);
 });
 
 test('asks for an admin token beyond loopback, stops polling without one, and stores it nowhere', async () => {
@@ -188,7 +188,7 @@ test('asks for an admin token beyond loopback, stops polling without one, and st
   gateway.process.child.kill('SIGHUP');
   await viewer.sees('#locked-reason', /^The gateway does not take this token\.$/);
   assert.doesNotMatch(await viewer.text('body'), /car-7/);
-  assert.deepEqual(apartFrom(401, viewer.complaints), []);
+  assert.deepEqual(apartFrom(401, viewer.errors), []);
 });
 
 test('asks for an admin token after a 403 too', async () => {
@@ -204,5 +204,5 @@ test('asks for an admin token after a 403 too', async () => {
   await viewer.polls(2);
   assert.equal(refused, 1);
   await eventually(() => assert.match(gateway.process.output, /refused an admin request/));
-  assert.deepEqual(apartFrom(403, viewer.complaints), []);
+  assert.deepEqual(apartFrom(403, viewer.errors), []);
 });

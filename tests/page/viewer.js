@@ -27,7 +27,7 @@ export class Viewer {
    * Errors in the console, which include what the security policy blocks, and requests to others.
    * @type {string[]}
    */
-  complaints = [];
+  errors = [];
 
   /** @type {import('playwright-core').Request[]} */
   requests = [];
@@ -46,9 +46,9 @@ export class Viewer {
     const page = await browser.newPage({ viewport: DESKTOP, reducedMotion: 'reduce', timezoneId });
     if (clockAheadMs) await page.clock.setSystemTime(Date.now() + clockAheadMs);
     const viewer = new Viewer(page);
-    page.on('console', (message) => ['error', 'warning'].includes(message.type()) && viewer.complaints.push(message.text()));
-    page.on('pageerror', (error) => viewer.complaints.push(String(error)));
-    page.on('request', (request) => request.url().startsWith(`${admin}/`) || viewer.complaints.push(request.url()));
+    page.on('console', (message) => ['error', 'warning'].includes(message.type()) && viewer.errors.push(message.text()));
+    page.on('pageerror', (error) => viewer.errors.push(String(error)));
+    page.on('request', (request) => request.url().startsWith(`${admin}/`) || viewer.errors.push(request.url()));
     page.on('request', (request) => viewer.requests.push(request));
     if (process.env.PAGE_FROM_CHECKOUT) {
       const { headers } = await fetch(`http://127.0.0.1:${new URL(admin).port}/`);

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-const PATIENCE_MS = 90_000;
+const TIMEOUT_MS = 90_000;
 
 /**
  * Repeats `attempt` until it no longer throws, and fails with its last error if that takes too long.
@@ -9,7 +9,7 @@ const PATIENCE_MS = 90_000;
  * @returns {Promise<T>}
  */
 export async function eventually(attempt) {
-  const deadline = Date.now() + PATIENCE_MS;
+  const deadline = Date.now() + TIMEOUT_MS;
   for (;;) {
     try {
       return await attempt();

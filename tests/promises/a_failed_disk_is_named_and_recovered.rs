@@ -19,7 +19,7 @@ fn after_failed_syncs_without_a_restart() {
     assert_contains(&failure, "pmgate-data/log");
     assert_contains(&failure, "Input/output error");
 
-    acked.extend(gateway.store_patiently(10, 1000));
+    acked.extend(gateway.store_with_retries(10, 1000));
     assert_eq!(gateway.get("/readyz").status, 200);
     assert_eq!(gateway.status().get("log_error"), Some(&serde_json::Value::Null));
     gateway.kill();
@@ -52,7 +52,7 @@ fn and_a_slow_one_is_not_called_a_full_log() {
         let answered = answered.clone();
         thread::spawn(move || answered.send(Answer::of(request.send(&blob(1, 900_000))).ok()));
     }
-    let refusal = answers.recv_timeout(PATIENCE).unwrap().unwrap();
+    let refusal = answers.recv_timeout(TIMEOUT).unwrap().unwrap();
     assert_eq!(refusal.status, 503);
     assert_contains(&refusal.text, "disk is slow");
     assert!(gateway.metric(r#"refused_requests_total{reason="slow_disk"}"#) > 0.0);
@@ -87,7 +87,7 @@ fn and_a_spill_without_room_writes_nothing() {
 fn and_a_spill_folder_that_hangs_stops_no_status_and_no_post() {
     let topic = Broker::shared().topic();
     let host = Host::new(&format!("--spill-size 1GB --topic {}", topic.name));
-    host.start("").store_patiently(50, BLOB);
+    host.start("").store_with_retries(50, BLOB);
     fs::remove_dir_all(host.state_dir().join("spill")).unwrap();
 
     // The start lists the folder once, and the lane again each time that it misses a segment.

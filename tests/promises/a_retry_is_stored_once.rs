@@ -61,7 +61,7 @@ fn across_stops_kills_laps_and_a_full_or_resized_log() {
         }
         check_and_add(&gateway);
         host.door.open_onto(Broker::shared());
-        gateway.store_patiently(70, BLOB);
+        gateway.store_with_retries(70, BLOB);
         gateway.wait_until_drained();
         gateway.stop();
         check_and_add(&host.start("--log-size 24MiB"));
@@ -102,8 +102,8 @@ fn and_is_not_called_a_duplicate_before_the_first_is_durable() {
         });
     }
     // Whichever came first waits for a sync that never comes.
-    assert_eq!(answers.recv_timeout(PATIENCE), Ok(Some(409)));
+    assert_eq!(answers.recv_timeout(TIMEOUT), Ok(Some(409)));
     gateway.kill();
-    assert_eq!(answers.recv_timeout(PATIENCE), Ok(None));
+    assert_eq!(answers.recv_timeout(TIMEOUT), Ok(None));
     assert!(post(&host.start(""), "car", "key", b"blob").json()["duplicate"].is_null());
 }

@@ -112,12 +112,12 @@ fn with_a_jwt() {
     let (host, authority) = guarded();
     let gateway = host.start("");
     let (link, signer) = (Link::open(&gateway, Some(authority.client(None))), &authority.signer);
-    let (sound, now) = (claims("car", Value::Null), unix_seconds());
+    let (valid, now) = (claims("car", Value::Null), unix_seconds());
     let with = |changes| signer.sign(&claims("car", changes));
-    let [none, body] = [json!({ "alg": "none" }), sound.clone()]
+    let [none, body] = [json!({ "alg": "none" }), valid.clone()]
         .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
     let public_as_secret = EncodingKey::from_secret(signer.key_set().as_bytes()).unwrap();
-    let symmetric = jsonwebtoken::encode(&Header::default(), &sound, &public_as_secret).unwrap();
+    let symmetric = jsonwebtoken::encode(&Header::default(), &valid, &public_as_secret).unwrap();
     for (token, status, detail) in [
         (signer.jwt("other"), 403, "another vehicle's"),
         (with(json!({ "exp": now - 1 })), 401, "has expired"),
@@ -206,7 +206,7 @@ fn in_a_resumed_session_too() {
 }
 
 #[test]
-fn by_the_files_of_the_last_sound_reload() {
+fn by_the_files_of_the_last_valid_reload() {
     let (host, authority) = guarded();
     let gateway = host.start("");
     let open = |card: Option<&Card>| Link::open(&gateway, Some(authority.client(card)));
@@ -221,7 +221,7 @@ fn by_the_files_of_the_last_sound_reload() {
     assert_kept_out(&link.bearing(&authority.signer.jwt("car")), 401, "known key");
 
     for name in ["cert.pem", "key.pem", "ca.pem", "crl.pem", "jwks.json", "tokens"] {
-        let sound = authority.read(name);
+        let valid = authority.read(name);
         authority.write(name, "");
         assert_contains(&reload(&gateway), name);
         assert_contains(gateway.status()["reload_error"].as_str().unwrap(), name);
@@ -229,7 +229,7 @@ fn by_the_files_of_the_last_sound_reload() {
         assert_let_in(&link.bearing(&signer.jwt("car")));
         assert_let_in(&open(Some(&authority.card("car"))));
         assert_eq!(host.fail_to_start("").0, 2, "a start with an empty {name}");
-        authority.write(name, &sound);
+        authority.write(name, &valid);
     }
     reload(&gateway);
     assert_eq!(gateway.status()["reload_error"], Value::Null);

@@ -11,7 +11,7 @@ fn accept_with(faults: &str, delivery: &str) {
     gateway.wait_until_drained();
 
     network.freeze();
-    acked.extend(gateway.store_patiently(3 * RING / BLOB, BLOB));
+    acked.extend(gateway.store_with_retries(3 * RING / BLOB, BLOB));
     network.thaw();
     gateway.wait_until_drained();
     let repeats = assert_delivered(&acked, &topic.read());

@@ -100,7 +100,7 @@ fn nor_for_one_that_falls_silent_with_blobs_in_flight() {
     let gateway = host.start("");
     gateway.store_many(5, 1000);
     gateway.wait_until_drained();
-    cluster.broker_round_trip_time(1, PATIENCE).unwrap();
+    cluster.broker_round_trip_time(1, TIMEOUT).unwrap();
     gateway.store_many(5, 1000);
     gateway.stop();
     assert_eq!(host.start(&format!("--brokers {}", host.door.address())).backlog(), (5, 5000));

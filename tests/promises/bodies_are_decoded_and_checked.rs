@@ -59,13 +59,13 @@ fn within_the_smallest_budget() {
 #[test]
 fn or_refused_if_they_cannot_be() {
     let host = Host::new("--decode");
-    let (gateway, sound) = (host.start(""), gzip(&blob(1, 1000)));
+    let (gateway, valid) = (host.start(""), gzip(&blob(1, 1000)));
     for (coding, body, status, detail) in [
-        ("br", &sound[..], 415, "none of gzip, deflate and zstd"),
-        ("gzip", &sound[..500], 400, "not valid gzip"),
-        ("zstd", &sound[..], 400, "not valid zstd"),
+        ("br", &valid[..], 415, "none of gzip, deflate and zstd"),
+        ("gzip", &valid[..500], 400, "not valid gzip"),
+        ("zstd", &valid[..], 400, "not valid zstd"),
         ("gzip", &gzip(b""), 400, "empty"),
-        ("gzip, gzip, gzip", &sound[..], 400, "more than 2 encodings"),
+        ("gzip, gzip, gzip", &valid[..], 400, "more than 2 encodings"),
     ] {
         let answer = gateway.post("car", &[("content-encoding", coding)], body);
         assert_eq!(answer.status, status, "{}", answer.text);

@@ -116,18 +116,18 @@ fn as_seen_by_a_reader_who_misses_no_commit_and_shows_no_aborted_or_open_record(
     config.set("bootstrap.servers", &topic.brokers).set("transactional.id", &topic.name);
     // Longer than a test waits, so that a reader cannot just sit it out.
     let producer: BaseProducer = config.set("transaction.timeout.ms", "600000").create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     let send = |value: &str| {
         producer.begin_transaction().unwrap();
         producer.send(BaseRecord::to(&topic.name).key("car").payload(value)).unwrap();
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     };
 
     send("aborted");
-    producer.abort_transaction(PATIENCE).unwrap();
+    producer.abort_transaction(TIMEOUT).unwrap();
     for count in 1..=5 {
         send("committed");
-        producer.commit_transaction(PATIENCE).unwrap();
+        producer.commit_transaction(TIMEOUT).unwrap();
         assert_eq!(topic.read().len(), count);
     }
     send("open");

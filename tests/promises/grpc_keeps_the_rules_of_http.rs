@@ -30,7 +30,7 @@ fn on_a_stream_whose_blobs_reach_kafka_in_order() {
 fn and_stores_nothing_after_a_refusal() {
     let host = Host::new("--max-body 1000");
     let gateway = host.start("");
-    let (link, sound) = (Link::open(&gateway, None), request("car", b"blob"));
+    let (link, valid) = (Link::open(&gateway, None), request("car", b"blob"));
     let keyed = |payload| AppendRequest { idempotency_key: "k".into(), ..request("car", payload) };
     let digest = [("content-digest".to_owned(), "sha-256=:AAAA:".to_owned())].into();
     gateway.post("car", &[("idempotency-key", "k")], b"blob").id();
@@ -42,13 +42,13 @@ fn and_stores_nothing_after_a_refusal() {
         (request("car", &[0; 1001]), Code::InvalidArgument, "limit of 1000 bytes"),
         (request("car", &[0; 3_000_000]), Code::InvalidArgument, "limit of 1000 bytes"),
         (keyed(b"other"), Code::InvalidArgument, "another body"),
-        (AppendRequest { headers: digest, ..sound.clone() }, Code::InvalidArgument, "Digest"),
-        (AppendRequest { stream: "video".into(), ..sound.clone() }, Code::NotFound, "video"),
+        (AppendRequest { headers: digest, ..valid.clone() }, Code::InvalidArgument, "Digest"),
+        (AppendRequest { stream: "video".into(), ..valid.clone() }, Code::NotFound, "video"),
     ] {
         let before = gateway.backlog().0;
         assert_refused(link.append(&bad), code, detail);
         let mut stream = link.call("AppendStream", &[]);
-        stream.send(&sound).send(&bad).send(&sound).end().receive().unwrap();
+        stream.send(&valid).send(&bad).send(&valid).end().receive().unwrap();
         assert_refused(stream.receive(), code, detail);
         assert_eq!(gateway.backlog().0, before + 1);
     }

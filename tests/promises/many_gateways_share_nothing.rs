@@ -58,7 +58,7 @@ fn short_packet(kind: u8, before: &[u8], text: &str, after: &[u8]) -> Vec<u8> {
 /// Connects with a clean session, and returns once a publish is acknowledged.
 fn publish_through(balancer: &Balancer, client_id: &str, vehicle: &str) -> Option<TcpStream> {
     let mut socket = TcpStream::connect(&balancer.mqtt_address).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.set_nodelay(true).unwrap();
     let hello = short_packet(0x10, b"\0\x04MQTT\x04\x02\0\0", client_id, b"");
     let publish = short_packet(0x32, b"", &format!("v1/vehicles/{vehicle}"), b"\0\x01blob");

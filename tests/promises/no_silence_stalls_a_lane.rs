@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use crate::support::*;
 
-/// The client's own timeouts, set beyond a test's patience so that only the lane can end a silence.
+/// The client's own timeouts, set beyond a test's timeout so that only the lane can end a silence.
 const NO_TIMEOUTS: &str = "-X socket.timeout.ms=300000 -X transaction.timeout.ms=300000";
 
 #[track_caller]

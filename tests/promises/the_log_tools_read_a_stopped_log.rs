@@ -156,7 +156,7 @@ fn and_export_saves_all_of_a_spill_that_two_logs_have_used() {
             0
         );
         let gateway = host.start("");
-        first_blobs.push(gateway.store_patiently(40, BLOB).remove(0));
+        first_blobs.push(gateway.store_with_retries(40, BLOB).remove(0));
         wait_until("a spill", || gateway.figure("spilled_bytes") > 0);
         gateway.kill();
         fs::remove_file(host.log()).unwrap();

@@ -15,7 +15,7 @@ fn spilled() -> (Host, Topic, Vec<Acked>) {
     let topic = Broker::shared().topic();
     let host = Host::new(&format!("--spill-size 1GB --topic {}", topic.name));
     let gateway = host.start("");
-    let acked = gateway.store_patiently(130, BLOB);
+    let acked = gateway.store_with_retries(130, BLOB);
     gateway.stop();
     (host, topic, acked)
 }
@@ -74,7 +74,7 @@ fn that_begins_with_blobs_on_loan_to_the_producer() {
         gateway.wait_until_drained();
 
         broker.signal(rustix::process::Signal::STOP);
-        acked.extend(gateway.store_patiently(200, BLOB));
+        acked.extend(gateway.store_with_retries(200, BLOB));
         broker.signal(rustix::process::Signal::CONT);
         gateway.wait_until_drained();
         let repeats = assert_delivered(&acked, &topic.read());
@@ -135,7 +135,7 @@ fn or_until_its_disk_is_full_and_again_once_there_is_room() {
     let mut acked = fill(&gateway, "No space left");
 
     fs::remove_file(filler).unwrap();
-    acked.extend(gateway.store_patiently(20, BLOB));
+    acked.extend(gateway.store_with_retries(20, BLOB));
     host.door.open_onto(Broker::shared());
     gateway.wait_until_drained();
     assert_delivered(&acked, &topic.read());
@@ -173,7 +173,7 @@ fn and_an_order_to_give_it_up_never_waits_for_a_later_occasion() {
     assert_refused();
     gateway.command(&format!("lane pause {}", topic.name));
     assert_refused();
-    let acked = gateway.store_patiently(100, BLOB);
+    let acked = gateway.store_with_retries(100, BLOB);
 
     let (spill, away) = (host.state_dir().join("spill"), host.folder.path().join("away"));
     fs::rename(&spill, &away).unwrap();

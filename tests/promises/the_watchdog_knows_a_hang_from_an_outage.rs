@@ -16,7 +16,7 @@ impl Supervisor {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("notify");
         let socket = UnixDatagram::bind(&path).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let mut command = host.serve(flags);
         command.env("NOTIFY_SOCKET", path).env("WATCHDOG_USEC", "2000000");
         command.env("FAILPOINTS", faults);

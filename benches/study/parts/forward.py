@@ -160,7 +160,7 @@ def deep(bench: Bench) -> Findings:
 
 
 def frozen(bench: Bench) -> Findings:
-    """The acknowledgement at a fixed rate with the broker frozen, against it sound"""
+    """The acknowledgement at a fixed rate with the broker frozen, against a healthy one"""
     load, broker = Load(bench.count(2000), rate=1000), bench.broker
 
     def turn(freeze: bool) -> Turn:
@@ -174,7 +174,7 @@ def frozen(bench: Bench) -> Findings:
 
     turns = bench.take_turns(5, {freeze: partial(turn, freeze) for freeze in (False, True)})
     work = f"{load.rate:,} blobs/s, broker frozen"
-    return Findings([Match(work, bench.media, turns[True], "sound", turns[False]).p99(1.2)])
+    return Findings([Match(work, bench.media, turns[True], "healthy", turns[False]).p99(1.2)])
 
 
 def paced(bench: Bench) -> Findings:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from store.commands import environment
-from support import PATIENCE
+from support import TIMEOUT
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,6 @@ def config_check(
         cwd=cwd,
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
     return Checked(done.returncode, done.stdout, done.stderr)

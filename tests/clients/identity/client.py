@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 from typing import Self
 from urllib.parse import quote
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.credentials import Identity
 from support.gateway import Gateway
 from support.http import Answer, ask
@@ -24,7 +24,7 @@ class Client:
         identity: Identity | None = None,
     ) -> None:
         host, port = gateway.address.split(":")
-        link = socket.create_connection((host, int(port)), PATIENCE)
+        link = socket.create_connection((host, int(port)), TIMEOUT)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if authority:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

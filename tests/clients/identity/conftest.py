@@ -9,7 +9,7 @@ from steering.conftest import deploy as deploy
 from support.credentials import Credentials
 from support.gateway import Gateway, running_gateway
 from support.kafka import Broker
-from tickets.ways import MQTT
+from tracing.ways import MQTT
 
 from .certificates import Authority
 from .issuer import Issuer, running_issuer

@@ -8,7 +8,7 @@ import pytest
 from support import wait_for
 from support.credentials import Credentials, Identity
 from support.gateway import Serve
-from tickets.ways import MQTT, WAYS, Sender
+from tracing.ways import MQTT, WAYS, Sender
 
 from .certificates import Authority, Name, cn, directory, dns, email, serial_number, unit, uri
 from .client import Client

@@ -15,8 +15,8 @@ from support import wait_for
 from support.credentials import Credentials
 from support.gateway import Gateway, Serve
 from support.http import ask
-from tickets.tools import metric
-from tickets.ways import MQTT, WAYS, Sender
+from tracing.tools import metric
+from tracing.ways import MQTT, WAYS, Sender
 
 from .client import Client, jwks_error, readiness, ready, status_with
 from .issuer import OFTEN, Behaviour, Exchange, Issuer, hang_up, hold, publish
@@ -231,7 +231,7 @@ def test_a_damaged_kept_set_is_not_used_and_is_replaced(
     assert re.search(r"WARN.*jwks\.json", gateway.output.read_text())
     issuer.behaviour = publish
     assert status_with(ready(gateway), issuer.key.token()) == 202
-    wait_for("a sound file", lambda: issuer.key.id.encode() in file.read_bytes())
+    wait_for("a valid file", lambda: issuer.key.id.encode() in file.read_bytes())
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from support import wait_for
 from support.credentials import Credentials, Identity
 from support.gateway import Serve
 from support.mqtt import V5, Connection, Packets
-from tickets.tools import metric
-from tickets.ways import MQTT, WAYS, Sender
+from tracing.tools import metric
+from tracing.ways import MQTT, WAYS, Sender
 
 from .client import Client, jwks_error, ready, status_with
 from .issuer import OFTEN, Issuer, hold, running_issuer

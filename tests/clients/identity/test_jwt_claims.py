@@ -8,7 +8,7 @@ import pytest
 
 from support import wait_for
 from support.gateway import Serve
-from tickets.ways import MQTT, WAYS, Sender
+from tracing.ways import MQTT, WAYS, Sender
 
 from .client import Client
 from .conftest import Shared

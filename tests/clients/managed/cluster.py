@@ -19,7 +19,7 @@ from confluent_kafka.admin._scram import (
     UserScramCredentialUpsertion,
 )
 
-from support import PATIENCE, ROOT, free_ports, wait_for
+from support import ROOT, TIMEOUT, free_ports, wait_for
 from support.credentials import Credentials, Identity
 from support.kafka import Broker, running_broker
 
@@ -88,7 +88,7 @@ class Cluster:
         password, admin = password or secrets.token_hex(), self._admin()
         kind = ScramCredentialInfo(ScramMechanism[mechanism.replace("-", "_")], 4096)
         change = UserScramCredentialUpsertion(user, kind, password.encode())
-        admin.alter_user_scram_credentials([change])[user].result(PATIENCE)
+        admin.alter_user_scram_credentials([change])[user].result(TIMEOUT)
         self._wait_for_changes()
         return password
 
@@ -98,7 +98,7 @@ class Cluster:
     def _allow(self, acls: list[AclBinding]) -> None:
         admin = self._admin()
         for made in admin.create_acls(acls).values():
-            made.result(PATIENCE)
+            made.result(TIMEOUT)
         self._wait_for_changes()
 
     def _wait_for_changes(self) -> None:
@@ -149,7 +149,7 @@ def _logins(jwks_url: str, referee_url: str) -> list[str]:
 def _compile_plugins(classes: Path) -> None:
     sources = [Path(__file__).with_name(it) for it in ("Referee.java", "FixedSegments.java")]
     javac: list[str | Path] = [ROOT / "scripts/kafka", "run", "com.sun.tools.javac.Main"]
-    subprocess.run([*javac, "-proc:none", "-d", classes, *sources], check=True, timeout=PATIENCE)
+    subprocess.run([*javac, "-proc:none", "-d", classes, *sources], check=True, timeout=TIMEOUT)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from cryptography.hazmat.primitives.hashes import SHA256
 from werkzeug.wrappers import Request, Response
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.credentials import Identity
 
 from .web import serving
@@ -108,7 +108,7 @@ class Issuer:
         return json_answer({"access_token": token, "token_type": "Bearer", "expires_in": self.life})
 
     def hang(self, _: str) -> Response:
-        self._ended.wait(PATIENCE)
+        self._ended.wait(TIMEOUT)
         return Response(status=503)
 
     def _handle(self, request: Request) -> Response:

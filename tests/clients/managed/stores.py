@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.credentials import Identity
 
 Properties = dict[str, str]
@@ -25,7 +25,7 @@ def text_of(properties: Mapping[str, str]) -> str:
 
 def _run(*command: str | Path) -> str:
     done = subprocess.run(
-        command, env=os.environ | QUICK_JAVA, capture_output=True, text=True, timeout=PATIENCE
+        command, env=os.environ | QUICK_JAVA, capture_output=True, text=True, timeout=TIMEOUT
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

@@ -9,7 +9,7 @@ import pytest
 from steering.conftest import deploy as deploy
 from steering.deployment import Deploy, Deployment
 from store.commands import Pmgate
-from support import PATIENCE, ROOT, wait_for
+from support import ROOT, TIMEOUT, wait_for
 from support.http import ask
 
 from .cluster import API_KEY, API_SECRET, Cluster
@@ -50,7 +50,7 @@ def expect_both_to_deliver(site: Deployment, brokers: str) -> None:
     command = [str(ROOT / "scripts/kafka"), "run", "org.apache.kafka.tools.ConsoleProducer"]
     command += ["--command-config", FILE, "--bootstrap-server", brokers, "--sync"]
     command += ["--topic", site.gateway.topic, "--reader-property", "parse.key=true"]
-    subprocess.run(command, input=b"car\tJava's\n", cwd=site.folder, timeout=PATIENCE, check=True)
+    subprocess.run(command, input=b"car\tJava's\n", cwd=site.folder, timeout=TIMEOUT, check=True)
     assert site.delivered() == [b"the gateway's", b"Java's"]
 
 

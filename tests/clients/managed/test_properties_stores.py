@@ -18,7 +18,7 @@ import pytest
 from identity.certificates import Authority, cn
 from identity.check import Checked, config_check
 from store.commands import Pmgate
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.credentials import Credentials
 
 from .stores import FORMS, QUICK_JAVA, Properties, Stores, text_of
@@ -56,7 +56,7 @@ class Rig:
 
         def shake() -> str:
             link, _ = listener.accept()
-            link.settimeout(PATIENCE)
+            link.settimeout(TIMEOUT)
             try:
                 with context.wrap_socket(link, server_side=True) as secured:
                     certificate: Any = secured.getpeercert()
@@ -65,7 +65,7 @@ class Rig:
                 return UNTRUSTED if "UNKNOWN_CA" in str(error) else str(error)
 
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            listener.settimeout(PATIENCE)
+            listener.settimeout(TIMEOUT)
             flags = [f"--brokers=127.0.0.1:{listener.getsockname()[1]}", "--log-size=16MiB"]
             flags += ["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]
             flags += [f"--state-dir={self.folder}/state", f"--kafka-file={self.write(properties)}"]
@@ -156,18 +156,18 @@ def test_each_wrong_or_missing_password_is_named(
 
 def test_a_store_with_the_wrong_content_is_refused(rig: Rig, credentials: Credentials) -> None:
     stores, car = rig.stores, credentials.car
-    sound = FORMS["openssl"](stores, credentials.authority, car)
+    valid = FORMS["openssl"](stores, credentials.authority, car)
     (rig.folder / "empty").touch()
     os.mkfifo(rig.folder / "pipe")
-    (rig.folder / "cut").write_bytes(Path(sound[KEYS]).read_bytes()[:500])
+    (rig.folder / "cut").write_bytes(Path(valid[KEYS]).read_bytes()[:500])
     for key, file in [
         *((key, rig.folder / name) for key in (TRUST, KEYS) for name in ("empty", "cut", "pipe")),
         (TRUST, car.key),
-        (KEYS, Path(sound[TRUST])),
+        (KEYS, Path(valid[TRUST])),
         (KEYS, car.certificate),
         (KEYS, car.key),
     ]:
-        assert key in rig.check(sound | {key: str(file)}).refusal(), file
+        assert key in rig.check(valid | {key: str(file)}).refusal(), file
 
     mismatched = stores.inline_keys(car) | {"ssl.keystore.key": credentials.server.key.read_text()}
     assert "key" in rig.check(mismatched).refusal()
@@ -192,7 +192,7 @@ def test_the_command_that_is_given_for_a_java_store_converts_it(
             env=os.environ | QUICK_JAVA,
             cwd=rig.folder,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             check=True,
         )
         words = shlex.split(command)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from identity.check import Checked, config_check
-from support import PATIENCE, ROOT
+from support import ROOT, TIMEOUT
 
 MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
 HEAD = "security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\n"
@@ -92,7 +92,7 @@ def test_kafkas_own_client_agrees_with_the_table_of_spellings(tmp_path: Path) ->
     for name, (text, _) in SPELLINGS.items():
         (tmp_path / name).write_text(HEAD + text, newline="")
     command = [str(ROOT / "scripts/kafka"), "run", "Read.java", *SPELLINGS]
-    lines = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=PATIENCE).split()
+    lines = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=TIMEOUT).split()
     read = dict(zip(SPELLINGS, (bytes.fromhex(it).decode() for it in lines), strict=True))
     assert read == {name: user for name, (_, user) in SPELLINGS.items()}
 

@@ -9,7 +9,7 @@ import pytest
 
 from store.commands import Pmgate
 from store.modes import BOTH_MODES
-from support import PATIENCE, ROOT
+from support import ROOT, TIMEOUT
 
 from .aws import USER, Aws, Keys
 from .cluster import API_KEY, API_SECRET, Cluster
@@ -44,7 +44,7 @@ def mounts(cluster: Cluster, tmp_path_factory: pytest.TempPathFactory) -> Path:
         "openssl pkcs12 -export -in user/user.crt -inkey user/user.key"
         " -out user/user.p12 -passout pass:USER_PASSWORD",
     ):
-        subprocess.run(line.split(), cwd=folder, check=True, timeout=PATIENCE)
+        subprocess.run(line.split(), cwd=folder, check=True, timeout=TIMEOUT)
     return folder
 
 

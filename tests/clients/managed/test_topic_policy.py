@@ -8,7 +8,7 @@ from confluent_kafka.admin._config import ConfigResource
 from confluent_kafka.admin._resource import ResourceType
 
 from store.commands import Pmgate
-from support import PATIENCE
+from support import TIMEOUT
 
 from .cluster import Cluster
 from .site import Launch, assert_delivers, command
@@ -23,7 +23,7 @@ def test_the_progress_topic_is_made_compacted_where_its_segments_cannot_be_set(
     assert_delivers(launch(brokers, "ANONYMOUS", {}, delivery="exactly-once", progress_topic=name))
     admin = AdminClient({"bootstrap.servers": brokers})
     [described] = admin.describe_configs([ConfigResource(ResourceType.TOPIC, name)]).values()
-    assert described.result(PATIENCE)["cleanup.policy"].value == "compact"
+    assert described.result(TIMEOUT)["cleanup.policy"].value == "compact"
 
 
 def test_doctor_knows_that_it_could_be_made(

@@ -14,7 +14,7 @@ from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.credentials import Credentials
 from support.gateway import Gateway, running_gateway
 from support.http import ask
@@ -77,9 +77,9 @@ class Rig:
     def records(self) -> list[Record]:
         """All that the topic has, less what a restarted gateway has forwarded again."""
         with self._reading:
-            _, end = self._inquirer.get_watermark_offsets(self._partition, PATIENCE)
+            _, end = self._inquirer.get_watermark_offsets(self._partition, TIMEOUT)
             while self._offset < end:
-                message = self._consumer.poll(PATIENCE)
+                message = self._consumer.poll(TIMEOUT)
                 assert message is not None, "Kafka did not answer"
                 assert not message.error(), message.error()
                 headers: Any = message.headers()
@@ -124,7 +124,7 @@ class Car(Packets):
         link = self.cleanup.enter_context(socket.socket())
         for option in (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), *options:
             link.setsockopt(*option)
-        link.settimeout(PATIENCE)
+        link.settimeout(TIMEOUT)
         link.connect((HOST, self.gateway.mqtt_port))
         if self.tls:
             link = self.cleanup.enter_context(self.tls.wrap_socket(link, server_hostname=HOST))

@@ -4,7 +4,7 @@ import gzip
 import socket
 from typing import Any
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.http import ask
 from support.mqtt import PUBACK, PUBREC, V5, Packet, props, user
 
@@ -265,7 +265,7 @@ def test_a_drain_ends_connections_and_refuses_connects_and_wills(car: Car) -> No
     car.wait_for_metric(DISCONNECTS, 3, reason="stopping")
     car.expect_no_entry(car.connect(), 3, 0x88)
     car.steer("resume")
-    assert car.gateway.process.wait(PATIENCE) == 0
+    assert car.gateway.process.wait(TIMEOUT) == 0
     assert [it.blob for it in car.rig.records() if it.vehicle == car.name] == [b"blob"]
 
 
@@ -276,7 +276,7 @@ def test_a_drain_does_not_wait_for_the_rest_of_a_refused_publish(car: Car) -> No
     connection = car.join()
     connection.send(car.publish(bytes(100_000), topic="unknown")[:-1])
     car.steer("drain")
-    assert car.gateway.process.wait(PATIENCE) == 0
+    assert car.gateway.process.wait(TIMEOUT) == 0
 
 
 @waits
@@ -300,6 +300,6 @@ def test_a_stop_acknowledges_just_what_it_has_stored(car: Car) -> None:
     assert answers == acks(len(answers))
     busy.link.close()
     idle.link.close()
-    assert car.gateway.process.wait(PATIENCE) == 0
+    assert car.gateway.process.wait(TIMEOUT) == 0
     car.restart()
     assert car.blobs() == blobs[: len(answers)] != blobs

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.mqtt import Connection, props, user
 
 from .cases import holds, in_5, in_both, table, waits
@@ -127,7 +127,7 @@ def test_a_stop_ends_the_delay(car: Car) -> None:
     car.leave(connection, 0x04)
     connection.link.close()
     car.gateway.process.terminate()
-    assert car.gateway.process.wait(PATIENCE) == 0
+    assert car.gateway.process.wait(TIMEOUT) == 0
     car.restart()
     assert car.blobs() == [b"will"]
 
@@ -172,6 +172,6 @@ def test_a_stop_stores_more_wills_than_the_budget_holds(car: Car) -> None:
     for number in range(50):
         car.join(str(number), will=car.will(bytes(20_000)))
     car.gateway.process.terminate()
-    assert car.gateway.process.wait(PATIENCE) == 0
+    assert car.gateway.process.wait(TIMEOUT) == 0
     car.restart()
     assert len(car.blobs()) == 50

@@ -22,7 +22,7 @@ from support.gateway import Gateway, Serve
 from support.kafka import Broker, Record
 
 NO_KAFKA = ("--brokers", CLOSED_PORT)
-PATIENT = ("--ack-timeout", "50s")
+LONG_ACK_TIMEOUT = ("--ack-timeout", "50s")
 REPLICATED = ("--ack", "replicated")
 BOTH_SERVERS = pytest.mark.parametrize(
     "site", ["moto", pytest.param("seaweedfs", marks=pytest.mark.full)], indirect=True
@@ -48,7 +48,14 @@ class Site:
     def start(
         self, *flags: str | Path, faults: str = "", replacing: Gateway | None = None
     ) -> Gateway:
-        flags = ("--replica-store", self.url, "--replicate-after", "100ms", *PATIENT, *flags)
+        flags = (
+            "--replica-store",
+            self.url,
+            "--replicate-after",
+            "100ms",
+            *LONG_ACK_TIMEOUT,
+            *flags,
+        )
         env = self.bucket.env
         return self.serve(*flags, topic=self.topic, faults=faults, env=env, replacing=replacing)
 

@@ -13,7 +13,7 @@ from store.blobs import LARGE, ids_in_kafka, offer, post
 from store.modes import BOTH_MODES
 from store.moto_server import Moto
 from store.topics import limited_topic
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Gateway, Serve
 from support.http import ask
 from support.mqtt import DUP, PUBACK, PUBCOMP, PUBREC, V5, Connection, Packet, Packets, props
@@ -22,14 +22,14 @@ from test_grpc import append, refusal, request, stream
 
 from .site import NO_KAFKA, REPLICATED, Site, post_replicated
 
-IMPATIENT = ("--ack-timeout", "500ms")
+SHORT_ACK_TIMEOUT = ("--ack-timeout", "500ms")
 KEY = {"Idempotency-Key": "one"}
 
 
 def cut_off(site: Site, moto: Moto, *flags: str) -> Gateway:
     """A gateway that reaches neither Kafka nor the store."""
     moto.set_fault("refusing")
-    return site.start(*NO_KAFKA, *IMPATIENT, *flags)
+    return site.start(*NO_KAFKA, *SHORT_ACK_TIMEOUT, *flags)
 
 
 def let_the_store_return(gateway: Gateway, moto: Moto) -> None:
@@ -72,7 +72,7 @@ def test_a_retry_waits_for_the_first_blobs_second_copy(site: Site, moto: Moto) -
     assert gateway.refusals("unreplicated") == 3
     assert "AccessDenied" in gateway.status()["replica_error"]
 
-    gateway = site.start(*NO_KAFKA, *IMPATIENT, *REPLICATED, replacing=gateway)
+    gateway = site.start(*NO_KAFKA, *SHORT_ACK_TIMEOUT, *REPLICATED, replacing=gateway)
     assert offer(gateway, b"blob", headers=KEY).status == 503
     let_the_store_return(gateway, moto)
     last = offer(gateway, b"blob", headers=KEY).json()
@@ -90,7 +90,7 @@ def test_a_stuck_lane_does_not_hold_up_the_retry_of_another(serve: Serve) -> Non
 
 
 def test_a_hanging_store_holds_up_no_local_acknowledgement(site: Site, moto: Moto) -> None:
-    gateway = site.start(*NO_KAFKA, *IMPATIENT)
+    gateway = site.start(*NO_KAFKA, *SHORT_ACK_TIMEOUT)
     wait_for("a heartbeat", lambda: moto.count("PUT", gateway.status()["log_id"]))
     moto.set_fault("hanging")
     post(gateway, 1000)
@@ -149,7 +149,7 @@ def test_over_grpc(site: Site, moto: Moto) -> None:
 
 @contextmanager
 def session(gateway: Gateway, car: Packets) -> Iterator[Connection]:
-    with socket.create_connection(("127.0.0.1", gateway.mqtt_port), PATIENCE) as link:
+    with socket.create_connection(("127.0.0.1", gateway.mqtt_port), TIMEOUT) as link:
         connection = Connection(link, car.version)
         assert connection.ask(car.connect(clean=False, more=props(session_expiry=600))).code == 0
         yield connection

@@ -11,7 +11,7 @@ from store.blobs import resolve
 from store.commands import Pmgate
 from store.stores import Folder
 from store.test_fixtures import FIXTURES, listed_blobs
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Serve
 from support.kafka import Broker
 
@@ -27,7 +27,7 @@ def test_another_gateways_replica_is_delivered_whole(
     # Their records keep their old timestamps.
     new = [NewTopic(topic, num_partitions=1, config={"retention.ms": "-1"}) for topic in topics]
     for made in admin.create_topics(new).values():
-        made.result(PATIENCE)
+        made.result(TIMEOUT)
 
     stores = ["--replica-store", f"file://{tmp_path}/replicas", "--blob-store", blobs.url]
     rescue = ["rescue", "--json", "--brokers", broker.address, *stores]

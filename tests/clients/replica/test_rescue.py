@@ -11,7 +11,7 @@ from store.commands import kill, stop
 from store.modes import BOTH_MODES, EXACTLY_ONCE_FIRST
 from store.moto_server import Moto
 from store.topics import set_limit
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Gateway
 from support.http import ask
 
@@ -73,7 +73,7 @@ def test_the_origin_comes_back_in_the_middle_of_the_rescue(
         wait_for("the rescue to begin", site.in_kafka)
         origin = site.start("--delivery", delivery, *SLOWLY, replacing=origin)
         acked += [post_replicated(origin, 100, f"car-{number}") for number in range(3)]
-        assert rescuer.wait(PATIENCE) == 0
+        assert rescuer.wait(TIMEOUT) == 0
     origin.records()
     site.expect(acked, delivery)
     site.wait_for_empty_bucket()
@@ -93,7 +93,7 @@ def test_the_origin_lives_and_is_cut_off_from_the_store(
     command = site.rescue_command(log, *SLOWLY)
     with site.pmgate.running(*command, env=env, output=tmp_path / "out") as rescuer:
         with fleet(origin, [100]) as later:
-            assert rescuer.wait(PATIENCE) == 0
+            assert rescuer.wait(TIMEOUT) == 0
         origin.records()
     site.expect(acked + later, delivery)
     assert not site.objects()
@@ -116,7 +116,7 @@ def test_a_rescuer_that_froze_wakes_beside_its_successor(
             before = len(site.in_kafka())
             wait_for("the successor to deliver", lambda: len(site.in_kafka()) > before)
             first.send_signal(signal.SIGCONT)
-            assert (first.wait(PATIENCE), second.wait(PATIENCE)) == (0, 0)
+            assert (first.wait(TIMEOUT), second.wait(TIMEOUT)) == (0, 0)
     site.expect(acked)
     assert not site.objects()
 

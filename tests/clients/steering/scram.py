@@ -19,7 +19,7 @@ from confluent_kafka.admin._scram import (
     UserScramCredentialUpsertion,
 )
 
-from support import PATIENCE, ROOT, free_ports, wait_for
+from support import ROOT, TIMEOUT, free_ports, wait_for
 from support.credentials import Credentials
 from support.kafka import Broker
 
@@ -53,10 +53,10 @@ class ScramBroker:
         kind = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
         change = UserScramCredentialUpsertion(login.user, kind, login.password.encode())
         admin = AdminClient({"bootstrap.servers": self.plain.address})
-        admin.alter_user_scram_credentials([change])[login.user].result(PATIENCE)
+        admin.alter_user_scram_credentials([change])[login.user].result(TIMEOUT)
         # A broker applies the controller's changes in order, so it has the password by then.
         topic = self.plain.create_topic()
-        wait_for("the password", lambda: topic in admin.list_topics(timeout=PATIENCE).topics)
+        wait_for("the password", lambda: topic in admin.list_topics(timeout=TIMEOUT).topics)
         return login
 
     def deploy(self, deploy: Deploy, files: Files, **settings: Setting) -> Deployment:

@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Gateway
 
 from .relay import Relay, relay_to
@@ -19,7 +19,7 @@ class SlowUpload:
     outcome: Future[bool]
 
     def is_acknowledged(self) -> bool:
-        return self.outcome.result(PATIENCE)
+        return self.outcome.result(TIMEOUT)
 
     def finish(self) -> None:
         self.link.stalls_at = None

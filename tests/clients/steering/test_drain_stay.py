@@ -10,12 +10,12 @@ import pytest
 from store.blobs import offer, post
 from store.commands import Output, stop
 from store.topics import limited_topic
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Gateway, Serve
 from support.http import ask
 from support.kafka import Broker
-from tickets.tools import NARROW, Tools, in_topic, metric, park, post_many
-from tickets.ways import MQTT, WAYS, Sender
+from tracing.tools import NARROW, Tools, in_topic, metric, park, post_many
+from tracing.ways import MQTT, WAYS, Sender
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_a_plain_drain_ends_a_gateway_that_has_stayed(serve: Serve, tools: Tools
     wait_for("the drain", lambda: ask(gateway.admin, "POST", "/v1/drain?stay=true").status == 200)
     assert probes(gateway) == DRAINING
     tools.steer(gateway, "drain")
-    assert gateway.process.wait(PATIENCE) == 0
+    assert gateway.process.wait(TIMEOUT) == 0
 
 
 @pytest.mark.full
@@ -106,7 +106,7 @@ def test_with_parked_blobs_no_order_is_given(serve: Serve, tools: Tools, broker:
 
     tools.steer(gateway, "parked", "drop", parked.id)
     tools.steer(gateway, "drain", "--refuse-parked")
-    assert gateway.process.wait(PATIENCE) == 0
+    assert gateway.process.wait(TIMEOUT) == 0
 
 
 def test_a_blob_that_is_parked_during_the_drain_fails_the_command(

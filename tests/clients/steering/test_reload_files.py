@@ -23,7 +23,7 @@ def replace_with_pipe(site: Deployment) -> None:
 
 
 def with_line(line: str) -> Callable[[Deployment], None]:
-    """The file also has a sound change, which must not take effect either."""
+    """The file also has a valid change, which must not take effect either."""
     return lambda site: site.write(f"{line}\n" + toml(site.settings | {"max_body": "20KB"}))
 
 
@@ -207,12 +207,12 @@ def test_no_secret_is_shown_by_a_good_reload_or_a_bad_one(deploy: Deploy) -> Non
     changed = re.split("changed: |, |\n", site.wait_for_line("reloaded the settings"))
     assert {"kafka", "tokens"} <= set(changed)
 
-    sound = toml(site.settings)
+    valid = toml(site.settings)
     for flawed in f'"{secret}', secret, f'["{secret}"', f'"{secret}" "', f'"{secret}\\q"':
-        site.write(sound.replace(f'"{secret}"', flawed))
+        site.write(valid.replace(f'"{secret}"', flawed))
         site.hang_up()
         shown.append(site.gateway.status()["reload_error"])
-    site.write(sound)
+    site.write(valid)
     site.secrets.swap({"properties": f"sasl.password {secret}\n"})
     site.hang_up()
     shown.append(site.gateway.status()["reload_error"])

@@ -12,7 +12,7 @@ from unittest.mock import ANY
 import grpc
 import pytest
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Gateway, Serve
 from support.http import Request
 from support.kafka import Broker
@@ -41,7 +41,7 @@ def wait_until_read(gateway: Gateway, figure: str) -> None:
 
 def assert_cut(site: Deployment, vehicle: str, protocol: str) -> None:
     """The gateway exits, has stored nothing, and names the vehicle in both its logs."""
-    assert site.gateway.process.wait(PATIENCE) == 0
+    assert site.gateway.process.wait(TIMEOUT) == 0
     [refusal] = site.events("refused")
     found = [refusal.get(it) for it in ("vehicle", "stream", "protocol", "reason")]
     assert found == [vehicle, "telemetry", protocol, "stopping"]
@@ -67,7 +67,7 @@ def test_3_mb_at_200_kb_a_second_finish_through_a_sigterm_given_the_grace(
         assert not any(it.outcome.done() for it in uploads)
         for upload in uploads:
             upload.finish()
-        assert site.gateway.process.wait(PATIENCE) == 0
+        assert site.gateway.process.wait(TIMEOUT) == 0
 
     found = sorted((it.vehicle, it.blob == blob) for it in broker.read(topic))
     assert found == [("grpc", True), ("http", True), ("mqtt", True)]
@@ -87,7 +87,7 @@ def test_idle_connections_do_not_use_up_the_grace(deploy: Deploy, number: int) -
         for address in ports.address, ports.mqtt_address:
             cleanup.enter_context(ports.connect(address))
         site.gateway.process.send_signal(number)
-        assert site.gateway.process.wait(PATIENCE) == 0
+        assert site.gateway.process.wait(TIMEOUT) == 0
     assert [it.blob for it in site.gateway.broker.read(site.gateway.topic)] == sent
     assert "cut the upload" not in site.log()
     assert site.events("refused") == []
@@ -161,7 +161,7 @@ def test_staged_and_resumable_uploads_finish_within_the_grace(
         for request in requests:
             request.send(blob[start : start + 4_000])
     assert [it.answer().status for it in requests] == [202, 204]
-    assert site.gateway.process.wait(PATIENCE) == 0
+    assert site.gateway.process.wait(TIMEOUT) == 0
     assert len(site.gateway.broker.read(site.gateway.topic)) == 2
     assert [it.read_bytes() == blob for it in tmp_path.rglob("*") if it.is_file()] == [True, True]
 

@@ -14,7 +14,7 @@ from typing import Any
 import grpc
 import pytest
 
-from support import PATIENCE, ROOT, mqtt
+from support import ROOT, TIMEOUT, mqtt
 from support.gateway import Gateway
 
 sys.path.append(str(ROOT / "api"))
@@ -35,7 +35,7 @@ class Ports:
 
     def connect(self, address: str) -> socket.socket:
         host, port = address.split(":")
-        link = socket.create_connection((host, int(port)), PATIENCE)
+        link = socket.create_connection((host, int(port)), TIMEOUT)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if not self.authorities:
             return link
@@ -103,7 +103,7 @@ class Grpc(Vehicle):
     def offer(self, blob: bytes, stream: str = "telemetry") -> bool:
         if self._answers is None:
             self._answers = services.IngestStub(self._channel).AppendStream(
-                iter(self._requests.get, None), metadata=self._metadata, timeout=5 * PATIENCE
+                iter(self._requests.get, None), metadata=self._metadata, timeout=5 * TIMEOUT
             )
         self._requests.put(messages.AppendRequest(vehicle=self.name, stream=stream, payload=blob))
         try:

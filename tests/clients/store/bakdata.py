@@ -3,7 +3,7 @@
 import subprocess
 from collections.abc import Mapping
 
-from support import PATIENCE, ROOT
+from support import ROOT, TIMEOUT
 from support.gateway import Gateway
 
 from .blobs import Blob
@@ -32,5 +32,5 @@ def deserialized(gateway: Gateway, settings: Mapping[str, str], heap: str = "512
     command += [f"bootstrap.servers={gateway.broker.address}"]
     command += [f"{name}={value}" for name, value in settings.items()]
     env = environment({"AWS_EC2_METADATA_DISABLED": "true"})
-    lines = subprocess.check_output(command, text=True, env=env, timeout=5 * PATIENCE).splitlines()
+    lines = subprocess.check_output(command, text=True, env=env, timeout=5 * TIMEOUT).splitlines()
     return [Blob(id, car, int(size), sha256) for id, car, size, sha256 in map(str.split, lines)]

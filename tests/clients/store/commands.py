@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.gateway import SETTINGS, Gateway
 
 from .blobs import Blob
@@ -58,7 +58,7 @@ class Pmgate:
             env=environment(env or {}),
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
         assert done.returncode == exits, done.stdout + done.stderr
         return Output(done.stdout, done.stderr)
@@ -95,4 +95,4 @@ def kill(gateway: Gateway) -> None:
 
 def stop(gateway: Gateway) -> None:
     gateway.process.terminate()
-    assert gateway.process.wait(PATIENCE) == 0
+    assert gateway.process.wait(TIMEOUT) == 0

@@ -10,7 +10,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.kafka import Broker
 
 from .blobs import BACKED
@@ -35,7 +35,7 @@ class Topic:
         )
 
     def consume(self, *flags: Argument, exits: int = 0) -> Output:
-        assert self.producer.flush(PATIENCE) == 0
+        assert self.producer.flush(TIMEOUT) == 0
         source = ["--brokers", self.broker.address, "--topic", self.name]
         return self.pmgate.run("consume", *source, *flags, exits=exits)
 
@@ -66,21 +66,21 @@ def test_a_repeat_of_an_id_is_dropped(topic: Topic) -> None:
 def test_every_partition_is_read_to_its_end_and_no_group_is_joined(topic: Topic) -> None:
     topic = replace(topic, name=f"{topic.name}-wide")
     admin = AdminClient({"bootstrap.servers": topic.broker.address})
-    admin.create_topics([NewTopic(topic.name, num_partitions=5)])[topic.name].result(PATIENCE)
-    groups = {it.group_id for it in admin.list_consumer_groups().result(PATIENCE).valid}
+    admin.create_topics([NewTopic(topic.name, num_partitions=5)])[topic.name].result(TIMEOUT)
+    groups = {it.group_id for it in admin.list_consumer_groups().result(TIMEOUT).valid}
     for number in range(40):
         topic.send(f"id-{number}", b"blob", f"car-{number % 4}")
 
     lines = topic.consume("--json").lines()
     assert sorted(line["id"] for line in lines) == sorted(f"id-{n}" for n in range(40))
     assert 1 < len({line["partition"] for line in lines}) < 5
-    assert {it.group_id for it in admin.list_consumer_groups().result(PATIENCE).valid} == groups
+    assert {it.group_id for it in admin.list_consumer_groups().result(TIMEOUT).valid} == groups
 
 
 def test_only_committed_records_are_read(topic: Topic) -> None:
     producer = Producer({"bootstrap.servers": topic.broker.address, "transactional.id": topic.name})
     topic = replace(topic, producer=producer)
-    producer.init_transactions(PATIENCE)
+    producer.init_transactions(TIMEOUT)
     for id, end in [
         ("aborted", producer.abort_transaction),
         ("committed", producer.commit_transaction),
@@ -88,11 +88,11 @@ def test_only_committed_records_are_read(topic: Topic) -> None:
     ]:
         producer.begin_transaction()
         topic.send(id, b"blob")
-        producer.flush(PATIENCE)
+        producer.flush(TIMEOUT)
         if end:
-            end(PATIENCE)
+            end(TIMEOUT)
     assert topic.consume("--json").ids() == ["committed"]
-    producer.abort_transaction(PATIENCE)
+    producer.abort_transaction(TIMEOUT)
 
 
 def test_no_vehicle_id_or_file_name_leads_out_of_the_folder(topic: Topic, tmp_path: Path) -> None:

@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from support import PATIENCE, ROOT
+from support import ROOT, TIMEOUT
 from support.gateway import Gateway, running_gateway
 from support.kafka import Broker
 from support.tus import Upload
@@ -74,7 +74,7 @@ def test_its_blobs_are_delivered_and_its_uploads_resume(
     admin = AdminClient({"bootstrap.servers": broker.address})
     # Its records keep their old timestamps.
     topic = NewTopic(name, num_partitions=1, config={"retention.ms": "-1"})
-    admin.create_topics([topic])[name].result(PATIENCE)
+    admin.create_topics([topic])[name].result(TIMEOUT)
 
     with ExitStack() as gateways:
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.gateway import Gateway, Serve
 from support.http import Request
 
@@ -25,7 +25,7 @@ from .servers import running_seaweedfs
 
 pytestmark = pytest.mark.full
 
-LONG_PATIENCE = 5 * PATIENCE
+LONG_TIMEOUT = 5 * TIMEOUT
 MEMORY_BOUND = 200 * MIB
 # The longest array that Java's own library makes.
 JAVA_ARRAY = 2**31 - 9
@@ -76,9 +76,9 @@ def post_in_pieces(gateway: Gateway, size: int) -> Blob:
 def carry(gateway: Gateway, size: int) -> list[Blob]:
     """Delivers a blob of this size between two small ones."""
     sent = [post(gateway, b"\0before"), post_in_pieces(gateway, size), post(gateway, b"\0after")]
-    deadline = time.monotonic() + LONG_PATIENCE
+    deadline = time.monotonic() + LONG_TIMEOUT
     while gateway.status()["backlog_records"]:
-        assert time.monotonic() < deadline, f"waited {LONG_PATIENCE} s for the upload"
+        assert time.monotonic() < deadline, f"waited {LONG_TIMEOUT} s for the upload"
         time.sleep(0.1)
     wait_for_empty_staging(gateway)
     return sent
@@ -98,7 +98,7 @@ def test_a_blob_of_2_gib_crosses_the_gateway_and_consume_in_bounded_memory(
         pmgate.running("consume", "--json", *flags, env=bucket.env, output=output) as consume,
         anonymous_memory(consume) as of_consume,
     ):
-        assert consume.wait(LONG_PATIENCE) == 0
+        assert consume.wait(LONG_TIMEOUT) == 0
     assert Output(output.read_text(), "").files() == sent
 
     print(f"Peak MiB: gateway {max(of_gateway) / MIB:.0f}, consume {max(of_consume) / MIB:.0f}")

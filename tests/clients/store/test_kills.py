@@ -11,7 +11,7 @@ from http.client import HTTPException
 
 import pytest
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Gateway, Serve
 from support.http import ask
 from support.tus import acknowledged, endpoint
@@ -56,7 +56,7 @@ def steer(gateway: Gateway, order: str) -> None:
 
 
 def wait_for_its_kill(gateway: Gateway) -> None:
-    assert gateway.process.wait(PATIENCE) == -signal.SIGKILL
+    assert gateway.process.wait(TIMEOUT) == -signal.SIGKILL
 
 
 def expect_all_in_order(gateway: Gateway, bucket: Bucket, sent: list[Blob]) -> None:

@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Gateway, Serve
 from support.http import Answer, Request, ask
 
@@ -24,7 +24,7 @@ def answer_to_the_head(gateway: Gateway, length: int) -> Answer:
 
 
 def status_of_chunked(gateway: Gateway, size: int) -> int:
-    with closing(HTTPConnection(gateway.address, timeout=PATIENCE)) as connection:
+    with closing(HTTPConnection(gateway.address, timeout=TIMEOUT)) as connection:
         connection.request("POST", TARGET, iter([bytes(size)]))
         return connection.getresponse().status
 

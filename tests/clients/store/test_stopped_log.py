@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Gateway, Serve, running_gateway
 
 from .blobs import (
@@ -118,6 +118,6 @@ def test_another_host_drains_a_copy_of_the_state_directory(
         binary, tmp_path, broker, topic, *flags, faults="", env=bucket.env
     ) as gateway:
         pmgate.steer(gateway, "drain")
-        assert gateway.process.wait(PATIENCE) == 0
+        assert gateway.process.wait(TIMEOUT) == 0
         assert staging_files(gateway) == []
     assert [resolve(record, bucket) for record in broker.read(topic)] == dead.blobs

@@ -9,7 +9,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from support import PATIENCE, ROOT
+from support import ROOT, TIMEOUT
 from support.gateway import Gateway, Serve
 from support.mqtt_clients import VERSIONS, Options, Paho
 
@@ -30,21 +30,21 @@ def by_curl(gateway: Gateway, flags: list[str], content: bytes, file: Path) -> B
     file.write_bytes(content)
     command = ["curl", "--silent", "--show-error", "--fail-with-body", *flags]
     command += ["--upload-file", str(file), f"{gateway.url}/v1/vehicles/car/telemetry"]
-    answer = json.loads(subprocess.check_output(command, timeout=PATIENCE))
+    answer = json.loads(subprocess.check_output(command, timeout=TIMEOUT))
     return Blob.of(answer["id"], "car", content)
 
 
 def by_grpc_stream(gateway: Gateway, contents: list[bytes]) -> list[Blob]:
     requests = (messages.AppendRequest(vehicle="car", payload=it) for it in contents)
     with grpc.insecure_channel(gateway.address) as channel:
-        answers = services.IngestStub(channel).AppendStream(requests, timeout=PATIENCE)
+        answers = services.IngestStub(channel).AppendStream(requests, timeout=TIMEOUT)
         return [Blob.of(a.id, "car", it) for a, it in zip(answers, contents, strict=True)]
 
 
 def by_grpc(gateway: Gateway, content: bytes) -> Blob:
     request = messages.AppendRequest(vehicle="car", payload=content)
     with grpc.insecure_channel(gateway.address) as channel:
-        answer = services.IngestStub(channel).Append(request, timeout=PATIENCE)
+        answer = services.IngestStub(channel).Append(request, timeout=TIMEOUT)
     return Blob.of(answer.id, "car", content)
 
 

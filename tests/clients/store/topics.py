@@ -7,7 +7,7 @@ from confluent_kafka.admin._acl import AclBinding, AclOperation, AclPermissionTy
 from confluent_kafka.admin._config import AlterConfigOpType, ConfigEntry, ConfigResource
 from confluent_kafka.admin._resource import ResourcePatternType, ResourceType
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.kafka import Broker
 
 SETTING = "max.message.bytes"
@@ -26,7 +26,7 @@ def set_limit(broker: Broker, topic: str, limit: int) -> None:
     admin = AdminClient({"bootstrap.servers": broker.address})
     entry = ConfigEntry(SETTING, str(limit), incremental_operation=AlterConfigOpType.SET)
     resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[entry])
-    admin.incremental_alter_configs([resource])[resource].result(PATIENCE)
+    admin.incremental_alter_configs([resource])[resource].result(TIMEOUT)
     wait_for("the new limit", lambda: _limit(admin, topic) == limit)
 
 
@@ -37,10 +37,10 @@ def hide_limit(broker: Broker, topic: str) -> None:
     operations = [AclOperation.READ, AclOperation.WRITE]
     rights = [AclBinding(*subject, it, AclPermissionType.ALLOW) for it in operations]
     for answer in admin.create_acls(rights).values():
-        answer.result(PATIENCE)
+        answer.result(TIMEOUT)
     wait_for("the limit to be hidden", lambda: _limit(admin, topic) is None)
 
 
 def _limit(admin: AdminClient, topic: str) -> int | None:
     [answer] = admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic)]).values()
-    return None if answer.exception(PATIENCE) else int(answer.result()[SETTING].value)
+    return None if answer.exception(TIMEOUT) else int(answer.result()[SETTING].value)

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parents[3]
 # Seconds. Only a test that fails waits this long.
-PATIENCE = 60
+TIMEOUT = 60
 # Two runs side by side each have ports of their own.
 FIRST_PORT = int(os.environ.get("TEST_FIRST_PORT", 10_000))
 
@@ -20,9 +20,9 @@ Found = TypeVar("Found")
 
 def wait_for(what: str, look: Callable[[], Found | None]) -> Found:
     """Returns the first true result of `look`."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (found := look()):
-        assert time.monotonic() < deadline, f"waited {PATIENCE} s for {what}"
+        assert time.monotonic() < deadline, f"waited {TIMEOUT} s for {what}"
         time.sleep(0.02)
     return found
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from typing import Any
 
-from support import PATIENCE
+from support import TIMEOUT
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Request:
     ) -> None:
         declared = {} if "Transfer-Encoding" in headers else {"Content-Length": str(length)}
         self._method, self._target = method, target
-        self._connection = HTTPConnection(address, timeout=PATIENCE)
+        self._connection = HTTPConnection(address, timeout=TIMEOUT)
         self._connection.putrequest(method, target, skip_host="Host" in headers)
         for name, value in {**declared, **headers}.items():
             self._connection.putheader(name, value)

@@ -14,7 +14,7 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from support import PATIENCE, ROOT, free_ports, wait_for
+from support import ROOT, TIMEOUT, free_ports, wait_for
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,15 @@ class Broker:
         """It has one partition, so that its records have one order."""
         name = f"topic-{uuid.uuid4().hex[:12]}"
         topic = NewTopic(name, num_partitions=1, config=settings or {})
-        self._admin.create_topics([topic])[name].result(PATIENCE)
+        self._admin.create_topics([topic])[name].result(TIMEOUT)
         return name
 
     def delete_topic(self, topic: str) -> None:
-        self._admin.delete_topics([topic])[topic].result(PATIENCE)
+        self._admin.delete_topics([topic])[topic].result(TIMEOUT)
         wait_for("the topic to go", lambda: topic not in self.topics())
 
     def topics(self) -> set[str]:
-        return set(self._admin.list_topics(timeout=PATIENCE).topics)
+        return set(self._admin.list_topics(timeout=TIMEOUT).topics)
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -69,7 +69,7 @@ class Broker:
             # With OFFSET_BEGINNING, the client would wait half a second before it asks.
             consumer.assign([TopicPartition(topic, partition, 0)])
             while True:
-                message = consumer.poll(PATIENCE)
+                message = consumer.poll(TIMEOUT)
                 assert message is not None, f"Kafka did not answer for {topic}"
                 if error := message.error():
                     assert error.code() == KafkaError._PARTITION_EOF, error

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tusclient.client import TusClient
 
-from support import PATIENCE
+from support import TIMEOUT
 
 # The endpoint's URL, the file, and the most bytes in one request.
 Client = Callable[[str, Path, int], str]
 RETRY_MS = 100
-RETRIES = PATIENCE * 1000 // RETRY_MS
+RETRIES = TIMEOUT * 1000 // RETRY_MS
 
 
 def tuspy(url: str, file: Path, chunk: int, **options: object) -> str:
@@ -30,4 +30,4 @@ def tus_js(url: str, file: Path, chunk: int, **options: object) -> str:
     options |= {"endpoint": url, "chunkSize": chunk, "retryDelays": [RETRY_MS] * RETRIES}
     script = Path(__file__).with_name("js") / "upload.js"
     command: list[str | Path] = ["node", script, file, json.dumps(options)]
-    return subprocess.check_output(command, text=True, timeout=PATIENCE).strip()
+    return subprocess.check_output(command, text=True, timeout=TIMEOUT).strip()

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.http import Answer
 
 
@@ -13,7 +13,7 @@ def curl(version: str, method: str, url: str, *options: str | Path, body: bytes 
     command += ["--http2-prior-knowledge" if in_clear else f"--http{version}"]
     command += ["--head"] if method == "HEAD" else ["--include", "--request", method]
     command += ["--data-binary", "@-"] if body else []
-    rest = subprocess.check_output(command, input=body, timeout=PATIENCE)
+    rest = subprocess.check_output(command, input=body, timeout=TIMEOUT)
     status = 100
     while status == 100:
         head, rest = rest.split(b"\r\n\r\n", 1)

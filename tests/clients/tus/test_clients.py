@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Gateway, Serve
 from support.link import Link, link_to
 
@@ -70,7 +70,7 @@ def test_a_client_resumes_after_a_kill(
         upload = thread.submit(client, url(link, car), large_file, chunk)
         wait_for_kill(car.gateway, upload)
         car.gateway = serve(*flags, replacing=car.gateway)
-        blob_id = upload.result(PATIENCE)
+        blob_id = upload.result(TIMEOUT)
     assert link.bytes_up < len(large) + chunk
     car.assert_arrived((blob_id, large))
     wait_until_nothing_is_staged(car.gateway)
@@ -116,7 +116,7 @@ def test_a_kill_before_the_last_answer_does_not_store_the_blob_twice(
         upload = thread.submit(client, url(link, car), blob_file, len(blob))
         wait_for_kill(car.gateway, upload)
         car.gateway = serve(*flags, replacing=car.gateway)
-        blob_id = upload.result(PATIENCE)
+        blob_id = upload.result(TIMEOUT)
     car.gateway.steer("resume")
     assert link.bytes_up < len(blob) + HEADS
     car.assert_arrived((blob_id, blob))
@@ -136,7 +136,7 @@ def test_a_client_waits_for_room_in_the_log_and_sends_no_byte_twice(
         refused = car.gateway.refusals("log_full")
         wait_for("three more refusals", lambda: car.gateway.refusals("log_full") >= refused + 3)
         car.gateway.steer("resume")
-        blob_id = upload.result(PATIENCE)
+        blob_id = upload.result(TIMEOUT)
     assert link.bytes_up < len(blob) + HEADS
     car.assert_arrived((blob_id, blob))
     wait_until_nothing_is_staged(car.gateway)

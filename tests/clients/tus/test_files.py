@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.gateway import Serve
 from support.tus import acknowledged
 
@@ -88,7 +88,7 @@ def test_no_credential_and_no_header_of_the_gateway_can_be_passed_on(
     name: str, binary: Path, tmp_path: Path
 ) -> None:
     command: list[str | Path] = [binary, "config", "check", "--pass-header", name]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=TIMEOUT)
     assert done.returncode == 2
     assert "--pass-header" in done.stderr
     assert name.lower() in done.stderr.lower()

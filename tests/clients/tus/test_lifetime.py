@@ -6,7 +6,7 @@ from email.utils import parsedate_to_datetime
 
 import pytest
 
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Serve
 from support.http import Answer, ask
 from support.tus import acknowledged, content_digest, metadata
@@ -104,7 +104,7 @@ def test_a_damaged_upload_is_never_delivered(damage: str, serve: Serve, blob: by
 def test_an_upload_expires_a_day_after_its_latest_bytes_by_default(car: Car) -> None:
     created = car.uploads.post(8)
     for answer in created, car.uploads.upload_in(created).patch(0, b"some"):
-        assert expiry(answer) == pytest.approx(time.time() + 24 * 3600, abs=PATIENCE)
+        assert expiry(answer) == pytest.approx(time.time() + 24 * 3600, abs=TIMEOUT)
 
 
 def test_only_new_bytes_put_off_the_expiry(serve: Serve) -> None:
@@ -147,7 +147,7 @@ def test_a_drain_repeats_acknowledgements_and_waits_for_no_unfinished_upload(ser
     assert car.uploads.post(4).status == unfinished.patch(4, b"more").status == 503
     assert acknowledged(finished.ask("HEAD"), 4) == blob_id
     car.gateway.steer("resume")
-    assert car.gateway.process.wait(PATIENCE) == 0
+    assert car.gateway.process.wait(TIMEOUT) == 0
     assert [it.blob for it in car.gateway.broker.read(car.gateway.topic)] == [b"blob"]
 
 
@@ -159,7 +159,7 @@ def test_a_drain_lets_a_patch_under_way_finish_its_upload(serve: Serve, blob: by
     assert ask(car.gateway.admin, "POST", "/v1/drain").status == 202
     request.send(blob[1000:])
     blob_id = acknowledged(request.answer(), len(blob))
-    assert car.gateway.process.wait(PATIENCE) == 0
+    assert car.gateway.process.wait(TIMEOUT) == 0
     [record] = car.gateway.broker.read(car.gateway.topic)
     assert record.headers["pmgate-id"] == blob_id
 

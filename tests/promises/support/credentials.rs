@@ -207,7 +207,7 @@ impl Card {
     }
 }
 
-/// Sound claims for `vehicle`, with `changes` applied. A null removes a claim.
+/// Valid claims for `vehicle`, with `changes` applied. A null removes a claim.
 pub fn claims(vehicle: &str, changes: Value) -> Value {
     let mut claims =
         json!({ "sub": vehicle, "iss": "maker", "aud": "pmgate", "exp": unix_seconds() + 3600 });

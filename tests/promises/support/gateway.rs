@@ -15,8 +15,7 @@ use ureq::Agent;
 use ureq::http::{HeaderMap, Response};
 
 use super::{
-    Acked, Door, PATIENCE, blob, run, scratch, seeded, signal, spawn, tethered, wait_for,
-    wait_until,
+    Acked, Door, TIMEOUT, blob, run, scratch, seeded, signal, spawn, tethered, wait_for, wait_until,
 };
 
 pub fn pmgate(arguments: &str) -> Command {
@@ -224,7 +223,7 @@ impl Answer {
 impl Gateway {
     fn new(process: Child, output: PathBuf, (url, admin): (String, String)) -> Self {
         let config = Agent::config_builder().http_status_as_error(false).proxy(None);
-        let config = config.timeout_global(Some(PATIENCE)).max_idle_connections_per_host(16);
+        let config = config.timeout_global(Some(TIMEOUT)).max_idle_connections_per_host(16);
         Self { process, output, url, admin, agent: config.build().into() }
     }
 
@@ -269,7 +268,7 @@ impl Gateway {
     }
 
     /// The same, trying again after a 503.
-    pub fn store_patiently(&self, count: usize, len: usize) -> Vec<Acked> {
+    pub fn store_with_retries(&self, count: usize, len: usize) -> Vec<Acked> {
         (0..count)
             .map(|number| {
                 wait_for("room", || self.try_store(&format!("car-{}", number % 5), len).ok())

@@ -20,7 +20,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 
-use super::{PATIENCE, scratch, spawn, tethered, wait_for, wait_until};
+use super::{TIMEOUT, scratch, spawn, tethered, wait_for, wait_until};
 pub use pair::{Network, Pair};
 pub use topic::{Message, Topic};
 
@@ -150,14 +150,14 @@ impl Broker {
     pub fn create(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Topic {
         let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
         topic.config = settings.to_vec();
-        let created = pollster::block_on(self.admin().create_topics([&topic], &patiently()));
+        let created = pollster::block_on(self.admin().create_topics([&topic], &with_timeouts()));
         created.unwrap().remove(0).unwrap();
         Topic { brokers: self.address(), name: name.to_owned(), partitions }
     }
 
     pub fn alter(&self, topic: &Topic, name: &str, value: &str) {
         let change = AlterConfig::new(ResourceSpecifier::Topic(&topic.name)).set(name, value);
-        pollster::block_on(self.admin().alter_configs([&change], &patiently()))
+        pollster::block_on(self.admin().alter_configs([&change], &with_timeouts()))
             .unwrap()
             .remove(0)
             .unwrap();
@@ -167,7 +167,8 @@ impl Broker {
     pub fn setting(&self, topic: &str, name: &str) -> String {
         let (admin, resource) = (self.admin(), ResourceSpecifier::Topic(topic));
         wait_for("the topic's settings", || {
-            let described = pollster::block_on(admin.describe_configs([&resource], &patiently()));
+            let described =
+                pollster::block_on(admin.describe_configs([&resource], &with_timeouts()));
             described.ok()?.pop()?.ok()?.get(name)?.value.clone()
         })
     }
@@ -221,8 +222,8 @@ fn tool(class: &str, brokers: &str) -> Command {
     command
 }
 
-fn patiently() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
+fn with_timeouts() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
 }
 
 fn client(brokers: &str) -> ClientConfig {

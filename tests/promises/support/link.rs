@@ -16,13 +16,13 @@ use tokio_rustls::rustls::{ClientConfig, HandshakeKind};
 use tonic::{Code, Status};
 use ureq::http::{HeaderMap, Request};
 
-use super::{Answer, Gateway, PATIENCE};
+use super::{Answer, Gateway, TIMEOUT};
 
 #[track_caller]
 fn finish<T>(step: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<Runtime> =
         LazyLock::new(|| Builder::new_multi_thread().enable_all().build().unwrap());
-    let outcome = RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, step).await });
+    let outcome = RUNTIME.block_on(async { tokio::time::timeout(TIMEOUT, step).await });
     outcome.expect("the gateway answers")
 }
 

@@ -34,12 +34,12 @@ use tempfile::TempDir;
 /// The usual size of a blob.
 pub const BLOB: usize = 245_760;
 /// Long enough for a busy machine. No passing test waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Polls until `probe` finds something.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(found) = probe() {
             return found;

@@ -1,13 +1,13 @@
-//! HTTP/1.1 on a bare socket, for requests that no sound client would send.
+//! HTTP/1.1 on a bare socket, for requests that no correct client would send.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use super::{Gateway, PATIENCE};
+use super::{Gateway, TIMEOUT};
 
 pub fn connect(gateway: &Gateway) -> TcpStream {
     let socket = TcpStream::connect(gateway.address()).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket
 }
 

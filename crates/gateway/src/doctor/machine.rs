@@ -22,7 +22,7 @@ pub(super) fn examine(settings: &Settings, findings: &mut Findings) {
     match preview_open(&settings.storage) {
         Ok(found) => findings.ok("log", format!("{} {found}", settings.storage.log.display())),
         Err(problem) => {
-            findings.flag(Fail, "log", problem, "The gateway does not start until this is mended.")
+            findings.flag(Fail, "log", problem, "The gateway does not start until this is fixed.")
         }
     }
     numa(settings, findings);
@@ -98,7 +98,7 @@ fn media(Settings { storage, limits, .. }: &Settings, findings: &mut Findings) {
 fn numa(settings: &Settings, findings: &mut Findings) {
     match (host::node_count(), host::node_of(&settings.storage.log), settings.numa_node) {
         (.., Some(NumaNode::Number(node))) if host::cpus_of(node).is_err() => {
-            findings.flag(Fail, "numa", format!("there is no node {node}"), "Mend --numa-node.");
+            findings.flag(Fail, "numa", format!("there is no node {node}"), "Correct --numa-node.");
         }
         (..=1, ..) => findings.ok("numa", "this host has one node"),
         (_, None, _) => findings.ok("numa", "the log's device is on no node"),

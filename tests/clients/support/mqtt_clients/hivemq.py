@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from queue import SimpleQueue
 
-from support import PATIENCE, ROOT
+from support import ROOT, TIMEOUT
 from support.mqtt_clients.client import Listener, Options, Publish
 
 
@@ -37,7 +37,7 @@ class HiveMq:
     def publish_once(self, options: Options, blob: bytes) -> str | None:
         message = _OneMessage(blob)
         with self._connection(options, message, reconnect=False):
-            return message.outcome.get(timeout=PATIENCE)
+            return message.outcome.get(timeout=TIMEOUT)
 
     @contextmanager
     def stay_connected(self, options: Options, listener: Listener) -> Iterator[None]:

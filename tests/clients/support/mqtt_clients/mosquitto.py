@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.mqtt_clients.client import Listener, Options
 
 _LAST_ANSWER = re.compile(rb"received PUB(?:ACK|COMP) \(Mid: (\d+), RC:(\d+)\)")
@@ -31,7 +31,7 @@ def _command(options: Options) -> list[str | Path]:
 class MosquittoPub:
     def publish_once(self, options: Options, blob: bytes) -> str | None:
         command = [*_command(options), "--stdin-file"]
-        done = subprocess.run(command, input=blob, capture_output=True, timeout=PATIENCE)
+        done = subprocess.run(command, input=blob, capture_output=True, timeout=TIMEOUT)
         # After a negative acknowledgement it warns, and exits with 0.
         if done.returncode or done.stderr:
             return f"exit code {done.returncode}: {done.stderr.decode()}"

@@ -10,7 +10,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.mqtt_clients.client import Listener, Options
 
 
@@ -66,7 +66,7 @@ class Paho:
         client.on_publish = lambda _client, _data, _id, reason, _: outcomes.put(_failure(reason))
         client.on_disconnect = lambda *_: outcomes.put("The connection was lost")
         with _running(client):
-            return outcomes.get(timeout=PATIENCE)
+            return outcomes.get(timeout=TIMEOUT)
 
     @contextmanager
     def stay_connected(self, options: Options, listener: Listener) -> Iterator[None]:

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rdkafka::admin::{NewTopic, TopicReplication};
 
-use super::{Broker, Topic, lasting_folder, patiently};
+use super::{Broker, Topic, lasting_folder, with_timeouts};
 use crate::support::{Relay, scratch, wait_until};
 
 /// Further tests wait for their turn.
@@ -91,7 +91,10 @@ impl Pair {
         let mut topic = NewTopic::new(name, partitions, TopicReplication::Variable(&replicas));
         topic.config = settings.to_vec();
         let admin = self.brokers[0].admin();
-        pollster::block_on(admin.create_topics([&topic], &patiently())).unwrap().remove(0).unwrap();
+        pollster::block_on(admin.create_topics([&topic], &with_timeouts()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
         let topic = Topic { brokers: self.brokers[0].address(), name: name.to_owned(), partitions };
         // Or a test that counts requests would count those that came too early.
         topic.wait_for_leaders();
@@ -102,7 +105,7 @@ impl Pair {
     pub fn delete(&self, topic: &Topic) {
         let before = self.ids_on_disk(topic);
         let admin = self.brokers[0].admin();
-        let deleted = pollster::block_on(admin.delete_topics(&[&topic.name], &patiently()));
+        let deleted = pollster::block_on(admin.delete_topics(&[&topic.name], &with_timeouts()));
         deleted.unwrap().remove(0).unwrap();
         wait_until("the brokers to drop the topic", || {
             self.ids_on_disk(topic).iter().all(|id| !before.contains(id))

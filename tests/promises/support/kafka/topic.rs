@@ -9,7 +9,7 @@ use rdkafka::message::Headers;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use super::{client, tool};
-use crate::support::{Acked, PATIENCE, run, wait_for, wait_until};
+use crate::support::{Acked, TIMEOUT, run, wait_for, wait_until};
 
 /// After this long it is worth starting Java, to ask whether a transaction will end at all.
 const USUAL_COMMIT: Duration = Duration::from_secs(2);
@@ -54,7 +54,7 @@ impl Topic {
 
         let (mut messages, mut ended) = (Vec::new(), HashSet::new());
         while ended.len() < self.partitions as usize {
-            match consumer.poll(PATIENCE).expect("the topic has an end") {
+            match consumer.poll(TIMEOUT).expect("the topic has an end") {
                 Err(KafkaError::PartitionEOF(partition)) => drop(ended.insert(partition)),
                 Err(error) => eprintln!("while reading {}: {error}", self.name),
                 Ok(message) => {
@@ -81,7 +81,7 @@ impl Topic {
         let consumer = self.consumer("read_committed");
         self.assign_to(&consumer);
         let mut missing = HashSet::<_>::from_iter(acked.iter().map(|blob| blob.id.as_bytes()));
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !missing.is_empty() {
             let count = missing.len();
             assert!(Instant::now() < deadline, "{count} of {} blobs did not come", acked.len());

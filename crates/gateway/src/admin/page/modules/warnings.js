@@ -33,7 +33,7 @@ export function warningsOf(status) {
     error('jwks_error', 'warn', 'No fresh keys for JWTs'),
     when(status.draining, 'warn', 'Draining', 'This gateway accepts nothing more, and delivers its backlog before it goes.'),
     when(!status.durable, 'warn', 'Not durable', 'An acknowledged blob survives a crash, but not a power cut: the media is emulated or in volatile memory.'),
-    when(status.damaged_slots, 'warn', 'Damage mended', `Bad copies of the superblock or checkpoint that this start restored: ${status.damaged_slots}.`),
+    when(status.damaged_slots, 'warn', 'Damage repaired', `Bad copies of the superblock or checkpoint that this start restored: ${status.damaged_slots}.`),
     error('reload_error', 'warn', 'Reload failed'),
     when(status.restart_needed.length, 'warn', 'Restart needed', `These settings have changed, and keep their old values until then: ${status.restart_needed.join(', ')}.`),
     error('access_log_error', 'warn', 'The access log cannot be written'),

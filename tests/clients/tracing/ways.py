@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import grpc
 
-from support import PATIENCE, ROOT
+from support import ROOT, TIMEOUT
 from support.credentials import Identity
 from support.gateway import Gateway
 from support.mqtt import PUBACK, V5, Connection, Packet, Packets, user
@@ -59,9 +59,9 @@ class Sender:
     def _ask(self, method: str, target: str, body: bytes, headers: dict[str, str]) -> HTTPResponse:
         address = self.gateway.address
         connection = (
-            HTTPSConnection(address, timeout=PATIENCE, context=self._tls())
+            HTTPSConnection(address, timeout=TIMEOUT, context=self._tls())
             if self.authority
-            else HTTPConnection(address, timeout=PATIENCE)
+            else HTTPConnection(address, timeout=TIMEOUT)
         )
         with closing(connection):
             connection.request(method, target, body, headers | self._bearer())
@@ -100,7 +100,7 @@ class Sender:
         with self._channel() as channel:
             append = services.IngestStub(channel).Append
             try:
-                append(request, timeout=PATIENCE, metadata=list(self._bearer().items()))
+                append(request, timeout=TIMEOUT, metadata=list(self._bearer().items()))
             except grpc.RpcError:
                 return False
         return True
@@ -109,7 +109,7 @@ class Sender:
         packets = Packets(V5, self.vehicle, f"v1/vehicles/{self.vehicle}/{self.stream}")
         with ExitStack() as cleanup:
             address = HOST, self.gateway.mqtt_port
-            link = cleanup.enter_context(socket.create_connection(address, PATIENCE))
+            link = cleanup.enter_context(socket.create_connection(address, TIMEOUT))
             if self.authority:
                 link = cleanup.enter_context(self._tls().wrap_socket(link, server_hostname=HOST))
             connection = Connection(link, V5)

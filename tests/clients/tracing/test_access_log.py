@@ -16,7 +16,7 @@ from store.commands import stop
 from store.modes import AT_LEAST_ONCE_FIRST
 from store.stores import Folder
 from store.topics import limited_topic
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Gateway, Serve, running_gateway
 from support.kafka import Broker
 from support.mqtt import PUBACK, V5, Connection, Packet, Packets
@@ -184,7 +184,7 @@ def publish_until_lines_drop(gateway: Gateway) -> int:
     """Returns how many blobs it took. Each must be acknowledged."""
     # JSON doubles these, so that fewer lines fill the queue.
     packets, burst, count = Packets(V5, "car", "v1/vehicles/" + '"' * 128), range(1, 101), 0
-    with socket.create_connection((HOST, gateway.mqtt_port), PATIENCE) as link:
+    with socket.create_connection((HOST, gateway.mqtt_port), TIMEOUT) as link:
         connection = Connection(link, V5)
         assert connection.ask(packets.connect()).code == 0
         while metric(gateway, DROPPED) == 0:
@@ -221,4 +221,4 @@ def test_a_blocked_pipe_drops_and_counts_lines_and_fails_no_post(
             return
         dropped, reading = metric(gateway, DROPPED), threads.submit(pipe.read)
         stop(gateway)
-        assert len(parse(reading.result(PATIENCE))) + dropped == 2 * count
+        assert len(parse(reading.result(TIMEOUT))) + dropped == 2 * count

@@ -13,7 +13,7 @@ from store.blobs import LARGE, Blob, first_copies, flip_a_bit, post
 from store.commands import kill, stop
 from store.modes import AT_LEAST_ONCE_FIRST, BOTH_MODES, EXACTLY_ONCE_FIRST
 from store.stores import Folder
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Gateway, Serve, running_gateway
 from support.http import ask
 from support.kafka import Broker, running_broker
@@ -42,7 +42,7 @@ def test_a_crash_within_the_command_sends_all_or_nothing(
     stop(gateway)
     gateway = serve("--delivery", delivery, faults=f"{point}=return", replacing=gateway)
     tools.refused(gateway, "lane", "rewind", gateway.topic, "--since", EVER)
-    assert gateway.process.wait(PATIENCE) == -signal.SIGKILL
+    assert gateway.process.wait(TIMEOUT) == -signal.SIGKILL
 
     gateway = serve("--delivery", delivery, replacing=gateway)
     later = post_many(gateway, 2)

@@ -9,7 +9,7 @@ from store.commands import stop
 from store.modes import AT_LEAST_ONCE_FIRST, BOTH_MODES
 from store.stores import Folder
 from store.topics import limited_topic, set_limit
-from support import PATIENCE, wait_for
+from support import TIMEOUT, wait_for
 from support.gateway import Serve
 from support.http import ask
 from support.kafka import Broker
@@ -209,6 +209,6 @@ def test_a_draining_gateway_refuses_and_a_drain_waits_for_an_earlier_rewind(
     assert "409" in refusal
     assert "drain" in refusal
     gateway.steer("resume")
-    assert gateway.process.wait(PATIENCE) == 0
+    assert gateway.process.wait(TIMEOUT) == 0
     ids = [record.headers["pmgate-id"] for record in gateway.broker.read(gateway.topic)]
     assert ids == [blob.id for blob in early + late + late]

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from store.commands import stop
-from support import PATIENCE
+from support import TIMEOUT
 from support.credentials import Credentials
 from support.gateway import Serve, running_gateway
 from support.http import Request
@@ -198,8 +198,8 @@ def test_a_failed_handshake_is_logged_with_its_address_and_a_probe_is_not(
     ports = {"http": int(gateway.address.split(":")[1]), "mqtt": gateway.mqtt_port}
     trusts_nobody = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     for protocol, port in ports.items():
-        socket.create_connection((HOST, port), PATIENCE).close()
-        with socket.create_connection((HOST, port), PATIENCE) as link:
+        socket.create_connection((HOST, port), TIMEOUT).close()
+        with socket.create_connection((HOST, port), TIMEOUT) as link:
             peers[protocol] = f"{HOST}:{link.getsockname()[1]}"
             with pytest.raises(ssl.SSLCertVerificationError):
                 trusts_nobody.wrap_socket(link, server_hostname=HOST)

@@ -1,4 +1,4 @@
-"""The runbook's tickets: each test causes the trouble, and follows every step of the answer."""
+"""The runbook's cases: each test causes the trouble, and follows every step of the answer."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from support.kafka import Broker
 
 from .access_log import AccessLog, having, parse
 from .authority import Lapsed
-from .runbook import Ticket, titles
+from .runbook import SupportCase, titles
 from .tools import BULK, Tools, deliver, lane, post_many, wait_for_delivery
 from .ways import Sender
 
@@ -43,7 +43,7 @@ class Host:
     broker: Broker
     start: Serve
     access_log: AccessLog
-    tickets: list[Ticket] = field(default_factory=list)
+    cases: list[SupportCase] = field(default_factory=list)
 
     def serve(self, *flags: str | Path) -> Gateway:
         topic, settings = self.broker.create_topic(), self.access_log.path.with_name("pmgate.toml")
@@ -57,10 +57,10 @@ class Host:
         )
         return self.start("--config", settings, *flags, topic=topic)
 
-    def ticket(self, title: str, gateway: Gateway, **examples: str) -> Ticket:
+    def case(self, title: str, gateway: Gateway, **examples: str) -> SupportCase:
         folder = self.access_log.path.parent
-        self.tickets.append(ticket := Ticket(title, self.binary, gateway, folder, examples))
-        return ticket
+        self.cases.append(case := SupportCase(title, self.binary, gateway, folder, examples))
+        return case
 
     def read(self, topic: str) -> list[Blob]:
         records = (it for number in range(PARTITIONS) for it in self.broker.read(topic, number))
@@ -70,14 +70,14 @@ class Host:
 @pytest.fixture
 def host(binary: Path, broker: Broker, serve: Serve, access_log: AccessLog) -> Iterator[Host]:
     yield (host := Host(binary, broker, serve, access_log))
-    assert all(it.is_done for it in host.tickets), "the test has left out a step of the runbook"
+    assert all(it.is_done for it in host.cases), "the test has left out a step of the runbook"
 
 
 def rows(text: str, *words: str) -> list[str]:
     return [row for row in text.splitlines() if all(word in row for word in words)]
 
 
-def test_the_runbook_has_no_ticket_without_a_test() -> None:
+def test_the_runbook_has_no_case_without_a_test() -> None:
     assert titles() == TITLES
 
 
@@ -90,20 +90,20 @@ def test_did_this_upload_arrive_and_where(host: Host, tmp_path: Path) -> None:
     waiting = post(gateway, 1000, "car-7")
     host.access_log.wait_for(id=waiting.id)
     host.access_log.wait_for(id=arrived.id, event="delivered")
-    ticket = host.ticket(ARRIVAL, gateway)
+    case = host.case(ARRIVAL, gateway)
 
-    found = ticket.run("pmgate find")
+    found = case.run("pmgate find")
     assert rows(found, arrived.id, gateway.topic, "delivered")
     assert rows(found, waiting.id, gateway.topic, "waiting")
     assert other.id not in found
 
-    lines = parse(ticket.run("grep").encode())
+    lines = parse(case.run("grep").encode())
     assert {line["id"] for line in lines} == {arrived.id, waiting.id}
     [place] = having(lines, event="delivered")
     records = host.broker.read(place["topic"], place["partition"])
     assert [it.blob for it in records if it.offset == place["offset"]] == [content]
 
-    ticket.run("pmgate consume")
+    case.run("pmgate consume")
     assert [path.read_bytes() for path in (tmp_path / "blobs/car-7").iterdir()] == [content]
 
 
@@ -114,15 +114,15 @@ def test_who_is_refused_and_why(host: Host, credentials: Credentials, lapsed: La
     for vehicle, identity in shown.items():
         assert not Sender(gateway, vehicle, authority=trust, identity=identity).send("http")
     host.access_log.wait_for(vehicle="car-9")
-    ticket = host.ticket(REFUSALS, gateway)
+    case = host.case(REFUSALS, gateway)
 
-    text = ticket.run("pmgate vehicles")
+    text = case.run("pmgate vehicles")
     assert rows(text, "car-7", "credential_revoked", "127.0.0.1")
     assert rows(text, "car-8", "credential_expired", "127.0.0.1")
     assert rows(text, "car-9", "credential_absent", "127.0.0.1")
     assert "CN=revoked" in text
 
-    [line] = parse(ticket.run("grep").encode())
+    [line] = parse(case.run("grep").encode())
     assert (line["vehicle"], line["reason"]) == ("car-7", "credential_revoked")
     assert "CN=revoked" in line["identity"]
 
@@ -131,12 +131,12 @@ def test_who_floods_us(host: Host, tools: Tools) -> None:
     gateway = host.serve()
     post_many(gateway, 2, vehicle="quiet-car")
     post_many(gateway, 30, vehicle="looping-car")
-    ticket = host.ticket(FLOOD, gateway)
+    case = host.case(FLOOD, gateway)
 
-    text = ticket.run("pmgate vehicles")
+    text = case.run("pmgate vehicles")
     assert text.index("looping-car") < text.index("quiet-car")
 
-    ticket.configure()
+    case.configure()
     assert any(offer(gateway, b"again", "looping-car").status == 429 for _ in range(1000))
     post(gateway, 1000, "quiet-car")
     [refusal] = tools.vehicles(gateway)["refusals"]
@@ -151,18 +151,18 @@ def test_a_topic_was_deleted(host: Host, delivery: str) -> None:
     host.broker.delete_topic(gateway.topic)
     later = [post(gateway, 1000, vehicle) for vehicle in vehicles]
     wait_for("the lane to miss its topic", lambda: lane(gateway)["last_error"])
-    ticket = host.ticket(DELETED, gateway)
+    case = host.case(DELETED, gateway)
 
-    assert ticket.run("pmgate lane rewind").startswith(f"Sending 30 blobs of {gateway.topic} again")
+    assert case.run("pmgate lane rewind").startswith(f"Sending 30 blobs of {gateway.topic} again")
     # The fleet goes on until the ring is full, and overwrites nothing.
     while (answer := offer(gateway, content := os.urandom(BULK))).status == 202:
         later.append(Blob.of(answer.json()["id"], "car", content))
     assert answer.status == 503
     assert gateway.topic not in host.broker.topics()
 
-    ticket.run("kafka-topics.sh")
+    case.run("kafka-topics.sh")
     wait_for_delivery(gateway)
-    assert rows(ticket.run("pmgate lane list"), gateway.topic, "backlog 0 blobs")
+    assert rows(case.run("pmgate lane list"), gateway.topic, "backlog 0 blobs")
     found = host.read(gateway.topic)
     found = first_copies(found) if delivery == "at-least-once" else found
     assert by_vehicle(found) == by_vehicle(lost + later)
@@ -179,15 +179,15 @@ def test_a_topic_was_deleted(host: Host, delivery: str) -> None:
 
 def test_crash_events_must_not_wait(host: Host) -> None:
     gateway, topic = host.serve(), f"crash-{uuid.uuid4().hex[:12]}"
-    ticket = host.ticket(CRASH, gateway, **{"vehicle-crashes": topic})
-    ticket.run("kafka-topics.sh")
-    ticket.configure()
+    case = host.case(CRASH, gateway, **{"vehicle-crashes": topic})
+    case.run("kafka-topics.sh")
+    case.configure()
 
     gateway.fill_log()
     assert offer(gateway, b"bulk").status == 503
     assert ask(gateway.admin, "GET", "/readyz").status == 503
 
-    ticket.run("curl")
+    case.run("curl")
     answer = ask(gateway.address, "POST", "/v1/vehicles/car-7/crash?ack=kafka", b"crash")
     assert answer.status == 200, answer
     assert host.read(topic) == [Blob.of(answer.json()["id"], "car-7", b"crash")]

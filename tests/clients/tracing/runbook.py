@@ -1,4 +1,4 @@
-"""Runs the blocks of a ticket in docs/runbook.md as they are written there."""
+"""Runs the blocks of a case in docs/runbook.md as they are written there."""
 
 import os
 import re
@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from store.commands import environment
-from support import PATIENCE, ROOT, wait_for
+from support import ROOT, TIMEOUT, wait_for
 from support.gateway import Gateway
 
 RUNBOOK = (ROOT / "docs/runbook.md").read_text()
-TICKETS = RUNBOOK.split("\n## Tickets\n")[1].split("\n## ")[0]
+CASES = RUNBOOK.split("\n## Support cases\n")[1].split("\n## ")[0]
 
 # The commands that the runbook expects on the path. All but `consume` ask the admin port.
 PRELUDE = """
@@ -24,12 +24,12 @@ kafka-topics.sh() {{ {kafka} run org.apache.kafka.tools.TopicCommand "$@"; }}
 
 
 def titles() -> list[str]:
-    return re.findall(r"^### (.+)$", TICKETS, re.MULTILINE)
+    return re.findall(r"^### (.+)$", CASES, re.MULTILINE)
 
 
 def steps(title: str) -> list[tuple[str, str]]:
     """Each line of shell and each block of settings, with its language."""
-    section = TICKETS.split(f"\n### {title}\n")[1].split("\n### ")[0]
+    section = CASES.split(f"\n### {title}\n")[1].split("\n### ")[0]
     blocks = re.findall(r"^```(\w+)\n(.*?)^```$", section, re.MULTILINE | re.DOTALL)
     return [
         (language, step)
@@ -38,7 +38,7 @@ def steps(title: str) -> list[tuple[str, str]]:
     ]
 
 
-class Ticket:
+class SupportCase:
     """`folder` has the gateway's `pmgate.toml` and `access.log`, and is where commands run."""
 
     def __init__(
@@ -76,7 +76,7 @@ class Ticket:
             env=environment({}),
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
         assert done.returncode == 0, done.stdout + done.stderr
         print(done.stdout)

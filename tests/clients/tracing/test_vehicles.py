@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from store.blobs import offer, post
-from support import PATIENCE
+from support import TIMEOUT
 from support.gateway import Serve
 from support.mqtt import PUBACK, V5, Connection, Packet, Packets
 
@@ -80,7 +80,7 @@ def test_a_flood_stands_out_of_a_fleet_that_is_larger_than_the_table(
     serve: Serve, tools: Tools
 ) -> None:
     gateway, packets, burst = serve(MQTT, "--media=emulated"), Packets(V5, "relay", ""), range(100)
-    with socket.create_connection((HOST, gateway.mqtt_port), PATIENCE) as link:
+    with socket.create_connection((HOST, gateway.mqtt_port), TIMEOUT) as link:
         connection = Connection(link, V5)
         assert connection.ask(packets.connect()).code == 0
         for group in range(100):
