@@ -163,7 +163,7 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
     findings.print(target, "verified");
     ensure!(
         findings.faults.is_empty(),
-        "{} is damaged: {}",
+        "{} failed the check: {}",
         target.path().display(),
         findings.faults[0]
     );
