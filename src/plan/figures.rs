@@ -47,8 +47,8 @@ pub(super) static FIGURES: &[Figure] = &[
 
     figure(GATEWAY, "link", Unit::Rate, "Its network, each way, as in 25Gbit/s or 1GB/s", "10Gbit/s", ASSUMED),
     figure(GATEWAY, "cores", Unit::Count, "Its CPU cores", "4", ASSUMED),
-    figure(GATEWAY, "visit-cpu", Unit::CpuTime, "The CPU time of a connection with its TLS handshake and a tiny blob. It does not count under --keep-alive", "400us", "a full handshake with P-256 certificates on x86, rounded up"),
-    figure(GATEWAY, "core-accept-rate", Unit::Rate, "The bytes of visits that one core decrypts and appends", "1GB/s", "x86 and emulated media, rounded down"),
+    figure(GATEWAY, "visit-cpu", Unit::CpuTime, "The CPU time of a connection with its TLS handshake and a tiny blob. It does not count under --keep-alive", "500us", "a full handshake on x86, with P-256 for the certificates and the key exchange"),
+    figure(GATEWAY, "core-accept-rate", Unit::Rate, "The bytes of visits that one core decrypts and appends", "400MB/s", "x86 and emulated media, from vehicles at 1 Mbit/s, rounded down"),
     figure(GATEWAY, "core-forward-rate", Unit::Rate, "The bytes that one core forwards to Kafka", "1GB/s", "x86 and a near broker without TLS, rounded down"),
     figure(GATEWAY, "accept-rate", Unit::Rate, "The most bytes that it accepts, in large blobs, however many cores it has", "2GB/s", "2 x86 cores on emulated media without TLS, rounded down"),
     figure(GATEWAY, "request-rate", Unit::Frequency, "The most blobs that it accepts, however small, and however many cores it has", "20000/s", ASSUMED),

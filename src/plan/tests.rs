@@ -122,7 +122,7 @@ fn cores_pay_for_visits_and_for_bytes_in_and_out() {
     assert_eq!((visiting.binds, visiting.gateways), ("cores", 4));
     assert_eq!(plan(&format!("{flags} --keep-alive")).gateways, 3);
     assert_eq!(plan(&format!("{flags} --cores 7")).gateways, 1);
-    assert!(try_report("--vehicles 1 --visit-cpu 500").err().unwrap().contains("such as 400us"));
+    assert!(try_report("--vehicles 1 --visit-cpu 500").err().unwrap().contains("such as 500us"));
 }
 
 #[test]

@@ -50,7 +50,7 @@ impl Unit {
             Self::Time | Self::TimeOrZero => parse::duration(text).map(|it| it.as_secs_f64()),
             Self::CpuTime => humantime::parse_duration(text)
                 .map(|it| it.as_secs_f64())
-                .map_err(|_| InvalidValue::new("is not a time such as 400us or 1ms")),
+                .map_err(|_| InvalidValue::new("is not a time such as 500us or 1ms")),
             Self::Factor => positive(text).and_then(|it| {
                 within(it, it >= 1.0, "is below 1, and a peak is at least the usual load")
             }),

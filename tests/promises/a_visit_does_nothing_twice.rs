@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustls::CipherSuite::*;
 use rustls::HandshakeKind::Resumed;
 use rustls::NamedGroup::{X25519, X25519MLKEM768, secp256r1, secp384r1};
+use rustls::client::{Resumption, Tls12Resumption};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
@@ -49,6 +50,15 @@ impl Visit {
     fn outcome(&self) -> (u16, bool) {
         (self.status, self.session.handshake_kind() == Some(Resumed))
     }
+}
+
+/// They resume by a ticket of TLS 1.3, by a ticket of TLS 1.2, and by a session id.
+fn clients_of_each_kind(authority: &Authority, card: &Card) -> [Arc<ClientConfig>; 3] {
+    let mut clients = [&TLS13, &TLS12, &TLS12]
+        .map(|it| authority.client_with(Some(card), default_provider(), &[it]));
+    Arc::make_mut(&mut clients[2]).resumption =
+        Resumption::default().tls12_resumption(Tls12Resumption::SessionIdOnly);
+    clients
 }
 
 fn guarded() -> (Host, Authority) {
@@ -117,8 +127,8 @@ fn a_verified_signature_does_not_outlast_the_trust_in_its_signer() {
     let namesake = Authority::new(&Host::new(""));
     let (forged_plant, _) = namesake.subordinate(&Host::new(""));
     let forger = authority.client(Some(&forged_plant.card_with_chain("car")));
-    for is_resumed in [false, true] {
-        assert_eq!(Visit::to(&gateway, &forger).outcome(), (401, is_resumed));
+    for _ in 0..2 {
+        assert_eq!(Visit::to(&gateway, &forger).outcome(), (401, false));
     }
 
     authority.revoke(&[serial]);
@@ -168,6 +178,11 @@ fn sessions_outlast_a_rotation_of_ticket_keys_and_end_with_their_key() {
         assert_eq!(Visit::to(&gateway, &busy).outcome(), (202, true), "{file}");
     }
     assert_eq!(Visit::to(&gateway, &parked).outcome(), (202, false));
+    authority.write("ticket-keys", "# withdrawn\n");
+    reload(&gateway);
+    assert_eq!(Visit::to(&gateway, &busy).outcome(), (202, false));
+    let counted = |kind| gateway.metric(&format!("tls_handshakes_total{{kind=\"{kind}\"}}"));
+    assert_eq!(["full", "resumed"].map(counted), [4.0, 4.0]);
 }
 
 #[test]
@@ -175,24 +190,42 @@ fn a_session_ends_a_day_after_its_full_handshake() {
     let (host, authority) = guarded();
     let clock = WallClock::of(&host);
     let gateway = clock.start(SHARED);
-    let client = authority.client(Some(&authority.card("car")));
+    let clients = clients_of_each_kind(&authority, &authority.card("car"));
     for (ahead, is_resumed) in [(0, false), (DAY - 600, true), (DAY + 1, false), (DAY + 2, true)] {
         clock.set_ahead(ahead);
-        assert_eq!(Visit::to(&gateway, &client).outcome(), (202, is_resumed), "{ahead} s");
+        let outcomes = clients.each_ref().map(|client| Visit::to(&gateway, client).outcome());
+        assert_eq!(outcomes, [(202, is_resumed); 3], "{ahead} s");
+    }
+}
+
+#[test]
+fn a_session_ends_with_its_certificate_and_a_refused_one_gets_none() {
+    let (host, authority) = guarded();
+    let clock = WallClock::of(&host);
+    let gateway = clock.start(SHARED);
+    let card = authority.card_until("car", unix_seconds() + 3600);
+    let clients = clients_of_each_kind(&authority, &card);
+    for (ahead, outcome) in
+        [(0, (202, false)), (0, (202, true)), (3601, (401, false)), (3601, (401, false))]
+    {
+        clock.set_ahead(ahead);
+        let outcomes = clients.each_ref().map(|client| Visit::to(&gateway, client).outcome());
+        assert_eq!(outcomes, [outcome; 3], "{ahead} s");
     }
 }
 
 #[test]
 fn a_session_from_before_certificates_were_needed_is_not_resumed() {
-    let host = Host::new(&format!("{TLS} {SHARED}"));
+    let host = Host::new(TLS);
     let authority = Authority::new(&host);
-    authority.write("ticket-keys", OLD_KEY);
-    let client = authority.client(Some(&authority.card("car")));
-    for (flags, is_resumed) in [("", false), ("", true), (CERTIFICATES, false)] {
-        let gateway = host.start(flags);
-        assert_eq!(Visit::to(&gateway, &client).outcome(), (202, is_resumed), "{flags}");
-        gateway.stop();
-    }
+    authority.write("pmgate.toml", "allow_anonymous = true");
+    let gateway = host.start("--config pmgate.toml");
+    let clients = clients_of_each_kind(&authority, &authority.card("car"));
+    let outcomes = || clients.each_ref().map(|client| Visit::to(&gateway, client).outcome());
+    assert_eq!([outcomes(), outcomes()], [[(202, false); 3], [(202, true); 3]]);
+    authority.write("pmgate.toml", "tls_client_ca = 'ca.pem'");
+    assert_contains(&reload(&gateway), "reloaded");
+    assert_eq!(outcomes(), [(202, false); 3]);
 }
 
 /// The gateway sleeps until a record is whole, and must not sleep through the small one after it.
@@ -226,7 +259,7 @@ fn records_of_any_size_may_come_in_packets_of_any_size() {
 fn a_bad_file_of_ticket_keys_is_refused_without_showing_a_key() {
     let (host, authority) = guarded();
     for (file, problem) in [
-        ("# none yet\n".to_owned(), "it has no key"),
+        ("\n".to_owned(), "it is empty"),
         (format!("{OLD_KEY}\nhunter2\n"), "line 2 is not a key"),
         (authority.read("key.pem"), "line 1 is not a key"),
         (format!("{OLD_KEY}\n").repeat(9), "the limit is 8"),

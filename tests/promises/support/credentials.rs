@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair as _};
 use base64::prelude::*;
@@ -117,6 +117,13 @@ impl Authority {
 
     pub fn card_with_dns_name(&self, vehicle: &str) -> Card {
         self.sign(CertificateParams::new([vehicle.to_owned()]).unwrap())
+    }
+
+    /// One that expires at that Unix second.
+    pub fn card_until(&self, vehicle: &str, expiry: u64) -> Card {
+        let mut params = named(vehicle);
+        params.not_after = date_time_ymd(1970, 1, 1) + Duration::from_secs(expiry);
+        self.sign(params)
     }
 
     pub fn expired_card(&self, vehicle: &str) -> Card {

@@ -154,6 +154,9 @@ impl Page<'_> {
             "Connections that were turned away or given up",
             dropped,
         )?;
+        let kinds = [("full", false), ("resumed", true)];
+        let handshakes = kinds.map(|(kind, it)| ([("kind", kind)], parts.gate.handshakes(it)));
+        self.family("tls_handshakes", Counter, "TLS handshakes that were completed", handshakes)?;
         let expiries =
             parts.gate.expiries().into_iter().map(|(setting, time)| ([("setting", setting)], time));
         self.family(

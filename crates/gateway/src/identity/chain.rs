@@ -31,40 +31,6 @@ pub(super) struct Verifier {
 }
 
 impl Verifier {
-    /// The signature on the first certificate of `chain`, if a trusted key has made that signature.
-    pub(super) fn verify_signature(
-        &self,
-        chain: &[CertificateDer<'_>],
-        now: u64,
-    ) -> Option<Fingerprint> {
-        let (own, intermediates) = chain.split_first()?;
-        let mut signature = None;
-        let leaf = EndEntityCert::try_from(own).ok()?;
-        self.find_path(&leaf, intermediates, now, &mut signature, &|_| Ok(())).ok()?;
-        signature
-    }
-
-    fn find_path<'a>(
-        &'a self,
-        leaf: &'a EndEntityCert<'a>,
-        intermediates: &'a [CertificateDer<'a>],
-        now: u64,
-        signature: &mut Option<Fingerprint>,
-        check: &dyn Fn(&VerifiedPath<'_>) -> Result<(), Error>,
-    ) -> Result<VerifiedPath<'a>, Error> {
-        self.verified.with_algorithms(&leaf.der(), signature, |algorithms| {
-            leaf.verify_for_usage(
-                algorithms,
-                &self.authorities.anchors,
-                intermediates,
-                UnixTime::since_unix_epoch(Duration::from_secs(now)),
-                KeyUsage::client_auth(),
-                None,
-                Some(check),
-            )
-        })
-    }
-
     /// `signature` is that on the client's own certificate, once it is known to be valid.
     /// May leave a `warning` for the caller to log, once it holds no lock.
     pub(super) fn judge(
@@ -89,7 +55,17 @@ impl Verifier {
                 Error::CertRevoked
             })
         };
-        let verified = self.find_path(&leaf, intermediates, now, signature, &check);
+        let verified = self.verified.with_algorithms(own, signature, |algorithms| {
+            leaf.verify_for_usage(
+                algorithms,
+                &self.authorities.anchors,
+                intermediates,
+                UnixTime::since_unix_epoch(Duration::from_secs(now)),
+                KeyUsage::client_auth(),
+                None,
+                Some(&check),
+            )
+        });
         let path = verified.map_err(|error| objection.take().unwrap_or_else(|| explain(error)))?;
         self.check_coverage(&path, now, warning)?;
 

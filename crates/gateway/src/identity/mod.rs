@@ -27,6 +27,7 @@ mod verified;
 mod x509;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use tokio::sync::{Notify, watch};
@@ -57,6 +58,8 @@ pub(crate) struct Gate {
     reloads: watch::Sender<()>,
     /// A reload fetches the issuer's keys too.
     refetch: Notify,
+    /// The TLS handshakes that were completed: in full, and by resuming a session.
+    handshakes: [AtomicU64; 2],
 }
 
 /// The files of other settings, read and found valid, and not yet in force.
@@ -70,6 +73,7 @@ impl Gate {
             trust: Default::default(),
             reloads: Default::default(),
             refetch: Notify::new(),
+            handshakes: Default::default(),
         };
         gate.reload(files).map(|()| gate).map_err(|error| SettingsError(error.to_string()))
     }
@@ -180,6 +184,14 @@ impl Gate {
         alpn: Alpn,
     ) -> Option<(ServerConfig, Arc<Handshake>)> {
         Some(self.trust.load().tls.as_ref()?.answer(hello, alpn))
+    }
+
+    pub(crate) fn count_handshake(&self, is_resumed: bool) {
+        self.handshakes[usize::from(is_resumed)].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn handshakes(&self, is_resumed: bool) -> u64 {
+        self.handshakes[usize::from(is_resumed)].load(Relaxed)
     }
 
     /// Each setting whose file runs out, with the Unix second at which the first part of it does.

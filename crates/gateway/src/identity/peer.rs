@@ -47,7 +47,8 @@ impl Peer {
         address: SocketAddr,
         chain: Vec<CertificateDer<'static>>,
     ) -> Self {
-        let verdicts = Verdicts { signature: handshake.finish(), ..Verdicts::default() };
+        let (on_chain, signature) = handshake.finish();
+        let verdicts = Verdicts { on_chain, on_token: None, signature };
         Self { address, chain, verdicts: Mutex::new(verdicts) }
     }
 

@@ -60,7 +60,7 @@ impl Trust {
         let verifier = reading.verifier(self.verifier.as_deref()).map(Arc::new);
         let ticket_keys = files.ticket_keys.as_deref().and_then(|path| {
             let read = reading.file("--tls-ticket-keys", path, TicketKeys::read);
-            read.map(Arc::new).or_else(|| self.ticket_keys.clone())
+            read.map_or_else(|| self.ticket_keys.clone(), |keys| keys.map(Arc::new))
         });
         let keys = files.jwt.as_ref().and_then(|jwt| reading.keys(jwt, remote)).map(Arc::new);
         let mut read_tokens = |flag, path: Option<&Path>| {
@@ -68,9 +68,10 @@ impl Trust {
         };
         let tokens = read_tokens("--tokens", files.tokens.as_deref());
         let admin_tokens = read_tokens("--admin-tokens", files.admin_tokens.as_deref());
-        let tls = |it| Tls::new(it, verifier.as_ref(), ticket_keys.clone(), resumption);
+        let generation = self.generation + 1;
+        let tls = |it| Tls::new(it, verifier.as_ref(), generation, ticket_keys.clone(), resumption);
         Self {
-            generation: self.generation + 1,
+            generation,
             is_required: files.are_required(),
             tls: identity.as_deref().map(tls),
             identity,

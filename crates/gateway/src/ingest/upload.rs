@@ -1,10 +1,10 @@
 //! A body while it arrives: its reservation, and the limits on its size and its time.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::Refusal;
 use super::budget::{Charge, SILENT};
@@ -31,6 +31,8 @@ pub(super) struct Upload<'a> {
     buffers: Buffers,
     began: Instant,
     heard: Instant,
+    /// Ends its time as a quick upload. One serves all frames, since setting a timer can wake a thread.
+    quick_timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl<'a> Upload<'a> {
@@ -44,6 +46,7 @@ impl<'a> Upload<'a> {
             buffers: Buffers::default(),
             began: now,
             heard: now,
+            quick_timer: None,
         }
     }
 
@@ -85,8 +88,12 @@ impl<'a> Upload<'a> {
     pub(super) async fn wait<T>(&mut self, more: impl Future<Output = T>) -> Result<T, Refusal> {
         let mut more = pin!(more);
         if !self.charge.is_slow() {
-            if let Ok(more) = timeout_at(self.began + QUICK, &mut more).await {
-                return Ok(more);
+            let end = self.began + QUICK;
+            let timer = &mut self.quick_timer;
+            tokio::select! {
+                biased;
+                more = &mut more => return Ok(more),
+                () = async { timer.get_or_insert_with(|| Box::pin(sleep_until(end))).await } => {}
             }
             self.become_slow()?;
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::rustls::server::Acceptor;
-use tokio_rustls::rustls::{CertificateError, Error, PeerIncompatible};
+use tokio_rustls::rustls::{CertificateError, Error, HandshakeKind, PeerIncompatible};
 use tokio_rustls::server::TlsStream;
 
 use super::read_ahead::ReadAhead;
@@ -33,7 +33,9 @@ pub(super) async fn accept(
     let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await.map_err(failed)?;
     let (config, handshake) = gate.answer(&start.client_hello(), alpn).ok_or(None)?;
     let stream = start.into_stream(Arc::new(config)).await.map_err(failed)?;
-    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+    let session = stream.get_ref().1;
+    gate.count_handshake(session.handshake_kind() == Some(HandshakeKind::Resumed));
+    let chain = session.peer_certificates().unwrap_or_default().to_vec();
     Ok((stream, Peer::after(&handshake, address, chain)))
 }
 

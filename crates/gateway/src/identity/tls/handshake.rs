@@ -1,6 +1,6 @@
 //! What rustls calls during one connection's handshake.
 //!
-//! The handshake checks only that the client has its certificate's key. Whether to trust that
+//! A handshake fails only if the client lacks its certificate's key. Whether to trust that
 //! certificate is for the gate to say, with each request and in words. So a resumed session is judged
 //! like any other, and its ticket spares it only the arithmetic of a signature that was verified.
 
@@ -9,50 +9,88 @@ use std::sync::{Arc, Mutex, Weak};
 
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::server::ProducesTickets;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ProducesTickets, StoresServerSessions};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use tokio_rustls::rustls;
 
 use super::proof;
 use super::session::Session;
 use crate::identity::chain::Verifier;
+use crate::identity::verdict::Verdict;
 use crate::identity::verified::Fingerprint;
 use crate::identity::x509::ALGORITHMS;
 use crate::util::{lock, unix_seconds};
 
-pub(crate) struct Handshake {
-    keys: Arc<dyn ProducesTickets>,
+/// What all handshakes share until the next reload.
+pub(super) struct Shared {
+    pub keys: Arc<dyn ProducesTickets>,
+    pub sessions: Arc<dyn StoresServerSessions>,
     /// The names to show, which may be none. `None` if no certificate is asked for.
-    authorities: Option<Arc<[DistinguishedName]>>,
-    /// Weak, since the connection may keep this long after a reload.
-    verifier: Weak<Verifier>,
+    pub authorities: Option<Vec<DistinguishedName>>,
+    /// Weak, since a connection may keep its handshake long after a reload.
+    pub verifier: Weak<Verifier>,
+    /// That of the trust which has the verifier.
+    pub generation: u64,
+}
+
+pub(crate) struct Handshake {
+    shared: Arc<Shared>,
     state: Mutex<State>,
 }
 
 struct State {
     session: Session,
-    /// The chain of a full handshake, until its signatures are verified.
-    unverified: Vec<CertificateDer<'static>>,
+    /// What the client has shown in a full handshake.
+    chain: Vec<CertificateDer<'static>>,
+    verdict: Option<Verdict>,
 }
 
 impl Handshake {
-    pub(super) fn new(
-        keys: Arc<dyn ProducesTickets>,
-        authorities: Option<Arc<[DistinguishedName]>>,
-        verifier: Weak<Verifier>,
-    ) -> Self {
-        let asked_for_certificate = authorities.is_some();
-        let session = Session { began: unix_seconds(), asked_for_certificate, signature: None };
-        let state = Mutex::new(State { session, unverified: Vec::new() });
-        Self { keys, authorities, verifier, state }
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        let session = Session::new(unix_seconds(), shared.authorities.is_some());
+        Self { shared, state: Mutex::new(State { session, chain: Vec::new(), verdict: None }) }
     }
 
-    /// The signature on the client's certificate, if it is known to be valid.
-    pub(in crate::identity) fn finish(&self) -> Option<Fingerprint> {
+    /// The verdict on the client's chain, and the valid signature on its certificate, if known.
+    pub(in crate::identity) fn finish(&self) -> (Option<Verdict>, Option<Fingerprint>) {
         let mut state = lock(&self.state);
-        state.unverified = Vec::new();
-        state.session.signature
+        state.chain = Vec::new();
+        (state.verdict.take(), state.session.signature)
+    }
+
+    /// What a ticket or a session id is to stand for. rustls asks once the client has proved that it
+    /// has its key. A refused certificate gets no session, so that its successor is asked for.
+    fn save(&self, rustls_state: &[u8]) -> Option<Vec<u8>> {
+        let mut warning = None;
+        let saved = {
+            let State { session, chain, verdict } = &mut *lock(&self.state);
+            if !chain.is_empty() {
+                let verifier = self.shared.verifier.upgrade()?;
+                let now = unix_seconds();
+                let judge = || verifier.judge(chain, &mut session.signature, now, &mut warning);
+                let judgement =
+                    Verdict::recall(verdict, (self.shared.generation, None), now, judge);
+                session.expiry = judgement.as_ref().map_or(0, |(_, expiry)| *expiry);
+            }
+            (session.expiry > 0).then(|| session.prepend_to(rustls_state))
+        };
+        if let Some(warning) = warning {
+            tracing::warn!("{warning}");
+        }
+        saved
+    }
+
+    /// The state of rustls within `saved`, if that session may be resumed.
+    fn restore(&self, saved: &[u8]) -> Option<Vec<u8>> {
+        let (session, rustls_state) = Session::split_from(saved)?;
+        // Or a client would go on being refused for a certificate that it was never asked for.
+        let must_ask = self.shared.authorities.is_some() && !session.asked_for_certificate;
+        if must_ask || session.seconds_left(unix_seconds()) == 0 {
+            return None;
+        }
+        lock(&self.state).session = session;
+        Some(rustls_state.to_vec())
     }
 }
 
@@ -68,36 +106,41 @@ impl ProducesTickets for Handshake {
     }
 
     fn lifetime(&self) -> u32 {
+        let left = lock(&self.state).session.seconds_left(unix_seconds());
         // Zero would mean no limit in TLS 1.2.
-        lock(&self.state).session.seconds_left(unix_seconds()).clamp(1, self.keys.lifetime())
+        left.clamp(1, self.shared.keys.lifetime())
     }
 
-    /// rustls calls this once the client has proved that it has its key.
     fn encrypt(&self, rustls_state: &[u8]) -> Option<Vec<u8>> {
-        let State { session, unverified } = &mut *lock(&self.state);
-        let chain = std::mem::take(unverified);
-        if let Some(verifier) = self.verifier.upgrade().filter(|_| !chain.is_empty()) {
-            session.signature = verifier.verify_signature(&chain, unix_seconds());
-        }
-        self.keys.encrypt(&session.prepend_to(rustls_state))
+        self.shared.keys.encrypt(&self.save(rustls_state)?)
     }
 
     fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
-        let content = self.keys.decrypt(ticket)?;
-        let (session, rustls_state) = Session::split_from(&content)?;
-        // Or a client would go on being refused for a certificate that it was never asked for.
-        let must_ask = self.authorities.is_some() && !session.asked_for_certificate;
-        if must_ask || session.seconds_left(unix_seconds()) == 0 {
-            return None;
-        }
-        lock(&self.state).session = session;
-        Some(rustls_state.to_vec())
+        self.restore(&self.shared.keys.decrypt(ticket)?)
+    }
+}
+
+impl StoresServerSessions for Handshake {
+    fn put(&self, id: Vec<u8>, rustls_state: Vec<u8>) -> bool {
+        self.save(&rustls_state).is_some_and(|saved| self.shared.sessions.put(id, saved))
+    }
+
+    fn get(&self, id: &[u8]) -> Option<Vec<u8>> {
+        self.restore(&self.shared.sessions.get(id)?)
+    }
+
+    fn take(&self, id: &[u8]) -> Option<Vec<u8>> {
+        self.restore(&self.shared.sessions.take(id)?)
+    }
+
+    fn can_cache(&self) -> bool {
+        true
     }
 }
 
 impl ClientCertVerifier for Handshake {
     fn offer_client_auth(&self) -> bool {
-        self.authorities.is_some()
+        self.shared.authorities.is_some()
     }
 
     fn client_auth_mandatory(&self) -> bool {
@@ -105,7 +148,7 @@ impl ClientCertVerifier for Handshake {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.authorities.as_deref().unwrap_or_default()
+        self.shared.authorities.as_deref().unwrap_or_default()
     }
 
     fn verify_client_cert(
@@ -116,9 +159,8 @@ impl ClientCertVerifier for Handshake {
     ) -> Result<ClientCertVerified, Error> {
         let chain = [own].into_iter().chain(intermediates).map(|it| it.clone().into_owned());
         // rustls may have opened a ticket and then not resumed its session.
-        let session =
-            Session { began: now.as_secs(), asked_for_certificate: true, signature: None };
-        *lock(&self.state) = State { session, unverified: chain.collect() };
+        let session = Session::new(now.as_secs(), true);
+        *lock(&self.state) = State { session, chain: chain.collect(), verdict: None };
         Ok(ClientCertVerified::assertion())
     }
 

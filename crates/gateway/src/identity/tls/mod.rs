@@ -7,20 +7,21 @@ mod proof;
 mod session;
 mod ticket_keys;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
+use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::server::{
     ClientHello, ProducesTickets, ResolvesServerCert, ServerSessionMemoryCache,
     StoresServerSessions,
 };
 use rustls::sign::SingleCertAndKey;
-use rustls::{DistinguishedName, ServerConfig};
 use tokio_rustls::rustls;
 
 use super::chain::Verifier;
 use crate::settings::SettingsError;
 pub(crate) use handshake::Handshake;
+use handshake::Shared;
 pub(super) use own::{Identity, read_chain};
 pub(super) use ticket_keys::TicketKeys;
 
@@ -48,30 +49,30 @@ impl Resumption {
     }
 }
 
-/// What all handshakes share until the next reload.
+/// Answers clients' hellos until the next reload.
 pub(crate) struct Tls {
     certificate: Arc<dyn ResolvesServerCert>,
-    authorities: Option<Arc<[DistinguishedName]>>,
-    verifier: Weak<Verifier>,
-    keys: Arc<dyn ProducesTickets>,
-    sessions: Arc<dyn StoresServerSessions>,
+    shared: Arc<Shared>,
 }
 
 impl Tls {
-    /// With a `verifier`, clients are asked for a certificate.
+    /// With a `verifier`, which is of the trust of that `generation`, clients are asked for a certificate.
     pub(super) fn new(
         identity: &Identity,
         verifier: Option<&Arc<Verifier>>,
+        generation: u64,
         shared_keys: Option<Arc<TicketKeys>>,
         resumption: &Resumption,
     ) -> Self {
-        Self {
-            certificate: Arc::new(SingleCertAndKey::from(Arc::clone(&identity.certified))),
-            authorities: verifier.map(|it| it.authorities.hints().into()),
-            verifier: verifier.map(Arc::downgrade).unwrap_or_default(),
+        let shared = Shared {
             keys: shared_keys.map_or_else(|| Arc::clone(&resumption.keys), |it| it as _),
             sessions: Arc::clone(&resumption.sessions),
-        }
+            authorities: verifier.map(|it| it.authorities.hints()),
+            verifier: verifier.map(Arc::downgrade).unwrap_or_default(),
+            generation,
+        };
+        let certificate = Arc::new(SingleCertAndKey::from(Arc::clone(&identity.certified)));
+        Self { certificate, shared: Arc::new(shared) }
     }
 
     /// The configuration for the one client that has sent `hello`.
@@ -80,9 +81,7 @@ impl Tls {
         hello: &ClientHello<'_>,
         alpn: Alpn,
     ) -> (ServerConfig, Arc<Handshake>) {
-        let keys = Arc::clone(&self.keys);
-        let handshake =
-            Arc::new(Handshake::new(keys, self.authorities.clone(), self.verifier.clone()));
+        let handshake = Arc::new(Handshake::new(Arc::clone(&self.shared)));
         let groups = hello.named_groups().unwrap_or_default();
         let mut config = ServerConfig::builder_with_provider(Arc::clone(&ciphers::PROVIDER))
             .with_safe_default_protocol_versions()
@@ -93,7 +92,7 @@ impl Tls {
         config.ticketer = Arc::clone(&handshake) as _;
         // A ticket holds the client's chain, and a vehicle has one connection at a time.
         config.send_tls13_tickets = 1;
-        config.session_storage = Arc::clone(&self.sessions);
+        config.session_storage = Arc::clone(&handshake) as _;
         if let Alpn::Http = alpn {
             config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
         }

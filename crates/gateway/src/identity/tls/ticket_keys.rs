@@ -26,7 +26,8 @@ const FORMAT: &[u8] = b"pmgate ticket 1";
 pub(in crate::identity) struct TicketKeys(Vec<hmac::Key>);
 
 impl TicketKeys {
-    pub(in crate::identity) fn read(source: &mut Source<'_>) -> Result<Self, InvalidFile> {
+    /// `None` if the file has only comments, which is how its last key is withdrawn.
+    pub(in crate::identity) fn read(source: &mut Source<'_>) -> Result<Option<Self>, InvalidFile> {
         const ADVICE: &str = "make each line with `openssl rand -base64 32`";
         let text = read_text(source.path)
             .map_err(|problem| InvalidFile::new(format!("{problem}; {ADVICE}")))?;
@@ -43,8 +44,15 @@ impl TicketKeys {
             keys.push(hmac::Key::new(HMAC_SHA256, key.as_bytes()));
         }
         match keys.len() {
-            0 => Err(InvalidFile::new(format!("it has no key; {ADVICE}"))),
-            1..=MOST_KEYS => Ok(Self(keys)),
+            // It may be half written.
+            0 if text.trim().is_empty() => Err(InvalidFile::new(format!(
+                "it is empty; {ADVICE}, or for no key leave a line that starts with #"
+            ))),
+            0 => {
+                source.warn("it has no key, so a session resumes only on this gateway");
+                Ok(None)
+            }
+            1..=MOST_KEYS => Ok(Some(Self(keys))),
             count => {
                 Err(InvalidFile::new(format!("it has {count} keys, and the limit is {MOST_KEYS}")))
             }
