@@ -23,7 +23,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-d
 from confluent_kafka.cimpl import NewTopic
 
 from .load import BLOB
-from .process import ROOT, Child, Failure, output_of, require, run_aloud, say, wait_for
+from .process import ROOT, Child, Failure, free_ports, output_of, require, run_aloud, say, wait_for
 
 SCRIPT = ROOT / "scripts/kafka"
 PARTITIONS = 6
@@ -48,7 +48,7 @@ class Broker(Child):
 
     def __init__(self, folder: Path) -> None:
         run_aloud([SCRIPT, "fetch"])
-        port = next(it for it in range(19092, 30000, 4) if all(map(_free, range(it, it + 4))))
+        port = free_ports(4)[0]
         self.address, self._data, self._port = f"127.0.0.1:{port}", folder / "data", port
         self._numbers = itertools.count()
         self._partitions: dict[str, int] = {}
@@ -161,11 +161,3 @@ def _answer(future: Future[Any]) -> Any:
         return future.result(90)
     except (KafkaException, TimeoutError) as error:
         raise Failure(f"the broker failed a request: {error!r}") from error
-
-
-def _free(port: int) -> bool:
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError:
-        return False
-    return True

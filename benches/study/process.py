@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -16,6 +15,9 @@ ROOT = Path(__file__).resolve().parents[2]
 # Where scripts/bench has put the peers.
 CACHE = Path(os.environ.get("STUDY_CACHE", ""))
 TICK = 1 / os.sysconf("SC_CLK_TCK")
+
+# Each is given out once, since its server may not have bound it yet.
+_UNUSED_PORTS = iter(range(19092, 30000))
 
 Command = Sequence[object]
 T = TypeVar("T")
@@ -47,9 +49,20 @@ def sleep_until(moment: float) -> None:
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [it.getsockname()[1] for it in sockets]
+    """Consecutive ones, below those that the kernel gives to outgoing connections."""
+    while True:
+        ports = [next(_UNUSED_PORTS) for _ in range(count)]
+        if all(map(_is_free, ports)):
+            return ports
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
 
 
 class Child:
