@@ -47,6 +47,18 @@ fn of_every_field_of_the_status() {
 }
 
 #[test]
+fn of_every_plan_that_it_shows() {
+    let manual = include_str!("../../docs/sizing.md").replace("\\\n", "");
+    let examples = Vec::from_iter(manual.split("```console\n$ pmgate ").skip(1));
+    assert!(examples.len() > 5);
+    for example in examples {
+        let (arguments, shown) = example.split_once("```").unwrap().0.split_once('\n').unwrap();
+        let output = output_of(arguments);
+        shown.split("\n\n").for_each(|section| assert_contains(&output, section));
+    }
+}
+
+#[test]
 fn and_comes_as_man_pages_and_completions() {
     for shell in ["bash", "zsh", "fish"] {
         assert_contains(&output_of(&format!("completions {shell}")), "max-inflight");
