@@ -11,7 +11,7 @@ use crate::forward::dispatch::ports::{
 const SLOTS: usize = 5;
 /// A transaction adds its partitions in one round trip only if it knows them together.
 const TRANSACTION_SLOTS: usize = 128;
-/// Up to this delay, beyond the client's own, one producer is enough.
+/// Up to this delay, beyond the client's own, round trips do not limit the rate.
 const NEAR: Duration = Duration::from_millis(5);
 
 /// Why no producer takes a batch now.
@@ -70,11 +70,11 @@ impl<P: Producer> Pool<P> {
             && ready.len() < SPREAD
             && ready.iter().all(|&(_, load)| load > 0);
         let link = &self.links[&leader];
-        let is_far = link.window.delay().is_some_and(|delay| delay > NEAR + self.linger);
-        let gains = is_far
+        let waits_for_round_trips =
+            |delay| delay > NEAR + self.linger && best.is_none() && !link.window.is_queueing();
+        let gains = link.window.delay().is_some_and(|it| wants_spread || waits_for_round_trips(it))
             && !link.is_silent
             && !link.is_throttled(now)
-            && (wants_spread || (best.is_none() && !link.window.is_queueing()))
             && self.members.values().filter(|it| it.spec.role == spec.role).count()
                 < self.most_producers;
         let is_owed = link.is_owed_a_slot(lane, slots * ready.len());

@@ -1,8 +1,8 @@
 //! The producers that all lanes share, and the batches that each has in flight. [`choice`] says which
 //! producer takes a batch, and [`watch`] when one is given up.
 //!
-//! A producer has five requests in flight to a broker. That fills a near link, and a far one needs
-//! more producers.
+//! A producer has five requests in flight to a broker. A backlog takes a few producers to keep a
+//! near broker busy, and a far link needs more.
 
 mod choice;
 mod link;

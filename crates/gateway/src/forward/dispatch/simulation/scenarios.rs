@@ -47,6 +47,20 @@ fn a_far_link_is_filled_whatever_the_partitions() {
 }
 
 #[test]
+fn a_near_broker_gets_several_connections_only_for_a_backlog_without_a_pace() {
+    let producers = |blobs, pace| {
+        let mut world = far_world(4, 1e10, blobs);
+        world.network.borrow_mut().layout.round_trip = Duration::from_millis(1);
+        world.setup.pace = pace;
+        world.run(|run| run.drain()).unwrap();
+        world.network.borrow().clients.len()
+    };
+    assert_eq!(producers(4000, None), 4);
+    assert_eq!(producers(4000, Some(50_000_000)), 1);
+    assert_eq!(producers(8, None), 1);
+}
+
+#[test]
 fn transactions_fill_the_five_requests_that_their_producer_has_in_flight() {
     let mut world = far_world(48, 1e10, 10_000);
     world.setup.is_exactly_once = true;
