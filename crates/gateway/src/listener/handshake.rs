@@ -24,10 +24,11 @@ pub(super) async fn accept(
     socket: TcpStream,
     address: SocketAddr,
 ) -> Result<(TlsStream<ReadAhead>, Peer), Option<String>> {
-    let mut socket = ReadAhead::new(socket);
-    let first = socket.peek().await.ok_or(None)?;
+    let mut first = [0];
+    socket.peek(&mut first).await.ok().filter(|len| *len > 0).ok_or(None)?;
+    let socket = ReadAhead::new(socket);
     let failed = |error| match first {
-        HANDSHAKE => Some(explain(&error)),
+        [HANDSHAKE] => Some(explain(&error)),
         _ => Some("the client does not speak TLS".to_owned()),
     };
     let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await.map_err(failed)?;

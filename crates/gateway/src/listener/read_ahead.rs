@@ -54,12 +54,6 @@ impl ReadAhead {
         &self.socket
     }
 
-    /// Waits for the first byte. `None` if the client has left.
-    pub(super) async fn peek(&mut self) -> Option<u8> {
-        let mut first = [0];
-        self.socket.peek(&mut first).await.ok().filter(|len| *len > 0).map(|_| first[0])
-    }
-
     fn poll_buffered(
         &mut self,
         context: &mut Context<'_>,
