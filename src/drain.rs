@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use gateway::Report;
+use gateway::{Report, counted};
 use indicatif::ProgressBar;
 use serde_json::Value;
 use ureq::http::StatusCode;
@@ -80,7 +80,7 @@ pub(crate) fn run(Args { stay, refuse_parked, admin }: &Args) -> anyhow::Result<
         print(&report, *stay);
     }
     let lost = report.damaged_records.saturating_sub(before.damaged_records);
-    anyhow::ensure!(lost == 0, "{lost} blobs were found damaged during the drain, and are lost");
+    anyhow::ensure!(lost == 0, "the drain found damage, and lost {} to it", counted(lost, "blob"));
     anyhow::ensure!(
         report.log_error.is_none(),
         "Kafka has every acknowledged blob, but the log's disk has failed and could not record \
@@ -93,12 +93,15 @@ fn print(report: &Report, stays: bool) {
     let state = if stays { "accepts nothing more" } else { "has stopped" };
     println!("Drained: the backlog is empty, and the gateway {state}.");
     if report.parked_records > 0 {
-        println!("{} parked blobs remain in its state directory.", report.parked_records);
+        println!(
+            "Its state directory still has {}.",
+            counted(report.parked_records, "parked blob")
+        );
     }
     if report.damaged_records > 0 {
         println!(
-            "{} blobs of this log were lost to damage; see damaged/ in its state directory.",
-            report.damaged_records
+            "This log has lost {} to damage; see damaged/ in its state directory.",
+            counted(report.damaged_records, "blob")
         );
     }
 }

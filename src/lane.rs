@@ -1,7 +1,7 @@
 //! `pmgate lane`.
 
 use gateway::settings::parse;
-use gateway::{Report, RewindReport};
+use gateway::{Report, RewindReport, counted};
 use serde_json::{Value, json};
 
 use crate::admin_client::AdminClient;
@@ -86,7 +86,9 @@ fn rewind(admin: &AdminClient, topic: &str, since: u64) -> anyhow::Result<()> {
     let answer = admin.search("POST", &path, json!({ "since": since }))?;
     let Some(RewindReport { records, from, reaches_back_to, .. }) = answer else { return Ok(()) };
     match from.map(times::show) {
-        Some(from) => println!("Sending {records} blobs of {topic} again, from {from} on."),
+        Some(from) => {
+            println!("Sending {} of {topic} again, from {from} on.", counted(records, "blob"))
+        }
         None => println!(
             "Nothing to send again: the ring has no delivered blob of {topic} since {}.",
             times::show(since)

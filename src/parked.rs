@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use gateway::counted;
 use serde_json::{Value, json};
 
 use crate::admin_client::{AdminClient, print_json};
@@ -128,13 +129,13 @@ fn for_each(
     if admin.json {
         println!("{:#}", json!({ verb: done }))
     } else {
-        println!("{verb} {} blobs", done.len())
+        println!("{verb} {}", counted(done.len() as u64, "blob"))
     }
     ensure!(
         done.len() == ids.len(),
-        "{} of {} blobs were not {verb}",
+        "{} of {} could not be {verb}",
         ids.len() - done.len(),
-        ids.len()
+        counted(ids.len() as u64, "blob")
     );
     Ok(())
 }

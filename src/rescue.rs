@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::ensure;
 use bytesize::ByteSize;
-use gateway::{ReplicaReport, Rescue, RescueReport};
+use gateway::{ReplicaReport, Rescue, RescueReport, counted};
 use serde_json::json;
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
@@ -123,15 +123,20 @@ fn deliver(
         println!("{:#}", json!(report));
     } else {
         println!(
-            "Delivered {delivered_records} blobs, {}, of the log {log}.",
+            "Delivered {}, {}, of the log {log}.",
+            counted(delivered_records, "blob"),
             ByteSize(report.delivered_bytes)
         );
     }
     ensure!(report.is_finished, "stopped before the end. Another rescue goes on from here");
-    let lost = (lost_records > 0)
-        .then(|| format!("{lost_records} blobs were missing or damaged in the store"));
+    let lost = (lost_records > 0).then(|| {
+        format!("found {} missing or damaged in the store", counted(lost_records, "blob"))
+    });
     let parked = (parked_records > 0).then(|| {
-        format!("{parked_records} parked blobs are left; hand them to a running gateway with --parked-to")
+        format!(
+            "the store still has {}, which --parked-to hands to a running gateway",
+            counted(parked_records, "parked blob")
+        )
     });
     let problems = Vec::from_iter(lost.into_iter().chain(parked));
     ensure!(problems.is_empty(), "{}. All others are delivered", problems.join(", and "));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use gateway::{LaneReport, Limit, ParkedReport, ProtocolReport, Report};
+use gateway::{LaneReport, Limit, ParkedReport, ProtocolReport, Report, counted};
 use serde_json::Value;
 
 use crate::admin_client::AdminClient;
@@ -21,13 +21,14 @@ pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
     println!("{}\n", headline(&report));
     println!("media    {} ({}), {survives}", report.media, report.media_method);
     println!(
-        "in       {}, on {} connections",
+        "in       {}, on {}",
         rate(report.in_bytes_per_second),
-        report.connections
+        counted(report.connections, "connection")
     );
     println!(
-        "         {} blobs accepted and {} requests refused since the start",
-        report.accepted_records, report.refused_requests
+        "         {} accepted and {} refused since the start",
+        counted(report.accepted_records, "blob"),
+        counted(report.refused_requests, "request")
     );
     for protocol in
         report.protocols.iter().filter(|it| it.accepted_records + it.refused_requests > 0)
@@ -48,28 +49,28 @@ pub(crate) fn run(admin: &AdminClient) -> anyhow::Result<()> {
     println!("spill    {}", fill(report.spill_disk_bytes, report.spill_size_bytes));
     if report.blob_store.is_some() || report.staging_disk_bytes > 0 {
         println!(
-            "staging  {} blobs and {} unfinished uploads, {}",
-            report.staged_records,
-            report.resumable_uploads,
+            "staging  {} and {}, {}",
+            counted(report.staged_records, "blob"),
+            counted(report.resumable_uploads, "unfinished upload"),
             fill(report.staging_disk_bytes, report.staging_size_bytes)
         );
     }
     if let Some(url) = &report.blob_store {
-        let records = report.stored_records;
+        let blobs = counted(report.stored_records, "blob");
         let bytes = ByteSize(report.stored_bytes);
-        println!("store    {url}, which has taken {records} blobs, {bytes}, since the start");
+        println!("store    {url}, which has taken {blobs}, {bytes}, since the start");
     }
     print_replica(&report);
     println!(
-        "parked   {} blobs, {}",
-        report.parked_records,
+        "parked   {}, {}",
+        counted(report.parked_records, "blob"),
         fill(report.parked_disk_bytes, report.parked_size_bytes)
     );
     for ParkedReport { id, topic, reason, .. } in &report.parked_latest {
         println!("         {id} of {topic}: {reason}");
     }
     let damage = (report.damaged_records > 0)
-        .then(|| format!("{} blobs were lost to damage", report.damaged_records));
+        .then(|| format!("the log has lost {} to damage", counted(report.damaged_records, "blob")));
     let unsafe_shutdown =
         report.unsafe_shutdown.then(|| "the memory reported an unsafe shutdown".to_owned());
     let restart = (!report.restart_needed.is_empty())
@@ -115,10 +116,8 @@ fn print_replica(report: &Report) {
         println!("         rescuing the log {log}");
     }
     if report.rescued_records + report.rescue_lost_records > 0 {
-        let Report { rescued_records, rescue_lost_records, .. } = report;
-        println!(
-            "         {rescued_records} blobs of other logs rescued, {rescue_lost_records} found lost"
-        );
+        let (rescued, lost) = (counted(report.rescued_records, "blob"), report.rescue_lost_records);
+        println!("         {rescued} of other logs rescued, {lost} found lost");
     }
 }
 
@@ -135,8 +134,8 @@ pub(crate) fn headline(report: &Report) -> String {
         _ => String::new(),
     };
     format!(
-        "{state}. Backlog {} blobs, {}{outlook}",
-        report.backlog_records,
+        "{state}. Backlog {}, {}{outlook}",
+        counted(report.backlog_records, "blob"),
         ByteSize(report.backlog_bytes)
     )
 }
@@ -149,9 +148,9 @@ pub(crate) fn print_lane(lane: &LaneReport) {
     let state = lane.state.name();
     let bytes = ByteSize(lane.backlog_bytes);
     println!(
-        "{}{to}: {state}, backlog {} blobs, {bytes}{}",
+        "{}{to}: {state}, backlog {}, {bytes}{}",
         lane.topic,
-        lane.backlog_records,
+        counted(lane.backlog_records, "blob"),
         age.unwrap_or_default()
     );
     if let Some(limit) = lane.limited_by {
@@ -168,7 +167,10 @@ pub(crate) fn print_lane(lane: &LaneReport) {
         println!("  limited by {cause}: {in_flight} in flight{}", delay.unwrap_or_default());
     }
     if lane.rewind_records > 0 {
-        println!("  a rewind is unfinished: {} blobs are still to go again", lane.rewind_records);
+        println!(
+            "  a rewind is unfinished, with {} still to send again",
+            counted(lane.rewind_records, "blob")
+        );
     }
     if let Some(error) = &lane.last_error {
         let time = lane.last_error_time.map(|time| format!(" (at {})", times::show(time)));

@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
+use gateway::counted;
 use serde_json::json;
 
 use crate::config::Flags;
@@ -65,8 +66,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         () = crate::interruption()? => ensure!(args.follow, "interrupted"),
     }
     let Counts { blobs, bytes, repeats, failures } = counts;
-    tracing::info!("{blobs} blobs, {}; {repeats} repeats were dropped", ByteSize(bytes));
-    ensure!(failures == 0, "{failures} blobs could not be had");
+    let (blobs, repeats) = (counted(blobs, "blob"), counted(repeats, "repeat"));
+    tracing::info!("consumed {blobs}, {}, and dropped {repeats}", ByteSize(bytes));
+    ensure!(failures == 0, "{} could not be read", counted(failures, "blob"));
     Ok(())
 }
 

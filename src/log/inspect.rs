@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use bytesize::ByteSize;
-use gateway::{StagedFile, backlog_bytes};
+use gateway::{StagedFile, backlog_bytes, counted};
 use pmlog::Tally;
 use serde_json::json;
 
@@ -53,7 +53,8 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
         "lanes": Vec::from_iter(lanes),
     });
 
-    let blobs = |tally: Tally| format!("{} blobs, {}", tally.records, ByteSize(tally.bytes));
+    let blobs =
+        |tally: Tally| format!("{}, {}", counted(tally.records, "blob"), ByteSize(tally.bytes));
     let mut lines = vec![
         format!("log      {}, format {}, on {}", status.id, log.format_version(), media.kind),
         format!("ring     {} used of {}", ByteSize(status.used), ByteSize(status.capacity)),
@@ -69,8 +70,8 @@ pub(super) fn run(target: &Target) -> anyhow::Result<()> {
         backlogs().map(|(lane, it)| format!("  {}: {}", lane.name.escape_debug(), blobs(it))),
     );
     lines.push(format!(
-        "damaged  {} blobs so far; `pmgate log verify` checks the backlog",
-        status.damaged_records
+        "damaged  {} so far; `pmgate log verify` checks the backlog",
+        counted(status.damaged_records, "blob")
     ));
     if status.damaged_slots > 0 {
         lines.push(format!(

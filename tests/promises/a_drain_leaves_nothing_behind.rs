@@ -103,7 +103,7 @@ fn since_it_finishes_the_replay_that_a_failed_disk_cut_off_and_no_other() {
     assert_eq!((gateway.figure("parked_records"), &parked_ids(&gateway)), (2, &ids));
     gateway.command(&format!("parked export --out {}/out", host.folder.path().display()));
 
-    assert_contains(&gateway.command("drain"), "1 parked blobs remain");
+    assert_contains(&gateway.command("drain"), "still has 1 parked blob.");
     assert_eq!(gateway.wait_for_exit(), Some(0));
     assert_eq!(Vec::from_iter(topic.read().iter().map(Message::id)), ids[..1]);
 }

@@ -113,7 +113,7 @@ fn and_of_blobs_that_a_drain_finds_damaged() {
     host.door.open_onto(Broker::shared());
     let (status, output, _) = drain.join().unwrap();
     assert_eq!(status, 1);
-    assert_contains(&output, "1 blobs of this log were lost to damage");
+    assert_contains(&output, "This log has lost 1 blob to damage");
 }
 
 #[test]

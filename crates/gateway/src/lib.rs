@@ -50,4 +50,4 @@ pub use storage::{PARKED_DIR, SPILL_DIR, StorageError};
 pub use trace::{RefusalReport, SenderReport};
 pub use util::files::make_folder;
 pub use util::measure::DROPPED_LOG_LINES;
-pub use util::text::printable_json;
+pub use util::text::{counted, printable_json};

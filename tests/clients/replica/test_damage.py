@@ -47,7 +47,7 @@ def test_each_kind_of_damage_at_each_place(site: Site) -> None:
 
     output = site.rescue(log, exits=1)
     assert (output.json()["lost_records"], output.json()["delivered_records"]) == (7, 6)
-    assert "7 blobs were missing or damaged" in output.errors
+    assert "7 blobs missing or damaged" in output.errors
     assert segments[6].rsplit("/")[-1] in output.errors
     assert site.in_kafka() == acked[1::2]
     assert segments[6].replace("/blobs/", "/damaged/") in site.bucket.names()

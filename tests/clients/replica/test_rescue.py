@@ -187,7 +187,7 @@ def test_parked_blobs_outlive_their_machine(site: Site, delivery: str) -> None:
     parked.append(post_replicated(origin, 5000))
     small = post_replicated(origin, 10)
     lose(origin)
-    assert "2 parked blobs are left" in site.rescue(log, exits=1).errors
+    assert "still has 2 parked blobs" in site.rescue(log, exits=1).errors
     site.expect([small], delivery)
 
     heir = site.start()
@@ -246,7 +246,7 @@ def test_all_silent_logs_are_delivered_and_no_other(site: Site) -> None:
     for origin in lost:
         lose(origin)
     output = site.pmgate.run(*site.rescue_command("--all"), env=site.bucket.env)
-    assert all(f"Delivered 1 blobs, 10 B, of the log {log}" in output.text for log in logs)
+    assert all(f"Delivered 1 blob, 10 B, of the log {log}" in output.text for log in logs)
     assert sorted(site.in_kafka()) == sorted(acked)
 
 

@@ -15,6 +15,7 @@ use crate::forward::{Control, RewindError};
 use crate::history;
 use crate::server::problem::problem;
 use crate::settings::parse;
+use crate::util::text::counted;
 
 type Problem = (StatusCode, String);
 
@@ -70,7 +71,8 @@ async fn rewind(State(admin): Shared, Path(topic): Path<String>, body: Bytes) ->
         let rewound = admin.search(move |parts, unwanted| {
             let report = history::rewind(parts, (lane, &control), since, unwanted)?;
             let records = report.records;
-            tracing::info!("an operator's order for the lane {topic}: rewind, by {records} blobs");
+            let blobs = counted(records, "blob");
+            tracing::info!("an operator's order for the lane {topic}: rewind, by {blobs}");
             Ok(report)
         });
         rewound.await.map_err(|why: RewindError| (StatusCode::CONFLICT, why.to_string()))

@@ -29,6 +29,7 @@ use super::hints::Hints;
 use super::order::{Rewind, RewindError, Rewound};
 use crate::envelope::Envelope;
 use crate::util::files::write_whole;
+use crate::util::text::counted;
 use crate::util::{checked_json, kill_point, lock};
 
 const VERSION: u32 = 1;
@@ -97,7 +98,11 @@ impl Repeats {
         if let Some(Note { passed, .. }) = &note {
             control.set_rewound_from(*passed);
             let left = control.rewind_records(lane.passed);
-            tracing::info!("going on with the rewind of {}: {left} blobs are left", lane.name);
+            tracing::info!(
+                "going on with the rewind of {}, with {} left",
+                lane.name,
+                counted(left, "blob")
+            );
         }
         Self { path, number, note }
     }

@@ -23,6 +23,7 @@ use crate::server::{self, Server};
 use crate::settings::{ConnectionLimits, Settings, SettingsError};
 use crate::storage::{self, PARKED_DIR};
 use crate::trace::Trace;
+use crate::util::text::counted;
 use crate::{host, staging};
 
 const OPERATORS: ConnectionLimits = ConnectionLimits {
@@ -179,8 +180,9 @@ impl Gateway {
         tokio::spawn(stopped.clone().run_until_cancelled_owned(following));
         let Report { media, media_method, backlog_records, backlog_bytes, .. } = admin.report();
         tracing::info!(
-            "the log {} is on {media} ({media_method}), with a backlog of {backlog_records} blobs, {backlog_bytes} bytes",
+            "the log {} is on {media} ({media_method}), with a backlog of {}, {backlog_bytes} bytes",
             parts.log_path.display(),
+            counted(backlog_records, "blob"),
         );
         let mqtt = ports.mqtt.zip(parts.mqtt_listener.as_ref());
         let admin_server = Server::new(server::routed(admin::router(Arc::clone(&admin))));

@@ -11,6 +11,7 @@ use super::ports::Port;
 use super::{Gateway, recovery};
 use crate::parts::Parts;
 use crate::staging;
+use crate::util::text::counted;
 
 /// The steps of stopping after the grace. Together they leave room for a checkpoint within six seconds.
 const ANSWER_THE_CUT: Duration = Duration::from_millis(700);
@@ -77,7 +78,7 @@ impl Gateway {
         if replica.is_behind() {
             tracing::warn!("the replica store lacks some blobs, which are only on this machine");
         }
-        tracing::info!("stopped, with a backlog of {backlog} blobs");
+        tracing::info!("stopped, with a backlog of {}", counted(backlog, "blob"));
         Ok(())
     }
 

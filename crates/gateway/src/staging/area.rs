@@ -15,6 +15,7 @@ use super::folder::Folder;
 use super::kept::Kept;
 use super::room::{Room, Share};
 use crate::host;
+use crate::util::text::counted;
 use crate::util::{kill_point, lock};
 
 /// The extension of a file that is arriving. No record names one.
@@ -92,8 +93,9 @@ impl Staging {
         }
         if foreign > 0 {
             tracing::warn!(
-                "staging has {foreign} blobs of another log, which this gateway neither delivers \
-                 nor deletes; `pmgate log export` saves them"
+                "staging has {} of another log, which this gateway neither delivers \
+                 nor deletes; `pmgate log export` saves them",
+                counted(foreign, "blob")
             );
         }
         room.note_free_space(folder.free_space());

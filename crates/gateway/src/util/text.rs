@@ -1,6 +1,11 @@
-//! Text and JSON that a terminal can show, whatever a client has put into them.
+//! Text for people: counts, and what a terminal can show whatever a client has put into it.
 
 use std::fmt::Write;
+
+/// "1 blob" or "2 blobs".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
 
 /// Text that a stranger may have chosen, made short and safe for a log line or a label.
 pub(crate) fn printable(text: &str) -> String {

@@ -18,6 +18,7 @@ use crate::forward::dispatch::Egress;
 use crate::forward::uploader::Uploader;
 use crate::replica::store::{Folder, Notes, Object, Rescued, block_on};
 use crate::util::log_throttle::LogThrottle;
+use crate::util::text::counted;
 use crate::util::{kill_point, lock};
 
 const POLL: Duration = Duration::from_millis(20);
@@ -132,7 +133,7 @@ impl<'a> Round<'a> {
         let egress = Arc::new(Egress::with_pacer(brokers, tuning, Arc::clone(&rescuer.pacer)));
         let uploader = Arc::new(Uploader::new(rescuer.blob_store.clone(), None, &egress));
         let records = self.survey.backlog_records();
-        tracing::info!("rescuing {records} blobs of the log {}", folder.log);
+        tracing::info!("rescuing {} of the log {}", counted(records, "blob"), folder.log);
 
         let stop_lanes = stop.child_token();
         let ending = thread::scope(|scope| {
@@ -256,8 +257,9 @@ impl<'a> Round<'a> {
         let kept = damaged.and_then(|name| block_on(folder.set_aside(&Object::Segment(name))).ok());
         let kept = kept.map(|place| format!(". A copy is now at {place}")).unwrap_or_default();
         tracing::error!(
-            "{count} blobs for {topic} are lost from the replica of the log {}: {cause}{kept}",
-            folder.log
+            "the replica of the log {} has lost {} for {topic}: {cause}{kept}",
+            folder.log,
+            counted(count, "blob")
         );
         self.held.claim.lanes.entry(lane).or_default().lost += count;
         lock(&self.rescuer.status).lost += count;
