@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .kafka import Broker
 from .load import Load, Turn
@@ -35,7 +35,8 @@ class Bench:
         builds = [] if options.pmgate and options.baseline else ["build"]
         run_aloud([ROOT / "scripts/bench", "--install-for", *builds, *options.parts])
         self.pmgate = self._binary(options.pmgate, "pmgate")
-        self.media = "dax" if options.pmem and self._reports_dax() else "emulated"
+        is_dax = options.pmem and self._status_in(self.memory)["media"] == "dax"
+        self.media = "dax" if is_dax else "emulated"
         if options.pmem and self.media != "dax":
             say(f"The gateway finds no DAX in {options.pmem}, so these figures are emulated too")
 
@@ -50,9 +51,13 @@ class Bench:
     def baseline_binary(self) -> Path:
         return self._binary(self.options.baseline, "pmgate-baseline")
 
-    def _reports_dax(self) -> bool:
-        with scratch(self.memory) as folder, self.serve(folder, "auto", 16 << 20) as gateway:
-            return bool(gateway.status()["media"] == "dax")
+    def _status_in(self, parent: Path) -> dict[str, Any]:
+        with scratch(parent) as folder, self.serve(folder, "auto", 16 << 20) as gateway:
+            return gateway.status()
+
+    @cached_property
+    def _has_a_disk(self) -> bool:
+        return bool(self._status_in(self.disk)["durable"])
 
     def conditions(self) -> dict[str, object]:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
@@ -102,6 +107,10 @@ class Bench:
         brokers: str | None = None,
         env: Mapping[str, str] | None = None,
     ) -> Gateway:
+        require(
+            media != "file" or self._has_a_disk,
+            f"{self.options.disk} is not on a disk: name a folder that is with --disk",
+        )
         brokers = brokers or f"127.0.0.1:{self._silence.getsockname()[1]}"
         log = [f"--state-dir={folder}", f"--media={media}", f"--log-size={log_size}"]
         return Gateway(self.pmgate, [*log, f"--brokers={brokers}", *flags], env)
@@ -121,10 +130,6 @@ class Bench:
             scratch(self.folder_for(media)) as folder,
             self.serve(folder, media, log_size, flags, brokers, env) as gateway,
         ):
-            require(
-                media != "file" or gateway.status()["durable"],
-                f"{self.options.disk} is not on a disk: name a folder that is with --disk",
-            )
             gateway.settle()
             yield gateway
 

@@ -11,6 +11,7 @@ BLOB = 240 * 1024
 # A turn ends by its count long before this, unless something is wrong.
 LONGEST_TURN = 60
 LONGEST_DRAIN = 300
+RESUME = "--resume-sessions"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class Load:
             f"{result['accepted']} of {self.count} blobs were accepted, and the last error was "
             f"{result['last_error']}: {child.name}",
         )
+        if strict and "--visits" in self.flags:
+            resumed = self.count - self.connections if RESUME in self.flags else 0
+            made = (result["connections"], result["resumed_sessions"])
+            require(made == (self.count, resumed), f"these were other visits than asked: {result}")
         return result
 
     def post(self, pmgate: Path, url: str, strict: bool = True) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from functools import partial
 
 from ..bench import Bench, scratch
 from ..load import BLOB, Load, log_size
-from ..process import output_of, require
+from ..process import output_of
 from ..results import Findings, Goal, Row
 
 # Sixteen blobs.
@@ -41,7 +41,6 @@ def _gateway(bench: Bench, load: Load, is_new: bool) -> float:
             in_place = ["bs=4M", "conv=notrunc,fsync", "iflag=direct", "oflag=direct"]
             output_of(["dd", f"if={log}", f"of={log}", *in_place])
         with bench.serve(folder, "file", size) as gateway:
-            require(gateway.status()["durable"], f"{folder} is not on a disk: name one with --disk")
             gateway.settle()
             return bench.measure(gateway, load).blobs_per_second * BLOB / 1e6
 

@@ -62,7 +62,6 @@ def _lapped(bench: Bench, media: str, ring_bytes: int, kind: Load) -> Iterator[R
         serve = partial(bench.serve, folder, media, size, flags, bench.broker.address)
         with _running(serve) as gateway:
             status = gateway.status()
-            require(media != "file" or status["durable"], f"{folder} is not on a disk")
             require(status["ring_bytes"] >= ring_bytes, f"the ring has {status['ring_bytes']} B")
             url = gateway.mqtt_url() if "--mqtt" in kind.flags else gateway.url
             for _ in range(5):

@@ -1,4 +1,4 @@
-"""Accepting by size, producers, media and payload, with Kafka away."""
+"""Accepting by size, connections, media and payload, with Kafka away."""
 
 from functools import partial
 from itertools import product
@@ -8,14 +8,14 @@ from ..bench import Bench
 from ..load import BLOB, Load, Turn, log_size
 from ..results import Findings
 
-PRODUCERS = [1, 2, 4, 8, 16, 30]
+CONNECTIONS = [1, 2, 4, 8, 16, 30]
 # A cell ends at its count or after this time, whichever is first.
 SECONDS = 0.35
 COUNTS = {1024: 20_000, 8192: 12_000, BLOB: 1500}
 
 
 def grid(bench: Bench) -> Findings:
-    """Size by producers by media, with random and real payloads"""
+    """Size by connections by media, with random and real payloads"""
 
     def sweep(media: str, loads: list[Load]) -> list[Turn]:
         with bench.gateway(log_size(*loads), media=media) as gateway:
@@ -25,7 +25,9 @@ def grid(bench: Bench) -> Findings:
     for size, count in COUNTS.items():
         sides = {}
         for media, (name, file) in product((bench.media, "file"), bench.payloads(size).items()):
-            loads = [Load(bench.count(count), size, it, file, seconds=SECONDS) for it in PRODUCERS]
+            loads = [
+                Load(bench.count(count), size, it, file, seconds=SECONDS) for it in CONNECTIONS
+            ]
             sides[media, name] = partial(sweep, media, loads)
         for (media, name), sweeps in bench.take_turns(1, sides).items():
             cells = list(zip(*sweeps, strict=True))
@@ -34,6 +36,12 @@ def grid(bench: Bench) -> Findings:
                 for figure in ("blobs_per_second", "p99_ms")
             }
             lines.append(
-                {"size": size, "media": media, "payload": name, "producers": PRODUCERS, **figures}
+                {
+                    "size": size,
+                    "media": media,
+                    "payload": name,
+                    "connections": CONNECTIONS,
+                    **figures,
+                }
             )
     return Findings([], lines)

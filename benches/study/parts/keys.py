@@ -28,7 +28,6 @@ def keyed(bench: Bench) -> Findings:
         load = Load(10**9, size=BLOB, seconds=seconds, flags=flags)
         with scratch(bench.disk) as folder:
             with bench.serve(folder, "file", log_size) as gateway:
-                require(gateway.status()["durable"], f"{folder} is not on a disk")
                 rate = _rate_while_ready(bench, gateway, load)
             return Side(rate, _restart_ms(bench, folder, log_size))
 

@@ -39,10 +39,6 @@ def _gateway(bench: Bench, media: str, size: int, forwards: bool = False) -> Ite
         flags = [f"--log={log}", f"--blob-store=file://{folder}/store", f"--topic={topic}"]
         brokers = bench.broker.address if forwards else None
         gateway = stack.enter_context(bench.serve(folder / "state", media, size, flags, brokers))
-        require(
-            media != "file" or gateway.status()["durable"],
-            f"{bench.options.disk} is not on a disk: name a folder that is with --disk",
-        )
         if not forwards:
             gateway.steer("pause", topic)
         # Or the first sync of a turn would pay for deleting the files of the turn before.

@@ -1,6 +1,7 @@
 """Whether a blob costs more as things grow."""
 
 from dataclasses import replace
+from functools import partial
 
 from ..bench import Bench, cores
 from ..load import BLOB, Load, Turn, log_size
@@ -39,7 +40,10 @@ def tenfold(bench: Bench) -> Findings:
     # Fifty blobs on each of the many, or this would measure connecting.
     few = Load(bench.count(16_000))
     many = replace(few, connections=10 * few.connections)
-    crowds = bench.take_turns(3, {"usual": lambda: alone(few), "tenfold": lambda: alone(many)})
+    crowds = bench.take_turns(5, {"usual": lambda: alone(few), "tenfold": lambda: alone(many)})
+    with bench.baseline(["sink"]) as sink:
+        sinks = bench.take_turns(5, {it: partial(bench.measure, sink, it) for it in (few, many)})
+    usually = f"{few.connections} connections"
 
     def row(what: str, against: str, turns: dict[str, list[Turn]]) -> Row:
         work = f"accept, ten times the {what}"
@@ -50,7 +54,8 @@ def tenfold(bench: Bench) -> Findings:
         [
             row("ring", f"{usual >> 20} MiB", rings),
             row("backlog", f"{step * BLOB / 1e6:.0f} MB", backlogs),
-            row("connections", f"{few.connections} connections", crowds),
+            row("connections", usually, crowds),
+            Match("the sink, likewise", bench.media, sinks[many], usually, sinks[few]).cpu(),
             Row(held, bench.media, "anonymous MiB", [max(memory)], Goal(most=150)),
         ]
     )

@@ -12,16 +12,13 @@ from statistics import median
 
 from ..bench import Bench, scratch
 from ..certificates import Authority
-from ..load import BLOB, Load, Turn, log_size
+from ..load import BLOB, RESUME, Load, log_size
 from ..nginx import nginx
-from ..process import CpuClock, require
 from ..results import Findings, Match, plan_figure
-from ..servers import Server
 from ..slow_link import slow_visits
 
 TURNS = 9
 SLOW_TURNS = 5
-RESUME = "--resume-sessions"
 
 
 def visits(bench: Bench) -> Findings:
@@ -46,9 +43,9 @@ def visits(bench: Bench) -> Findings:
         room = log_size(*[*loads.values(), slow] * bench.turns(TURNS))
         gateway = running.enter_context(bench.gateway(room, flags))
         peer = running.enter_context(nginx(folder, own, root))
-        sides = {name: partial(_turn, bench, gateway, load) for name, load in loads.items()}
-        sides["nginx"] = partial(_turn, bench, peer, full)
-        sides["nginx's crowd"] = partial(_turn, bench, peer, loads["crowd"])
+        sides = {name: partial(bench.measure, gateway, load) for name, load in loads.items()}
+        sides["nginx"] = partial(bench.measure, peer, full)
+        sides["nginx's crowd"] = partial(bench.measure, peer, loads["crowd"])
         turns = bench.take_turns(TURNS, sides)
         slowly = {"slow": gateway, "slow to nginx": peer}
         turns |= bench.take_turns(
@@ -77,14 +74,3 @@ def visits(bench: Bench) -> Findings:
         "core-accept-rate": plan_figure(BLOB * 1e6 / max(large - small, 1), bench.media),
     }
     return Findings(rows, rates=figures)
-
-
-def _turn(bench: Bench, server: Server, load: Load) -> Turn:
-    load.warm_up().post(bench.pmgate, server.url)
-    clock = CpuClock(server.pid)
-    result = load.post(bench.pmgate, server.url)
-    turn = Turn.of(result, clock)
-    resumed = load.count - load.connections if RESUME in load.flags else 0
-    made = (result["connections"], result["resumed_sessions"])
-    require(made == (load.count, resumed), f"these were other visits than asked for: {result}")
-    return turn

@@ -58,7 +58,7 @@ def _rates(axes: Axes, run: Run, side: Run, colour: str) -> None:
     )
     axes.axhline(run["limit"], color=FAINT, linewidth=0.8, linestyle=(0, (2, 3)), zorder=0.9)
     _note(axes, "broker's\nquota", (edges[-1], run["limit"]), (0, 4), FAINT, "right")
-    axes.set_ylim(0, 1.15 * peak)
+    axes.set_ylim(0, 1.45 * peak)
     axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
     axes.legend(loc="upper right", borderaxespad=0.2)
 

@@ -1,4 +1,4 @@
-"""Rate and latency by producers, for each size."""
+"""Rate and latency by connections, for each size."""
 
 from typing import Any
 
@@ -10,13 +10,13 @@ from .style import OURS, PLAIN_NUMBERS, THEIRS, new_figure
 
 def draw(lines: list[dict[str, Any]]) -> Figure:
     sizes = sorted({line["size"] for line in lines})
-    figure = new_figure(11, 6, "Accepting, by size, producers and media\n")
+    figure = new_figure(11, 6, "Accepting, by size, connections and media\n")
     rates, latencies = figure.subplots(2, len(sizes), sharex=True, squeeze=False)
     for line in lines:
         column = sizes.index(line["size"])
         for axes, name in ((rates[column], "blobs_per_second"), (latencies[column], "p99_ms")):
             axes.plot(
-                line["producers"],
+                line["connections"],
                 line[name],
                 "o-" if line["payload"] == "random" else "s--",
                 markersize=3.5,
@@ -25,8 +25,8 @@ def draw(lines: list[dict[str, Any]]) -> Figure:
             )
     for size, top, bottom in zip(sizes, rates, latencies, strict=True):
         top.set_title(size_name(size))
-        bottom.set(xscale="log", xlabel="producers")
-        bottom.set_xticks(lines[0]["producers"], map(str, lines[0]["producers"]))
+        bottom.set(xscale="log", xlabel="connections")
+        bottom.set_xticks(lines[0]["connections"], map(str, lines[0]["connections"]))
         for axes in (top, bottom):
             axes.set_ylim(bottom=0)
             axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
@@ -35,5 +35,5 @@ def draw(lines: list[dict[str, Any]]) -> Figure:
     rates[0].set_ylabel("blobs a second")
     latencies[0].set_ylabel("p99 of the answer, ms")
     figure.legend(*rates[0].get_legend_handles_labels(), loc="upper right", ncols=2, fontsize=8)
-    figure.supxlabel("A producer is a connection with one request under way. Kafka is away.")
+    figure.supxlabel("Each connection has one request under way. Kafka is away.")
     return figure
