@@ -15,7 +15,7 @@ QUICK = "A quick run: its figures mean nothing."
 def markdown(results: Results) -> str:
     sections = [conditions(results, *results.parts), goals(results.rows())]
     if grid := results.parts.get("grid"):
-        sections += ["### Blobs a second, by producers", _grid(grid["data"])]
+        sections += ["### Blobs a second, by connections", _grid(grid["data"])]
     if brokers := results.parts.get("brokers"):
         sections += ["### Kafka's own benchmarks", _brokers(brokers["data"])]
     return "\n\n".join(section for section in sections if section) + "\n"
@@ -64,7 +64,7 @@ def _grid(lines: list[dict[str, Any]]) -> str:
         rates = map(number, line["blobs_per_second"])
         return [size_name(line["size"]), line["media"], line["payload"], *rates]
 
-    return _table(["size", "media", "payload", *map(str, lines[0]["producers"])], map(cells, lines))
+    return _table(["size", "media", "payload", *map(str, lines[0]["connections"])], map(cells, lines))
 
 
 def _brokers(cases: list[dict[str, Any]]) -> str:
