@@ -139,9 +139,12 @@ pub(crate) fn allowed_on<C: ClientContext>(
 }
 
 /// A topic's configuration, which is empty for a client that may not see it.
+///
+/// Any broker can tell it. With no `broker`, librdkafka waits until the cluster names a controller.
 pub(crate) fn config_of<C: ClientContext>(
     client: &Client<C>,
     topic: &str,
+    broker: Option<i32>,
     timeout: Duration,
 ) -> Result<HashMap<String, String>, AdminError> {
     let topic = CString::new(topic)?;
@@ -152,6 +155,9 @@ pub(crate) fn config_of<C: ClientContext>(
         let resource = Owned::new(resource, sys::rd_kafka_ConfigResource_destroy)?;
         let kind = Kind::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS;
         let answer = ask(client, kind, timeout, |options, queue| {
+            if let Some(broker) = broker {
+                sys::rd_kafka_AdminOptions_set_broker(options, broker, [0].as_mut_ptr(), 1);
+            }
             sys::rd_kafka_DescribeConfigs(
                 client.native_ptr(),
                 &mut resource.get(),
@@ -202,5 +208,26 @@ pub(crate) fn make_topic<C: ClientContext>(
             }
             _ => Err(AdminError::Refused(text_of(sys::rd_kafka_topic_result_error_string(made)))),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::ClientConfig;
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::producer::{BaseProducer, Producer};
+
+    use super::*;
+
+    #[test]
+    fn a_cluster_that_names_no_controller_is_asked_and_not_waited_for() {
+        let cluster = MockCluster::new(1).unwrap();
+        let producer: BaseProducer = ClientConfig::new()
+            .set("bootstrap.servers", cluster.bootstrap_servers())
+            .create()
+            .unwrap();
+        let error = config_of(producer.client(), "topic", Some(1), Duration::from_secs(30));
+        let error = error.unwrap_err().to_string();
+        assert!(error.contains("not supported by broker"), "{error}");
     }
 }

@@ -7,7 +7,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::native::{Listener, Native};
 use super::sockets::Sockets;
-use crate::forward::dispatch::ports::{Fault, Lookup, Metadata, TopicLimits};
+use crate::forward::dispatch::ports::{BrokerId, Fault, Lookup, Metadata, TopicLimits};
 use crate::kafka::Connector;
 use crate::kafka::admin::config_of;
 
@@ -37,7 +37,8 @@ pub(super) fn ask(
     }
     if let (Ok(metadata), true) = (&mut answer, lookup.wants_limits) {
         let timeout = LIMITS_TIMEOUT.max(8 * metadata.round_trip).min(spare_time());
-        metadata.limits = limits_of(native, &lookup.topic, timeout);
+        let leader = metadata.leaders.iter().find_map(|it| *it);
+        metadata.limits = limits_of(native, &lookup.topic, leader, timeout);
     }
     Some(answer)
 }
@@ -70,9 +71,10 @@ fn describe(native: &Native<impl Listener>, topic: &str, timeout: Duration) -> O
 fn limits_of(
     native: &Native<impl Listener>,
     topic: &str,
+    broker: Option<BrokerId>,
     timeout: Duration,
 ) -> Option<TopicLimits> {
-    let config = config_of(&native.client, topic, timeout).ok()?;
+    let config = config_of(&native.client, topic, broker, timeout).ok()?;
     let number = |name| config.get(name).and_then(|value: &String| value.parse::<u64>().ok());
     let is_checked = config.get("message.timestamp.type").is_some_and(|it| it == "CreateTime");
     // Brokers before 3.6 have one limit for the past and the future.
