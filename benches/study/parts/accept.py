@@ -65,7 +65,9 @@ def against_plain_http(bench: Bench, work: str, against: str, **changes: Any) ->
 def large(bench: Bench) -> Findings:
     """240 KiB over HTTP against the sink, and with idempotency keys"""
     plain = against_sink(bench, "accept 240 KiB", Load(bench.count(4000)))
-    keys = against_plain_http(bench, "accept with keys", "without", flags=("--idempotency-keys",))
+    keys = against_plain_http(
+        bench, "accept with idempotency keys", "without", flags=("--idempotency-keys",)
+    )
     rows = [plain.rate(0.92), plain.cpu(1.25), plain.p99(1.5), keys.rate(0.9)]
     return Findings(rows, rates={"accept-rate": plan_rate(rows[0], BLOB)})
 

@@ -47,7 +47,8 @@ def direct(bench: Bench, topic: str, load: Load) -> Iterator[Server]:
 
 def against_flume(bench: Bench) -> Findings:
     """From the first post until Kafka has the last, against Apache Flume"""
-    load, broker = Load(bench.count(4000), vehicles=16), bench.broker
+    # So many, that the second for which Flume's sink sleeps at the start weighs little.
+    load, broker = Load(bench.count(12_000), vehicles=16), bench.broker
 
     def turn(server: Server, topic: str) -> Turn:
         # Flume's sink sleeps for up to 5 s when it is idle, and for 1 s when it has just worked.

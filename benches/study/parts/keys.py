@@ -36,7 +36,7 @@ def keyed(bench: Bench) -> Findings:
         {name: [getattr(turn, figure) for turn in turns[name]] for name in turns}
         for figure in ("blobs_per_second", "restart_ms")
     )
-    accept, restart = f"accept {BLOB} B with keys", "restart after that load and a kill"
+    accept, restart = f"accept {BLOB} B with idempotency keys", "restart after that load and a kill"
     return Findings(
         [
             Row(accept, "file", "blobs/s", rates["with"], Goal(0.8), "without", rates["without"]),

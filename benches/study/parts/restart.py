@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from statistics import median
 
 from ..bench import Bench, scratch
 from ..load import BLOB, Load, log_size
@@ -42,8 +43,9 @@ def _on(bench: Bench, media: str) -> list[Row]:
 
     work = f"restart with {backlog.count * BLOB / 1e9:.1f} GB of backlog"
     times, memory = (list(figures) for figures in zip(*turns["full"], strict=True))
-    allowed = [1.5 * milliseconds + 100 for milliseconds, _ in turns["empty"]]
+    empty_times = [milliseconds for milliseconds, _ in turns["empty"]]
+    goal = Goal(most=round(1.5 + 100 / median(empty_times), 2))
     return [
-        Row(work, media, "ms", times, Goal(most=1), "1.5 times an empty one + 100 ms", allowed),
+        Row(work, media, "ms", times, goal, "empty", empty_times),
         Row(work, media, "anonymous MiB", memory, None, "empty", [it for _, it in turns["empty"]]),
     ]

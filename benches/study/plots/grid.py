@@ -25,10 +25,10 @@ def draw(lines: list[dict[str, Any]]) -> Figure:
             )
     for size, top, bottom in zip(sizes, rates, latencies, strict=True):
         top.set_title(size_name(size))
-        bottom.set(xscale="log", xlabel="connections")
+        top.set_ylim(bottom=0)
+        bottom.set(xscale="log", xlabel="connections", yscale="log")
         bottom.set_xticks(lines[0]["connections"], map(str, lines[0]["connections"]))
         for axes in (top, bottom):
-            axes.set_ylim(bottom=0)
             axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
             axes.minorticks_off()
             axes.grid(axis="y")
