@@ -71,7 +71,7 @@ fn and_a_spill_without_room_writes_nothing() {
     });
 
     // The filler's path leads through the gateway's folder in /proc.
-    let counters = filler.ancestors().find(|it| it.ends_with("root")).unwrap().with_file_name("io");
+    let counters = std::path::PathBuf::from_iter(filler.components().take(3)).join("io");
     let written = || {
         let counters = fs::read_to_string(&counters).unwrap();
         let bytes = counters.lines().find_map(|line| line.strip_prefix("wchar: ")).unwrap();

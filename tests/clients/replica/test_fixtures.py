@@ -1,6 +1,6 @@
 """What a release left in a replica store is rescued by every later one."""
 
-import tarfile
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -21,8 +21,7 @@ def test_another_gateways_replica_is_delivered_whole(
     binary: Path, broker: Broker, serve: Serve, tmp_path: Path, name: str
 ) -> None:
     fixture, blobs, pmgate = FIXTURES / name, Folder(tmp_path / "blobs"), Pmgate(binary)
-    with tarfile.open(fixture / "state.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    subprocess.run(["tar", "-xozf", fixture / "state.tar.gz", "-C", tmp_path], check=True)
     admin, topics = AdminClient({"bootstrap.servers": broker.address}), [name, f"{name}-logs"]
     # Their records keep their old timestamps.
     new = [NewTopic(topic, num_partitions=1, config={"retention.ms": "-1"}) for topic in topics]

@@ -1,7 +1,7 @@
 """What a release left in staging opens in every later one. scripts/make-fixture has saved it."""
 
 import re
-import tarfile
+import subprocess
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -66,8 +66,7 @@ def test_its_blobs_are_delivered_and_its_uploads_resume(
     binary: Path, broker: Broker, pmgate: Pmgate, tmp_path: Path, name: str
 ) -> None:
     fixture, store = FIXTURES / name, Folder(tmp_path / "store")
-    with tarfile.open(fixture / "state.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    subprocess.run(["tar", "-xozf", fixture / "state.tar.gz", "-C", tmp_path], check=True)
     (tmp_path / "pmgate-data").rename(tmp_path / "state")
     for note in (tmp_path / "state/uploads").iterdir():
         keep_from_expiring(note)
