@@ -64,9 +64,7 @@ def _grid(lines: list[dict[str, Any]]) -> str:
         rates = map(number, line["blobs_per_second"])
         return [size_name(line["size"]), line["media"], line["payload"], *rates]
 
-    return _table(
-        ["size", "media", "payload", *map(str, lines[0]["connections"])], map(cells, lines)
-    )
+    return _table(["size", "media", "payload", *map(str, lines[0]["producers"])], map(cells, lines))
 
 
 def _brokers(cases: list[dict[str, Any]]) -> str:

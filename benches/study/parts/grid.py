@@ -40,7 +40,8 @@ def grid(bench: Bench) -> Findings:
                     "size": size,
                     "media": media,
                     "payload": name,
-                    "connections": CONNECTIONS,
+                    # The name that saved results have for them.
+                    "producers": CONNECTIONS,
                     **figures,
                 }
             )

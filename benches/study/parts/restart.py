@@ -44,7 +44,7 @@ def _on(bench: Bench, media: str) -> list[Row]:
     work = f"restart with {backlog.count * BLOB / 1e9:.1f} GB of backlog"
     times, memory = (list(figures) for figures in zip(*turns["full"], strict=True))
     empty_times = [milliseconds for milliseconds, _ in turns["empty"]]
-    goal = Goal(most=round(1.5 + 100 / median(empty_times), 2))
+    goal = Goal(most=1.5 + 100 / median(empty_times))
     return [
         Row(work, media, "ms", times, goal, "empty", empty_times),
         Row(work, media, "anonymous MiB", memory, None, "empty", [it for _, it in turns["empty"]]),

@@ -16,7 +16,7 @@ def draw(lines: list[dict[str, Any]]) -> Figure:
         column = sizes.index(line["size"])
         for axes, name in ((rates[column], "blobs_per_second"), (latencies[column], "p99_ms")):
             axes.plot(
-                line["connections"],
+                line["producers"],
                 line[name],
                 "o-" if line["payload"] == "random" else "s--",
                 markersize=3.5,
@@ -27,7 +27,7 @@ def draw(lines: list[dict[str, Any]]) -> Figure:
         top.set_title(size_name(size))
         top.set_ylim(bottom=0)
         bottom.set(xscale="log", xlabel="connections", yscale="log")
-        bottom.set_xticks(lines[0]["connections"], map(str, lines[0]["connections"]))
+        bottom.set_xticks(lines[0]["producers"], map(str, lines[0]["producers"]))
         for axes in (top, bottom):
             axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
             axes.minorticks_off()
