@@ -46,8 +46,8 @@ values() { grep -oE "\"$1\": ?(\"[^\"]*\"|[^,}]*)" | sed 's/^[^:]*: *//; s/"//g'
 
 checksum() { md5sum <"$1" | grep -oE '^[0-9a-f]{32}'; }
 
-# A field of the status, or else of its first lane.
-status() { admin v1/status | values "$1" | grep -m 1 .; }
+# A field of the status, or else of its first lane. The keys of error_times repeat the fields' names.
+status() { admin v1/status | sed 's/"error_times":{[^}]*}//' | values "$1" | grep -m 1 .; }
 
 # expect_status FIELD PATTERN
 expect_status() { expect "$1" "$(status "$1")" "$2"; }
