@@ -27,6 +27,21 @@ fn on_a_stream_whose_blobs_reach_kafka_in_order() {
 }
 
 #[test]
+fn and_answers_a_client_that_reads_late() {
+    let host = Host::new("--media emulated");
+    let gateway = host.start("");
+    let mut stream = Link::open(&gateway, None).call("AppendStream", &[]);
+    // One at a time, so that each answer has a frame of its own.
+    for count in 1..=300 {
+        stream.send(&request("car", b"blob"));
+        wait_until("the blob to be stored", || gateway.backlog().0 == count);
+    }
+    stream.end();
+    (0..300).for_each(|_| _ = stream.receive().unwrap());
+    assert_refused(stream.receive(), Code::Ok, "");
+}
+
+#[test]
 fn and_stores_nothing_after_a_refusal() {
     let host = Host::new("--max-body 1000");
     let gateway = host.start("");

@@ -43,7 +43,9 @@ pub struct Exchange {
 }
 
 async fn start(io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> SendRequest<Bytes> {
-    let (sender, connection) = h2::client::handshake(io).await.unwrap();
+    // Tests leave answers unread, and by default h2 hangs up at about 150 small frames.
+    let handshake = h2::client::Builder::new().data_frame_budget(64 << 20).handshake(io);
+    let (sender, connection) = handshake.await.unwrap();
     tokio::spawn(connection);
     sender
 }
