@@ -17,6 +17,7 @@ pub struct Options {
     pub(crate) record_ceiling: u64,
     pub(crate) damage_dir: Option<PathBuf>,
     pub(crate) spill: Option<(PathBuf, u64)>,
+    pub(crate) expects_overflow: bool,
     pub(crate) keys: Option<u64>,
     pub(crate) create: bool,
 }
@@ -38,6 +39,7 @@ impl Options {
             record_ceiling: 0,
             damage_dir: None,
             spill: None,
+            expects_overflow: false,
             keys: None,
             create: true,
         }
@@ -74,6 +76,14 @@ impl Options {
     /// With 0 nothing more goes there, and what is there is still read.
     pub fn spill(mut self, folder: impl Into<PathBuf>, bytes: u64) -> Self {
         self.spill = Some((folder.into(), bytes));
+        self
+    }
+
+    /// Whether [`Log::set_overflow`](crate::Log::set_overflow) will follow the open. Nothing is
+    /// spilled before that call, so an append that finds the ring full waits for it. Otherwise the
+    /// log would meanwhile report the segments that have overflowed as missing.
+    pub fn expect_overflow(mut self, expect: bool) -> Self {
+        self.expects_overflow = expect;
         self
     }
 

@@ -54,7 +54,7 @@ fn payload_of(lane: usize, ordinal: u64) -> Vec<u8> {
 fn open(folder: &Path, media: MediaKind) -> (Log, [Lane; 2]) {
     std::fs::create_dir_all(folder.join("spill")).expect("the folder is writable");
     let options = Options::new().size(RING).media(media).spill(folder.join("spill"), SPILL);
-    let log = Log::open(folder.join("log"), &options).expect("the log opens");
+    let log = Log::open(folder.join("log"), &options.expect_overflow(true)).expect("the log opens");
     let lanes = ["a", "b"].map(|name| log.lane(name).expect("it has room for a lane"));
     (log, lanes)
 }

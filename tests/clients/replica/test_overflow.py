@@ -2,10 +2,11 @@
 
 import os
 
-from store.blobs import MIB, Blob, offer
+from store.blobs import MIB, Blob, offer, post
 from store.commands import kill
 from store.modes import AT_LEAST_ONCE_FIRST
 from store.moto_server import Moto
+from store.topics import set_limit
 from support import wait_for
 from support.gateway import Gateway
 from support.http import ask
@@ -19,7 +20,7 @@ SMALL_SPILL = ("--spill-size", str(SPILL))
 def pour(gateway: Gateway, total: int) -> list[Blob]:
     """Posts that many bytes. A vehicle tries again while the store is behind."""
 
-    def post(vehicle: str) -> Blob:
+    def post_one(vehicle: str) -> Blob:
         content = os.urandom(BLOB)
         answer = wait_for(
             "room", lambda: it if (it := offer(gateway, content, vehicle)).status == 202 else None
@@ -27,7 +28,7 @@ def pour(gateway: Gateway, total: int) -> list[Blob]:
         assert gateway.status()["spill_disk_bytes"] <= SPILL
         return Blob.of(answer.json()["id"], vehicle, content)
 
-    acked = [post(f"car-{number % 4}") for number in range(total // BLOB + 1)]
+    acked = [post_one(f"car-{number % 4}") for number in range(total // BLOB + 1)]
     wait_for_copies(gateway)
     return acked
 
@@ -77,14 +78,32 @@ def test_without_the_store_the_spill_keeps_all_and_the_lane_waits(site: Site, mo
 def test_a_start_while_the_store_is_away_still_spills(site: Site, moto: Moto) -> None:
     gateway = site.start(*NO_KAFKA, *SMALL_SPILL)
     pour(gateway, 2 * RING)
+    moto.set_fault("refusing")
+    wait_for("a full ring", lambda: offer(gateway, bytes(BLOB)).status == 503)
     kill(gateway)
     # As when the cursor has reached what has overflowed.
     min(gateway.state_dir.glob("spill/*.seg")).unlink()
-    moto.set_fault("refusing")
-    gateway = site.start(*NO_KAFKA, "--spill-size", "1GiB", replacing=gateway)
+    # The log has work for its spiller well before the replica starts.
+    slow_start = "log-opened=sleep(300)"
+    gateway = site.start(*NO_KAFKA, "--spill-size", "1GiB", faults=slow_start, replacing=gateway)
     for _ in range(2 * RING // BLOB):
         wait_for("room", lambda: offer(gateway, bytes(BLOB)).status == 202)
     assert "are missing" not in gateway.output.read_text()
+
+
+def test_a_start_spills_to_finish_a_replay_that_was_cut_off(site: Site) -> None:
+    set_limit(site.broker, site.topic, 2000)
+    gateway = site.start("--spill-size", "0")
+    post(gateway, 5000)
+    wait_for("the blob to be parked", lambda: gateway.status()["parked_records"])
+    gateway.fill_log()
+    kill(gateway)
+    [parked] = gateway.state_dir.glob("parked/*.parked")
+    parked.rename(parked.with_suffix(f".{1:016x}.replaying"))
+
+    gateway = site.start(*NO_KAFKA, "--spill-size", "1GiB", replacing=gateway)
+    assert gateway.status()["parked_records"] == 0
+    wait_for("the spill", lambda: gateway.status()["spilled_bytes"])
 
 
 def test_an_origin_passes_what_a_rescuer_has_delivered_and_deleted(site: Site) -> None:

@@ -108,7 +108,6 @@ impl Parked {
         limit: u64,
         staging: Option<Arc<Staging>>,
         max_inline: u64,
-        log: &Log,
     ) -> io::Result<Self> {
         make_folder(&folder)?;
         let parked = Self {
@@ -128,7 +127,6 @@ impl Parked {
         *lock(&parked.totals) = total_of(&files);
         files.iter().for_each(|path| parked.copies.note_file(id_of(path), file_at(path)));
         files.iter().rev().take(LATEST).rev().for_each(|path| parked.note_latest(path));
-        parked.finish_replays(log)?;
         Ok(parked)
     }
 

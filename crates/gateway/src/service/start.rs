@@ -77,10 +77,12 @@ impl Gateway {
         // A busy port makes no new log. But if the port's owner has this log, its lock says more.
         let ports = if storage.log.exists() { ports } else { Ok(ports?) };
         let no_port = ports.as_ref().err().cloned();
-        let log = Arc::new(storage::open_log(storage, &mut limits, |log| {
+        let has_replica = stores.replica.is_some();
+        let log = Arc::new(storage::open_log(storage, &mut limits, has_replica, |log| {
             no_port.map_or(Ok(()), Err)?;
             storage::check_lanes(log, settings.routes.values()).map_err(StartError::Storage)
         })?);
+        fail::fail_point!("log-opened");
         let ports = ports?;
         // A socket from systemd can be more exposed than the settings knew.
         let warning = ports.of_vehicles().find_map(|address| credentials.warning_at(address));
@@ -104,7 +106,6 @@ impl Gateway {
             storage.parked_size,
             for_replays,
             limits.max_inline,
-            &log,
         );
         let parked = Arc::new(parked.map_err(StartError::failed("open the parked blobs"))?);
         let confirmations = Arc::<Confirmations>::default();
@@ -114,11 +115,13 @@ impl Gateway {
             Some(bucket) => Replica::start(bucket, &settings, &log, &parked, &confirmations),
             None => Replica::without_store(&log, &parked),
         });
+        // No earlier: an append can wait for the spiller, which waits for the replica.
+        parked.finish_replays(&log).map_err(StartError::failed("open the parked blobs"))?;
         let dependencies = Dependencies {
             parked: Arc::clone(&parked),
             staging: Arc::clone(&staging),
             store: stores.blob.clone(),
-            has_replica: bucket.is_some(),
+            has_replica,
             confirmations: Arc::clone(&confirmations),
             trace: Arc::clone(&trace),
         };

@@ -48,6 +48,7 @@ pub(crate) fn check_lanes<'a>(
 pub(crate) fn open_log<E: From<StorageError> + From<SettingsError>>(
     storage: &Storage,
     limits: &mut Limits,
+    has_replica: bool,
     check: impl FnOnce(&Status) -> Result<(), E>,
 ) -> Result<Log, E> {
     let state_dir = &storage.state_dir;
@@ -63,6 +64,7 @@ pub(crate) fn open_log<E: From<StorageError> + From<SettingsError>>(
         .max_record(limits.max_inline + envelope::MAX_LEN)
         .record_ceiling(LARGEST_IN_MEMORY + envelope::MAX_LEN)
         .spill(spill_dir, storage.spill_size)
+        .expect_overflow(has_replica)
         .damage_dir(state_dir.join(DAMAGED_DIR));
     options = storage.idempotency_keys.into_iter().fold(options, Options::keys);
     options = storage.log_size.into_iter().fold(options, Options::size);

@@ -109,12 +109,14 @@ impl Log {
     }
 
     /// Lets a full spill delete segments that `overflow` has, and the cursors read them from there.
-    /// Every later open needs the overflow too, until the cursors have passed those records.
+    /// Every later open needs the overflow too, until the cursors have passed those records, and
+    /// should [expect it](crate::Options::expect_overflow).
     ///
     /// # Panics
     /// If the log has a spill with an overflow already.
     pub fn set_overflow(&self, overflow: Arc<dyn Overflow>) {
         self.ring.set_overflow(overflow);
+        self.unpark_threads();
     }
 
     /// Reads every durable record that the ring and the spill still hold, released or not. It holds

@@ -125,7 +125,7 @@ impl Log {
             threads: Vec::new(),
         };
 
-        log.start_threads(options.spill.is_some(), is_new)?;
+        log.start_threads(options, is_new)?;
         Ok(log)
     }
 

@@ -5,16 +5,20 @@ use std::sync::atomic::Ordering;
 use std::thread;
 
 use super::Log;
-use crate::OpenError;
 use crate::error::while_trying_to;
 use crate::ring::Ring;
+use crate::{OpenError, Options};
 
 /// How many reads of the index appends can wait for at once.
 const LOOKUP_THREADS: usize = 4;
 const PREFAULT_STEP: u64 = 2 << 20;
 
 impl Log {
-    pub(super) fn start_threads(&mut self, has_spill: bool, is_new: bool) -> Result<(), OpenError> {
+    pub(super) fn start_threads(
+        &mut self,
+        options: &Options,
+        is_new: bool,
+    ) -> Result<(), OpenError> {
         self.spawn("pmlog-keeper", Ring::keeper_loop)?;
         if self.ring.area.commits_in_groups() {
             self.spawn("pmlog-commit", Ring::committer_loop)?;
@@ -25,8 +29,17 @@ impl Log {
                 self.spawn("pmlog-lookup", Ring::lookup_loop)?;
             }
         }
-        if has_spill {
-            self.spawn("pmlog-spill", Ring::spiller_loop)?;
+        if options.spill.is_some() {
+            let (expects_overflow, closing) = (options.expects_overflow, Arc::clone(&self.closing));
+            self.spawn("pmlog-spill", move |ring| {
+                while expects_overflow && !ring.has_overflow() {
+                    if closing.load(Ordering::Relaxed) {
+                        return;
+                    }
+                    thread::park();
+                }
+                ring.spiller_loop();
+            })?;
         }
         let closing = Arc::clone(&self.closing);
         let warm_up = move |ring: &Ring| {
@@ -41,6 +54,11 @@ impl Log {
             self.spawn("pmlog-warm", warm_up)?;
         }
         Ok(())
+    }
+
+    /// Wakes a spiller that waits for its overflow.
+    pub(super) fn unpark_threads(&self) {
+        self.threads.iter().for_each(|it| it.thread().unpark());
     }
 
     fn spawn(
@@ -58,6 +76,7 @@ impl Log {
 impl Drop for Log {
     fn drop(&mut self) {
         self.closing.store(true, Ordering::Relaxed);
+        self.unpark_threads();
         self.ring.wait_for_indexer();
         self.ring.close();
         for thread in self.threads.drain(..) {

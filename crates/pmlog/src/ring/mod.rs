@@ -177,6 +177,10 @@ impl Ring {
         if was_empty { self.runs.had(end.epoch, end.run) } else { self.locate(end).is_some() }
     }
 
+    pub(crate) fn has_overflow(&self) -> bool {
+        self.spill.as_ref().is_some_and(|spill| spill.overflow.get().is_some())
+    }
+
     pub(crate) fn set_overflow(&self, overflow: Arc<dyn Overflow>) {
         if let Some(spill) = &self.spill {
             assert!(spill.overflow.set(overflow).is_ok(), "a log has one overflow");

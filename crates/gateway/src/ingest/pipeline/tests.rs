@@ -52,7 +52,7 @@ fn ingest() -> (Ingest, TempDir) {
         crate::staging::open(&settings.storage, settings.limits.body_timeout, &log).unwrap();
     let gate = Arc::new(Gate::new(&settings.credentials).unwrap());
     let rules = Rules::new(&settings, settings.limits, &log, None).unwrap().into();
-    let parked = crate::parked::Parked::open(folder.path().join("parked"), 0, None, 0, &log);
+    let parked = crate::parked::Parked::open(folder.path().join("parked"), 0, None, 0);
     let replica = crate::replica::Replica::without_store(&log, &Arc::new(parked.unwrap()));
     (Ingest::new(log, rules, gate, Arc::default(), staging, Arc::default(), replica.into()), folder)
 }
